@@ -40,6 +40,7 @@ if(SKBUILD)
   return()
 endif()
 
+add_subdirectory(gst)
 add_subdirectory(bench)
 if(TARGET OnnxRuntime::library)
   add_subdirectory(examples/classify)

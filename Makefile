@@ -56,6 +56,9 @@ gpu-check: $(if $(wildcard build/gpu-kit),$(if $(wildcard build/build.ninja),gpu
 clean:
 	rm -rf build
 
+# Other platforms, and the systems that Berth plugs into.
+include $(wildcard make/*.mk)
+
 # Tests
 
 test: test-release test-asan test-tsan test-python test-python-asan test-gpu test-package \
