@@ -5,7 +5,7 @@
  *
  * SOCKET and MEMORY are fds. With a MEMORY, the socket carries one byte each way, and the result
  * follows the frame in the memory. With -1, the socket carries the frame and the result. */
-#include "model.h"
+#include "hosting.h"
 #include "os/wait.h"
 
 #include <berth/berth.h>

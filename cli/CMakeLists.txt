@@ -2,7 +2,7 @@ pkg_check_modules(jansson REQUIRED IMPORTED_TARGET jansson)
 pkg_check_modules(stb REQUIRED stb)
 
 # Hosting ONNX Runtime, which a benchmark does too.
-add_library(berth_host STATIC command.c model.c report.c runtime.c ../src/os/linux/process.c)
+add_library(berth_host STATIC command.c hosting.c model.c report.c runtime.c ../src/os/linux/process.c)
 target_include_directories(berth_host PUBLIC ${CMAKE_CURRENT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(berth_host PUBLIC onnxruntime_ep_berth OnnxRuntime::headers PkgConfig::jansson)
 

@@ -1,6 +1,6 @@
 #include "core/names.h"
+#include "hosting.h"
 #include "report.h"
-#include "runtime.h"
 
 #include <berth/device.h>
 

@@ -1,4 +1,4 @@
-/* A session of ONNX Runtime, as the command line describes it. */
+/* A session of ONNX Runtime. The GStreamer element uses this too, so it prints nothing. */
 #ifndef BERTH_CLI_MODEL_H
 #define BERTH_CLI_MODEL_H
 
@@ -12,27 +12,18 @@ typedef struct berth_cli_model {
     const char **names; /* of the signature's tensors */
 } berth_cli_model;
 
-extern const berth_cli_option berth_cli_model_options[];
+typedef struct berth_cli_model_desc {
+    const char *path;
+    const char *device;        /* NULL: ONNX Runtime's own CPU provider */
+    OrtKeyValuePairs *options; /* the provider's, to which `threads` may be added */
+    size_t threads;            /* 0: one for each core */
+    bool rests;                /* its threads stop spinning when a run ends */
+} berth_cli_model_desc;
 
-typedef enum berth_cli_provider { BERTH_CLI_OURS, BERTH_CLI_ORT_CPU } berth_cli_provider;
-
-/* Loads the file that the first operand names. Close it after a failure too. */
-berth_status berth_cli_model_open(const berth_cli_runtime *runtime,
-                                  const berth_cli_arguments *arguments, berth_cli_provider provider,
-                                  berth_cli_model *model);
+/* Close it after a failure too. */
+berth_status berth_cli_model_load(const berth_cli_runtime *runtime,
+                                  const berth_cli_model_desc *desc, berth_cli_model *model);
 void berth_cli_model_close(berth_cli_model *model);
-
-/* Opens the runtime and the model on Berth, calls `body`, and closes them. */
-typedef berth_status berth_cli_model_user(const berth_cli_runtime *runtime,
-                                          const berth_cli_model *model,
-                                          const berth_cli_arguments *arguments, json_t *report);
-berth_status berth_cli_with_model(const berth_cli_arguments *arguments,
-                                  berth_cli_log_reader *reader, berth_cli_model_user *body,
-                                  json_t *report);
-
-/* Adds to `regions` an array of nodes for each of Berth's, and to `left` the other nodes. A node is
- * an object with a name and a type. */
-berth_status berth_cli_model_placement(const berth_cli_model *model, json_t *regions, json_t *left);
 
 /* A value on the tensor's own data. */
 berth_status berth_cli_value_wrap(const berth_cli_model *model, const berth_tensor_info *tensor,

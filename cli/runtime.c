@@ -5,6 +5,7 @@
 
 #include <berth/ort.h>
 
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -14,11 +15,6 @@ enum { API_VERSION = 24 };
 #define IN_PREFIX "lib*/libonnxruntime.so*"
 
 const OrtApi *ort;
-
-const berth_cli_option berth_cli_runtime_options[] = {
-    {"ort", 0, "FILE", "the libonnxruntime to load; default: $BERTH_ORT, or search"},
-    {0},
-};
 
 berth_status berth_cli_check(OrtStatus *status) {
     if (!status)
@@ -55,7 +51,7 @@ static berth_status load(const char *name, berth_cli_runtime *runtime) {
 }
 
 /* Takes the first that loads and is new enough. */
-static berth_status search(berth_cli_runtime *runtime) {
+static berth_status search(const char *setting, berth_cli_runtime *runtime) {
     const struct {
         const char *folder, *pattern;
     } places[] = {
@@ -81,32 +77,24 @@ static berth_status search(berth_cli_runtime *runtime) {
         return status;
     return BERTH_FAIL(BERTH_UNSUPPORTED,
                       "%s: run `pip install --upgrade onnxruntime`, or name a libonnxruntime with "
-                      "--ort or BERTH_ORT",
-                      status == BERTH_UNSUPPORTED ? berth_last_error() : problem);
+                      "%s or BERTH_ORT",
+                      status == BERTH_UNSUPPORTED ? berth_last_error() : problem, setting);
 }
 
 /* Errors reach us as statuses, so ONNX Runtime's own messages would only repeat them. */
-static void ORT_API_CALL pass_message(void *reader, OrtLoggingLevel level, const char *category,
+static void ORT_API_CALL pass_message(void *log, OrtLoggingLevel level, const char *category,
                                       const char *id, const char *location, const char *message) {
     (void)category;
     (void)id;
-    if (strncmp(location, "berth:", strlen("berth:")) != 0)
-        return;
-    if (level >= ORT_LOGGING_LEVEL_WARNING)
-        (void)fprintf(stderr, "berth: %s\n", message);
-    else if (reader)
-        ((berth_cli_log_reader *)reader)(message);
+    if (strncmp(location, "berth:", strlen("berth:")) == 0)
+        ((berth_cli_logger *)log)(level, message);
 }
 
-berth_status berth_cli_runtime_open(const berth_cli_arguments *arguments,
-                                    berth_cli_log_reader *reader, berth_cli_runtime *runtime) {
-    *runtime = (berth_cli_runtime){.log_level = reader ? ORT_LOGGING_LEVEL_VERBOSE
-                                                       : ORT_LOGGING_LEVEL_WARNING};
-    /* Recent builds otherwise report usage over the network. */
-    berth_os_variable_default("ORT_DISABLE_TELEMETRY", "1");
-    const char *named = berth_cli_value(arguments, "ort");
-    named = named ? named : getenv("BERTH_ORT");
-    BERTH_TRY(named && *named ? load(named, runtime) : search(runtime));
+berth_status berth_cli_runtime_start(const berth_cli_runtime_desc *desc,
+                                     berth_cli_runtime *runtime) {
+    *runtime = (berth_cli_runtime){.log = desc->log, .log_level = desc->log_level};
+    const char *named = desc->library ? desc->library : getenv("BERTH_ORT");
+    BERTH_TRY(named && *named ? load(named, runtime) : search(desc->library_setting, runtime));
 
     /* We are linked to the plugin, so the loader has found it. ONNX Runtime would take a relative
      * path as relative to itself. */
@@ -114,8 +102,11 @@ berth_status berth_cli_runtime_open(const berth_cli_arguments *arguments,
     runtime->plugin_path = plugin ? berth_os_path_absolute(plugin) : NULL;
     if (!runtime->plugin_path)
         return BERTH_FAIL(BERTH_SYSTEM_ERROR, "cannot find the plugin's file");
-    ORT_TRY(ort->CreateEnvWithCustomLogger(pass_message, (void *)reader, runtime->log_level,
+    ORT_TRY(ort->CreateEnvWithCustomLogger(pass_message, (void *)desc->log, runtime->log_level,
                                            "berth", &runtime->env));
+    /* A process has one environment, in which someone may have registered the plugin. */
+    if (berth_cli_runtime_device(runtime, "cpu"))
+        return BERTH_OK;
     return berth_cli_check(
         ort->RegisterExecutionProviderLibrary(runtime->env, "berth", runtime->plugin_path));
 }

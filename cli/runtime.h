@@ -1,30 +1,37 @@
-/* ONNX Runtime, found on this machine and loaded with the plugin. */
+/* ONNX Runtime, found on this machine and loaded with the plugin. The GStreamer element uses this
+ * too, so it prints nothing. */
 #ifndef BERTH_CLI_RUNTIME_H
 #define BERTH_CLI_RUNTIME_H
 
-#include "command.h"
+#include "core/object.h"
 
 #include <onnxruntime_c_api.h>
 
 /* Set once a runtime has been opened. */
 extern const OrtApi *ort;
 
+/* Gets each of the plugin's messages, on any thread. */
+typedef void berth_cli_logger(OrtLoggingLevel level, const char *message);
+
 typedef struct berth_cli_runtime {
     OrtEnv *env;
     const char *version;
     const char *path;
     char *plugin_path;
+    berth_cli_logger *log;
     OrtLoggingLevel log_level;
 } berth_cli_runtime;
 
-extern const berth_cli_option berth_cli_runtime_options[];
+typedef struct berth_cli_runtime_desc {
+    const char *library;         /* NULL: $BERTH_ORT, or search */
+    const char *library_setting; /* how a user names that, for the error */
+    berth_cli_logger *log;
+    OrtLoggingLevel log_level;
+} berth_cli_runtime_desc;
 
-/* Gets each of the plugin's messages, on any thread. */
-typedef void berth_cli_log_reader(const char *message);
-
-/* `reader` may be NULL. Close it after a failure too. */
-berth_status berth_cli_runtime_open(const berth_cli_arguments *arguments,
-                                    berth_cli_log_reader *reader, berth_cli_runtime *runtime);
+/* Close it after a failure too. */
+berth_status berth_cli_runtime_start(const berth_cli_runtime_desc *desc,
+                                     berth_cli_runtime *runtime);
 void berth_cli_runtime_close(berth_cli_runtime *runtime);
 
 /* The plugin's device of that name, such as "cpu", or NULL. */

@@ -2,7 +2,7 @@
 #ifndef BERTH_CLI_SERVE_CLIENT_H
 #define BERTH_CLI_SERVE_CLIENT_H
 
-#include "model.h"
+#include "hosting.h"
 #include "serve/connection.h"
 
 typedef struct berth_cli_service {

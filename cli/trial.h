@@ -2,8 +2,8 @@
 #ifndef BERTH_CLI_TRIAL_H
 #define BERTH_CLI_TRIAL_H
 
+#include "hosting.h"
 #include "inputs.h"
-#include "model.h"
 
 typedef struct berth_cli_trial {
     const berth_cli_model *model;
