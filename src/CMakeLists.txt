@@ -77,6 +77,7 @@ add_library(onnxruntime_ep_berth SHARED
   ort/offer.c
   ort/options.c
   ort/order.c
+  ort/outcome.c
   ort/plugin.c
   ort/profile.c
   ort/read_graph.c

@@ -3,14 +3,18 @@
 #include "backends/gpu/device.h"
 #include "ort/bridge.h"
 #include "ort/graph.h"
+#include "ort/outcome.h"
 #include "ort/region.h"
 #include "ort/stream.h"
 #include "ort/terminate.h"
+#include "ort/transfer.h"
 
 #include <berth/ort.h>
 
 #include <stdlib.h>
 #include <string.h>
+
+static _Thread_local const berth_ort_ep *newest;
 
 static const char *ORT_API_CALL get_name(const OrtEp *base) {
     return ((const berth_ort_ep *)base)->factory->ep_name;
@@ -105,16 +109,32 @@ static OrtStatus *ORT_API_CALL create_stream(OrtEp *base, const OrtMemoryDevice 
                                    stream);
 }
 
+static berth_ort_stream *given_stream(const berth_ort_ep *ep, const OrtRunOptions *options) {
+    berth_ort_stream *stream = berth_ort_stream_of_options(options);
+    return stream && stream->factory == ep->factory ? stream : NULL;
+}
+
 static OrtStatus *ORT_API_CALL start_run(OrtEp *base, const OrtRunOptions *options) {
     berth_ort_ep *ep = (berth_ort_ep *)base;
     BERTH_ORT_TRY(berth_ort_bridge_begin(ep, ep->factory, options));
     berth_ort_run_enter(ep->factory, options);
+    ep->runs++;
+    berth_ort_transfer_set_for_one_run(true);
+    berth_ort_stream *given = given_stream(ep, options);
+    berth_ort_outcome_begin(ep, given);
+    /* Other providers' nodes use a host tensor in place, with no call to us that could wait for its
+     * frame. A failure stays in the stream, for our first node to report. */
+    if (given && ep->declined_a_node)
+        (void)berth_stream_drain(given->queue);
     return NULL;
 }
 
 static OrtStatus *ORT_API_CALL end_run(OrtEp *base, const OrtRunOptions *options,
                                        bool synchronous) {
     berth_ort_ep *ep = (berth_ort_ep *)base;
+    berth_ort_outcome_end(ep, given_stream(ep, options), synchronous);
+    berth_ort_transfer_set_for_one_run(false);
+    ep->runs--;
     berth_ort_run_leave(ep->factory, options);
     BERTH_ORT_TRY(berth_ort_bridge_end(options));
     return berth_ort_stream_end_run(ep->factory, synchronous);
@@ -175,17 +195,27 @@ OrtStatus *berth_ort_ep_create(berth_ort_factory *factory, const OrtSessionOptio
     }
     berth_status status =
         has_streams ? berth_ort_workers_create(options.threads, logger, &ep->workers) : BERTH_OK;
-    if (status == BERTH_OK)
-        *result = &ep->base;
-    else
+    if (status != BERTH_OK) {
         free(ep);
-    return berth_ort_status(status);
+        return berth_ort_error(status);
+    }
+    newest = has_streams ? ep : NULL;
+    *result = &ep->base;
+    return NULL;
+}
+
+const berth_ort_ep *berth_ort_ep_take_newest(void) {
+    const berth_ort_ep *ep = newest;
+    newest = NULL;
+    return ep;
 }
 
 void berth_ort_ep_release(OrtEp *base) {
     berth_ort_ep *ep = (berth_ort_ep *)base;
     if (!ep)
         return;
+    if (newest == ep)
+        newest = NULL;
     berth_ort_bridges_close(ep);
     berth_ort_workers_detach(ep->workers);
     berth_ort_results_clear(&ep->results);

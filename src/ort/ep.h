@@ -20,7 +20,11 @@ typedef struct berth_ort_ep {
     berth_ort_results results;
     berth_pool names; /* holds options.program.delicate */
     bool compiled_in_main_graph;
-    bool refusing; /* our latest claim was made only to fail the session */
+    bool declined_a_node;
+    bool refusing;              /* our latest claim was made only to fail the session */
+    atomic_size_t runs;         /* in progress */
+    atomic_size_t region_count; /* every run goes through them all */
+    atomic_size_t regions_reached_elsewhere; /* than on their run's own thread */
     atomic_bool heap_trimmed;
     atomic_size_t weights_to_pre_pack;
     atomic_bool warned_of_cache;
@@ -29,5 +33,8 @@ typedef struct berth_ort_ep {
 OrtStatus *berth_ort_ep_create(berth_ort_factory *factory, const OrtSessionOptions *session,
                                const OrtLogger *logger, OrtEp **result);
 void berth_ort_ep_release(OrtEp *base);
+/* The provider with streams that this thread has just made, once, or NULL. ONNX Runtime asks for a
+ * session's data transfer straight after its provider, but does not say whose it is. */
+const berth_ort_ep *berth_ort_ep_take_newest(void);
 
 #endif

@@ -130,7 +130,9 @@ static OrtStatus *claim(const OrtGraph *source, berth_graph *graph, berth_ort_ep
             berth_ort_log(logger, ORT_LOGGING_LEVEL_INFO, "declines %.128s node '%.512s': %s",
                           graph->nodes[i].type, graph->nodes[i].name, placements[i].objection);
     BERTH_ORT_TRY(note_delicate(graph, ep));
-    return fuse_regions(graph, nodes, placements, logger, support, claimed_nodes);
+    BERTH_ORT_TRY(fuse_regions(graph, nodes, placements, logger, support, claimed_nodes));
+    ep->declined_a_node = *claimed_nodes < graph->node_count;
+    return NULL;
 }
 
 OrtStatus *berth_ort_claim_regions(const OrtGraph *graph, berth_ort_ep *ep, bool claim_everything,

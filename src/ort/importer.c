@@ -1,5 +1,6 @@
 #include "ort/importer.h"
 
+#include "ort/outcome.h"
 #include "ort/stream.h"
 #include "ort/view.h"
 #include "os/file.h"
@@ -232,7 +233,7 @@ static berth_status queue_point(const importer *self, const OrtExternalSemaphore
     berth_semaphore_point point = {((const semaphore_handle *)handle)->semaphore, value};
     berth_ort_stream *stream = NULL;
     BERTH_TRY(berth_ort_stream_from_api(self->factory, api_stream, &stream));
-    return signal ? berth_ort_stream_signal(stream, point)
+    return signal ? berth_ort_outcome_signal(stream, point)
                   : berth_stream_wait(stream->queue, &point, 1, BERTH_FOREVER);
 }
 

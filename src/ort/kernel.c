@@ -174,6 +174,7 @@ static OrtStatus *ORT_API_CALL create(void *factory, const OrtKernelInfo *info,
         release(&self->base);
         return status;
     }
+    self->ep->region_count++;
     self->ep->weights_to_pre_pack += constant != 0;
     *result = &self->base;
     return NULL;

@@ -6,6 +6,7 @@
 #include "ort/offer.h"
 
 #include "ort/declared_shape.h"
+#include "ort/outcome.h"
 #include "ort/transfer.h"
 #include "ort/view.h"
 
@@ -161,6 +162,7 @@ static OrtStatus *bind_inputs(const call *run, OrtIoBinding *binding) {
 
 /* Binding and delivering may copy. As part of the run, that waits for its stream alone. */
 static void count_as_run(const OrtRunOptions *options, bool begin) {
+    berth_ort_transfer_set_for_one_run(begin);
     berth_ort_stream *stream = berth_ort_stream_of_options(options);
     if (stream)
         (begin ? berth_ort_run_enter : berth_ort_run_leave)(stream->factory, options);
@@ -239,5 +241,5 @@ OrtStatus *berth_ep_run_into(OrtSession *session, const OrtRunOptions *options,
     free(run.offers);
     free(run.makers);
     free(run.places);
-    return status ? berth_ort_stream_note(berth_ort_stream_of_options(options), status) : NULL;
+    return status ? berth_ort_outcome_note(berth_ort_stream_of_options(options), status) : NULL;
 }

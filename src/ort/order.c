@@ -36,7 +36,7 @@ static uint64_t streams_meant(const berth_ort_stream *stream) {
     const berth_ort_stream *given = berth_ort_stream_of_run(stream->factory);
     if (given)
         return given->id;
-    /* BindInput uses a session's stream too, outside any run. */
+    /* BindInput may use a session's stream too, outside any run. */
     return berth_ort_stream_is_in_run(stream) && stream->factory->streamless_runs == 0
                ? STREAMS_IN_RUNS
                : CALLERS_STREAMS;

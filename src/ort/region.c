@@ -3,6 +3,7 @@
 #include "backends/gpu/queue.h"
 #include "ort/graph.h"
 #include "ort/offer.h"
+#include "ort/outcome.h"
 #include "ort/stream.h"
 #include "ort/terminate.h"
 #include "ort/view.h"
@@ -186,7 +187,9 @@ static OrtStatus *run_on_stream(const region *self, job *work, OrtKernelContext 
         release_job(work);
     else
         status = berth_ort_status(enqueue(work, stream));
-    return berth_ort_stream_note(stream, status);
+    if (!status)
+        berth_ort_outcome_reach(self->ep);
+    return berth_ort_outcome_note(stream, status);
 }
 
 static OrtStatus *ORT_API_CALL compute(OrtNodeComputeInfo *base, void *state,
@@ -213,6 +216,7 @@ static OrtStatus *ORT_API_CALL create_state(OrtNodeComputeInfo *base,
                                             OrtNodeComputeContext *context, void **state) {
     (void)context;
     berth_ort_ep *ep = ((region *)base)->ep;
+    ep->region_count++;
     /* By now ONNX Runtime has freed the original weights, but the C library keeps their pages. */
     if (!atomic_exchange(&ep->heap_trimmed, true))
         berth_os_heap_trim();

@@ -2,7 +2,7 @@
  * options of our own, and see where it lands. If it is not found, every run counts as having none,
  * and is ordered against all streams. */
 #include "backends/gpu/device.h"
-#include "ort/stream.h"
+#include "ort/outcome.h"
 
 #include <berth/ort.h>
 
@@ -50,8 +50,6 @@ berth_ort_stream *berth_ort_stream_of_options(const OrtRunOptions *options) {
 void berth_ort_run_enter(berth_ort_factory *factory, const OrtRunOptions *options) {
     berth_ort_stream *stream = berth_ort_stream_of_options(options);
     if (stream && stream->factory == factory) {
-        /* Under ORT_PARALLEL, no step of this run will clear an earlier run's failure. */
-        (void)berth_ort_stream_note(stream, NULL);
         stream->runs++;
         given.factory = factory;
         given.id = stream->id;
@@ -91,7 +89,7 @@ OrtStatus *berth_ort_run_return_stream(const OrtRunOptions *options) {
     if (!withheld)
         return NULL;
     berth_ort->RunOptionsSetSyncStream((OrtRunOptions *)options, withheld);
-    return berth_ort_stream_note(
+    return berth_ort_outcome_note(
         berth_ort_stream_of_options(options),
         BERTH_ORT_FAIL(BERTH_INVALID_ARGUMENT,
                        "the run options hold a stream, but %s has none: make the session with %s",

@@ -2,10 +2,9 @@
 
 #include "core/semaphore.h"
 #include "ort/gpu.h"
+#include "ort/outcome.h"
 
-#include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 
 typedef struct notification {
     OrtSyncNotificationImpl base;
@@ -76,14 +75,20 @@ static void *ORT_API_CALL get_handle(OrtSyncStreamImpl *base) {
     return ((berth_ort_stream *)base)->handle;
 }
 
-/* A run that synchronises calls OnSessionRunEnd and then Flush, and only the first can make it
- * fail. A run that does not synchronise calls neither. */
-static OrtStatus *ORT_API_CALL synchronize(OrtSyncStreamImpl *base) {
-    berth_ort_stream *self = (berth_ort_stream *)base;
+static OrtStatus *synchronize(berth_ort_stream *self) {
     if (berth_ort_stream_is_in_run(self))
         running.factory = NULL;
     OrtStatus *status = berth_ort_status(berth_stream_synchronize(self->queue, BERTH_FOREVER));
-    return status ? berth_ort_stream_note(self, status) : NULL;
+    return status ? berth_ort_outcome_note(self, status) : NULL;
+}
+
+/* A run that synchronises, and has succeeded so far, calls this and then Flush. Only this can make
+ * it fail. Any other run calls neither. */
+static OrtStatus *ORT_API_CALL end_session_run(OrtSyncStreamImpl *base) {
+    berth_ort_stream *self = (berth_ort_stream *)base;
+    BERTH_ORT_TRY(synchronize(self));
+    berth_ort_outcome_confirm(self->factory);
+    return NULL;
 }
 
 static OrtStatus *ORT_API_CALL flush(OrtSyncStreamImpl *base) {
@@ -120,7 +125,7 @@ OrtStatus *berth_ort_stream_create(berth_ort_factory *factory, berth_ort_stream_
     }
     *self = (berth_ort_stream){
         .base = {BERTH_ORT_API_VERSION, release_stream, get_handle, create_notification, flush,
-                 synchronize},
+                 end_session_run},
         .factory = factory,
         .queue = queue,
         .handle = handle,
@@ -195,45 +200,5 @@ OrtStatus *berth_ort_stream_end_run(berth_ort_factory *factory, bool synchronous
     if (!synchronous)
         return NULL;
     berth_ort_stream *stream = berth_ort_stream_find(factory, running.id);
-    return stream ? synchronize(&stream->base) : NULL;
-}
-
-OrtStatus *berth_ort_stream_note(berth_ort_stream *stream, OrtStatus *status) {
-    /* Signals are queued on the caller's streams alone. */
-    if (stream && !stream->made_by_caller)
-        stream = status ? berth_ort_stream_of_run(stream->factory) : NULL;
-    if (!stream)
-        return status;
-    pthread_mutex_lock(&stream->lock);
-    stream->run_failure[0] = '\0';
-    if (status)
-        (void)snprintf(stream->run_failure, sizeof stream->run_failure, "the run failed: %s",
-                       berth_ort->GetErrorMessage(status));
-    pthread_mutex_unlock(&stream->lock);
-    return status;
-}
-
-typedef struct failure_notice {
-    berth_semaphore_point point;
-    char reason[BERTH_ERROR_CAPACITY];
-} failure_notice;
-
-static berth_status deliver_failure(void *payload, berth_status so_far) {
-    const failure_notice *notice = payload;
-    berth_semaphore_fail_points(&notice->point, 1, notice->reason);
-    berth_semaphore_release(notice->point.semaphore);
-    return so_far;
-}
-
-berth_status berth_ort_stream_signal(berth_ort_stream *stream, berth_semaphore_point point) {
-    failure_notice notice = {.point = point};
-    pthread_mutex_lock(&stream->lock);
-    memcpy(notice.reason, stream->run_failure, sizeof notice.reason);
-    pthread_mutex_unlock(&stream->lock);
-    if (!notice.reason[0])
-        return berth_stream_signal(stream->queue, &point, 1);
-    berth_semaphore_retain(point.semaphore);
-    berth_status status =
-        berth_stream_submit(stream->queue, deliver_failure, &notice, sizeof notice);
-    return status == BERTH_OK ? status : deliver_failure(&notice, status);
+    return stream ? synchronize(stream) : NULL;
 }

@@ -21,8 +21,10 @@ typedef struct berth_ort_stream {
     atomic_size_t runs;            /* in progress, and given this stream */
     struct berth_ort_stream *next; /* in the factory's list */
 
+    /* The latest run's outcome. */
     pthread_mutex_t lock;
-    char run_failure[BERTH_ERROR_CAPACITY]; /* of the latest run, or empty */
+    char run_failure[BERTH_ERROR_CAPACITY]; /* or empty */
+    _Atomic(const void *) unconfirmed_on;   /* the thread that has yet to see it succeed */
 } berth_ort_stream;
 
 typedef enum berth_ort_stream_kind {
@@ -46,12 +48,6 @@ OrtStatus *berth_ort_stream_of_kernel(berth_ort_factory *factory, const OrtKerne
 
 /* Whether this thread has had the stream from a kernel of a run that is still going on. */
 bool berth_ort_stream_is_in_run(const berth_ort_stream *stream);
-
-/* Notes how a step of a run ended, and returns its status. A signal after a run that failed would
- * announce a result that is not there, so it fails the semaphore instead. The stream
- * may be NULL. */
-OrtStatus *berth_ort_stream_note(berth_ort_stream *stream, OrtStatus *status);
-berth_status berth_ort_stream_signal(berth_ort_stream *stream, berth_semaphore_point point);
 
 /* Returns a failure of earlier work, once: the stream can then be used again. Does not block. */
 berth_status berth_ort_stream_report(berth_ort_stream *stream);

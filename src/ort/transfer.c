@@ -1,11 +1,16 @@
 #include "ort/transfer.h"
 
+#include "ort/outcome.h"
+
 #include <stdlib.h>
 
 typedef struct transfer {
     OrtDataTransferImpl base;
     berth_ort_factory *factory;
+    const berth_ort_ep *session; /* or NULL for the environment's, which serves CopyTensors */
 } transfer;
+
+static _Thread_local bool for_one_run;
 
 static bool is_ours(const berth_ort_factory *factory, const OrtMemoryDevice *device) {
     return factory->device->has_streams && berth_ort_factory_of(device) == factory;
@@ -84,6 +89,32 @@ static bool ORT_API_CALL can_copy(const OrtDataTransferImpl *base, const OrtMemo
     return copier(base, from, to) != NULL;
 }
 
+void berth_ort_transfer_set_for_one_run(bool on) {
+    for_one_run = on;
+}
+
+/* Once a session has its kernels, only BindInput copies for it outside a run. ORT 1.24 gives that
+ * copy no stream, like those that ORT_PARALLEL makes for a subgraph on threads of its own. */
+static bool is_binding(const berth_ort_ep *session, const berth_ort_stream *stream) {
+    return session && session->region_count > 0 && !for_one_run && (stream || session->runs == 0);
+}
+
+/* BindInput copies there and then, so every later run would read the same old frame. */
+static OrtStatus *refuse_import(const OrtValue *tensor, const berth_ort_factory *factory) {
+    const void *data = NULL;
+    BERTH_ORT_TRY(berth_ort->GetTensorData(tensor, &data));
+    berth_memory *memory = berth_memory_find(data);
+    bool imported = memory && memory->shared;
+    berth_memory_release(memory);
+    if (!imported)
+        return NULL;
+    return BERTH_ORT_FAIL(BERTH_INVALID_ARGUMENT,
+                          "BindInput would copy this imported tensor only once, and later frames "
+                          "would be missed: a node that %s declines reads it, or it was imported "
+                          "for another device. Pass it to Run or berth_ep_run_into instead",
+                          factory->ep_name);
+}
+
 static OrtStatus *ORT_API_CALL copy_tensors(OrtDataTransferImpl *base, const OrtValue **from,
                                             OrtValue **to, OrtSyncStream **streams, size_t count) {
     for (size_t i = 0; i < count; i++) {
@@ -95,10 +126,12 @@ static OrtStatus *ORT_API_CALL copy_tensors(OrtDataTransferImpl *base, const Ort
         if (streams && streams[i])
             BERTH_ORT_TRY(
                 berth_ort_status(berth_ort_stream_from_api(factory, streams[i], &stream)));
+        if (is_binding(((const transfer *)base)->session, stream))
+            BERTH_ORT_TRY(refuse_import(from[i], factory));
         OrtStatus *status = berth_ort_copy(factory, from[i], to[i], stream);
         if (status)
-            return berth_ort_stream_note(stream ? stream : berth_ort_stream_of_run(factory),
-                                         status);
+            return berth_ort_outcome_note(stream ? stream : berth_ort_stream_of_run(factory),
+                                          status);
     }
     return NULL;
 }
@@ -111,7 +144,9 @@ OrtStatus *berth_ort_transfer_create(berth_ort_factory *factory, OrtDataTransfer
     transfer *self = malloc(sizeof *self);
     if (!self)
         return berth_ort_error(BERTH_NO_MEMORY());
-    *self = (transfer){{BERTH_ORT_API_VERSION, release_transfer, can_copy, copy_tensors}, factory};
+    *self = (transfer){{BERTH_ORT_API_VERSION, release_transfer, can_copy, copy_tensors},
+                       factory,
+                       berth_ort_ep_take_newest()};
     *result = &self->base;
     return NULL;
 }

@@ -29,8 +29,8 @@ int main(int argc, char **argv) {
         ort->ReleaseSession(make_session(&all_ours, ep_device));
         assert_ort(interop->CreateExternalResourceImporterForDevice(ep_device, &importer));
         require(importer);
-        failures +=
-            test_importer() + test_runs() + test_offers() + (has_streams ? test_order() : 0);
+        failures += test_importer() + test_runs() + test_offers() +
+                    (has_streams ? test_order() + test_failures() : 0);
         interop->ReleaseExternalResourceImporter(importer);
     }
     host_close();

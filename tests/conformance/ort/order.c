@@ -6,21 +6,6 @@
 #include <sys/sendfile.h>
 #include <time.h>
 
-/* Trilu is left to ONNX Runtime, which copies around it in a different way in each place. */
-static const model_spec with_fallback[] = {
-    {.nodes = {{"Trilu", {"x"}, "a"}, {"Conv", {"a", "w"}, "b"}, {"Conv", {"b", "v"}, "y"}},
-     .outputs = {"y"}},
-    {.nodes = {{"Conv", {"x", "w"}, "a"}, {"Trilu", {"a"}, "b"}, {"Conv", {"b", "v"}, "y"}},
-     .outputs = {"y"}},
-    {.nodes = {{"Conv", {"x", "w"}, "a"}, {"Conv", {"a", "v"}, "b"}, {"Trilu", {"b"}, "y"}},
-     .outputs = {"y"}},
-    {.nodes = {{"Trilu", {"x"}, "a"},
-               {"Add", {"a", "x"}, "b"},
-               {"Conv", {"b", "w"}, "c"},
-               {"Conv", {"c", "v"}, "y"}},
-     .outputs = {"y"}},
-};
-
 static void assert_not_done(const pipeline *line, uint64_t frame) {
     assert_int_equal(berth_semaphore_wait(line->done.ours, frame, 10 * MILLISECOND), BERTH_TIMEOUT);
 }
@@ -132,48 +117,76 @@ TEST(parallel_mode_keeps_the_order_of_a_stream_that_it_ignores) {
     close_pipeline(&line);
 }
 
-TEST(a_wait_guards_an_input_that_was_imported_for_the_host) {
-    pipeline line = open_pipeline(&all_ours, ORT_SEQUENTIAL);
+/* With `for_host`, through the importer of `cpu`: ONNX Runtime then sees plain host memory. */
+static void view_first_slot(pipeline *line, bool for_host, OrtValue **x, OrtValue **y) {
     OrtExternalResourceImporter *ours = importer;
-    assert_ort(
-        interop->CreateExternalResourceImporterForDevice(find_ep_device(BERTH_EP_CPU), &importer));
-    release_shared_memory(line.ring);
-    line.ring = share_memory((size_t)SLOTS * SLOT_SIZE);
-    OrtValue *x = make_input(line.ring.handle, SLOT_SIZE, 1);
-    OrtValue *y = make_output(line.ring.handle, SLOT_SIZE + RESULT_OFFSET, 1);
-    interop->ReleaseExternalResourceImporter(importer);
+    if (for_host) {
+        assert_ort(interop->CreateExternalResourceImporterForDevice(find_ep_device(BERTH_EP_CPU),
+                                                                    &importer));
+        release_shared_memory(line->ring);
+        line->ring = share_memory((size_t)SLOTS * SLOT_SIZE);
+    }
+    *x = make_input(line->ring.handle, SLOT_SIZE, 1);
+    *y = make_output(line->ring.handle, SLOT_SIZE + RESULT_OFFSET, 1);
+    if (for_host)
+        interop->ReleaseExternalResourceImporter(importer);
     importer = ours;
-    pid_t producer = child_start(produce_late, &line);
-    assert_ort(interop->WaitSemaphore(importer, line.ready.imported, line.stream, 1));
-    assert_ort(run_model(line.session, line.queued, x, y));
-    assert_ort(interop->SignalSemaphore(importer, line.done.imported, line.stream, 1));
-    assert_frame(&line, 1);
-    assert_int_equal(child_finish(producer), 0);
-    ort->ReleaseValue(x);
-    ort->ReleaseValue(y);
-    close_pipeline(&line);
 }
 
-TEST(binding_an_input_that_another_provider_reads_waits_for_the_frame) {
-    pipeline line = open_pipeline(&with_fallback[0], ORT_SEQUENTIAL);
-    OrtIoBinding *binding = NULL;
-    assert_ort(ort->CreateIoBinding(line.session, &binding));
-    pid_t producer = child_start(produce_late, &line);
-    for (uint64_t frame = 1; frame <= 4; frame++) {
-        OrtValue *x = make_input(line.ring.handle, frame * SLOT_SIZE, 1);
-        OrtValue *y = make_output(line.ring.handle, frame * SLOT_SIZE + RESULT_OFFSET, 1);
-        assert_ort(interop->WaitSemaphore(importer, line.ready.imported, line.stream, frame));
-        assert_ort(ort->BindInput(binding, "x", x));
-        assert_ort(ort->BindOutput(binding, "y", y));
-        assert_ort(ort->RunWithBinding(line.session, line.queued, binding));
-        assert_ort(interop->SignalSemaphore(importer, line.done.imported, line.stream, frame));
-        assert_frame(&line, frame);
+TEST(a_wait_guards_memory_that_was_imported_for_the_host) {
+    for (size_t i = 0; i <= COUNT_OF(with_fallback); i++) {
+        pipeline line = open_pipeline(i ? &with_fallback[i - 1] : &all_ours, ORT_SEQUENTIAL);
+        OrtValue *x = NULL;
+        OrtValue *y = NULL;
+        view_first_slot(&line, true, &x, &y);
+        pid_t producer = child_start(produce_late, &line);
+        assert_ort(interop->WaitSemaphore(importer, line.ready.imported, line.stream, 1));
+        assert_ort(run_model(line.session, line.queued, x, y));
+        assert_ort(interop->SignalSemaphore(importer, line.done.imported, line.stream, 1));
+        assert_frame(&line, 1);
+        assert_int_equal(child_finish(producer), 0);
         ort->ReleaseValue(x);
         ort->ReleaseValue(y);
+        close_pipeline(&line);
     }
-    assert_int_equal(child_finish(producer), 0);
-    ort->ReleaseIoBinding(binding);
-    close_pipeline(&line);
+}
+
+TEST(an_import_is_bound_only_where_each_run_reads_it_anew) {
+    /* ONNX Runtime's node reads the input in the first and the last of these. */
+    for (size_t i = 0; i <= COUNT_OF(with_fallback); i++) {
+        bool reads_input = i == 0 || i == COUNT_OF(with_fallback) - 1;
+        bool for_host = i == COUNT_OF(with_fallback);
+        pipeline line = open_pipeline(for_host ? &all_ours : &with_fallback[i], ORT_SEQUENTIAL);
+        OrtValue *x = NULL;
+        OrtValue *y = NULL;
+        view_first_slot(&line, for_host, &x, &y);
+        OrtIoBinding *binding = NULL;
+        assert_ort(ort->CreateIoBinding(line.session, &binding));
+        assert_ort(ort->BindOutput(binding, "y", y));
+        if (reads_input || for_host) {
+            assert_ort_fails(ort->BindInput(binding, "x", x), ANY_CODE, "only once");
+            produce_frame(&line, 1);
+            OrtValue *result = NULL;
+            assert_ort(plugin_run_into(line.session, NULL, (const char *[]){"x"},
+                                       (const OrtValue *[]){x}, 1, all_ours.outputs, &y, 1,
+                                       &result));
+            assert_result(line.reference, "y", 1, 1, line.ring.data + SLOT_SIZE + RESULT_OFFSET);
+            ort->ReleaseValue(result);
+        } else {
+            assert_ort(ort->BindInput(binding, "x", x));
+            for (uint64_t frame = 1; frame / SLOTS < 3; frame += SLOTS) {
+                produce_frame(&line, frame);
+                assert_ort(ort->RunWithBinding(line.session, line.queued, binding));
+                assert_ort(
+                    interop->SignalSemaphore(importer, line.done.imported, line.stream, frame));
+                assert_frame(&line, frame);
+            }
+        }
+        ort->ReleaseIoBinding(binding);
+        ort->ReleaseValue(x);
+        ort->ReleaseValue(y);
+        close_pipeline(&line);
+    }
 }
 
 TEST(a_session_on_the_host_refuses_a_stream) {
@@ -284,60 +297,6 @@ TEST(queued_work_outlives_its_memory_its_semaphores_and_its_session) {
     close_pipeline(&line);
 }
 
-TEST(releasing_a_stream_that_waits_fails_its_signals) {
-    pipeline line = open_pipeline(&all_ours, ORT_SEQUENTIAL);
-    assert_ort(queue_frame(&line, 1, line.queued));
-    ort->ReleaseSyncStream(line.stream);
-    line.stream = NULL;
-    assert_fails(berth_semaphore_wait(line.done.ours, 1, 0), BERTH_FAILED, "released");
-    close_pipeline(&line);
-}
-
-TEST(a_failed_producer_fails_the_run_and_its_signal) {
-    for (size_t i = 0; i <= COUNT_OF(with_fallback); i++) {
-        pipeline line = open_pipeline(i ? &with_fallback[i - 1] : &all_ours, ORT_SEQUENTIAL);
-        produce_frame(&line, 1);
-        assert_ort(queue_frame(&line, 1, line.queued));
-        assert_ok(berth_semaphore_fail(line.ready.ours, "the camera broke"));
-        assert_ort_fails(queue_frame(&line, 2, line.synchronous), ANY_CODE, "the camera broke");
-        assert_frame(&line, 1);
-        assert_fails(berth_semaphore_wait(line.done.ours, 2, PATIENCE), BERTH_FAILED,
-                     "the camera broke");
-        close_pipeline(&line);
-    }
-}
-
-TEST(a_failed_run_fails_the_next_signal_unless_it_is_made_good) {
-    pipeline line = open_pipeline(&all_ours, ORT_SEQUENTIAL);
-    OrtValue *x = make_input(line.ring.handle, 0, 1);
-    OrtValue *wrong = make_output(line.ring.handle, SLOT_SIZE * 10, 2);
-    assert_ort_fails(run_model(line.session, line.queued, x, wrong), ANY_CODE, "shape");
-    assert_ort(queue_frame(&line, 1, line.queued));
-    produce_frame(&line, 1);
-    assert_frame(&line, 1);
-    assert_ort_fails(run_model(line.session, line.queued, x, wrong), ANY_CODE, "shape");
-    assert_ort(interop->SignalSemaphore(importer, line.done.imported, line.stream, 2));
-    assert_fails(berth_semaphore_wait(line.done.ours, 2, PATIENCE), BERTH_FAILED, "the run failed");
-    ort->ReleaseValue(x);
-    ort->ReleaseValue(wrong);
-    close_pipeline(&line);
-}
-
-TEST(a_stream_recovers_once_a_run_has_reported_its_failure) {
-    for (size_t i = 0; i <= COUNT_OF(with_fallback); i++) {
-        pipeline line = open_pipeline(i ? &with_fallback[i - 1] : &all_ours, ORT_SEQUENTIAL);
-        pipeline broken = line;
-        broken.ready = broken.done = share_timeline();
-        assert_ok(berth_semaphore_fail(broken.ready.ours, "one camera broke"));
-        assert_ort_fails(queue_frame(&broken, 1, line.synchronous), ANY_CODE, "one camera broke");
-        release_shared_semaphore(broken.ready);
-        produce_frame(&line, 1);
-        assert_ort(queue_frame(&line, 1, line.synchronous));
-        assert_frame(&line, 1);
-        close_pipeline(&line);
-    }
-}
-
 static uint64_t processor_time_ns(void) {
     struct timespec used;
     require(clock_gettime(CLOCK_PROCESS_CPUTIME_ID, &used) == 0);
@@ -430,18 +389,14 @@ int test_order(void) {
         leak_checked(a_binary_semaphore_and_a_keyed_mutex_order_runs_too),
         leak_checked(another_providers_nodes_never_see_a_frame_too_early),
         leak_checked(a_run_is_neither_stalled_nor_failed_by_another_stream),
-        leak_checked(a_wait_guards_an_input_that_was_imported_for_the_host),
+        leak_checked(a_wait_guards_memory_that_was_imported_for_the_host),
         leak_checked(parallel_mode_keeps_the_order_of_a_stream_that_it_ignores),
-        leak_checked(binding_an_input_that_another_provider_reads_waits_for_the_frame),
+        leak_checked(an_import_is_bound_only_where_each_run_reads_it_anew),
         leak_checked(a_session_on_the_host_refuses_a_stream),
         leak_checked(a_host_tensor_may_be_the_input_while_the_stream_is_busy),
         leak_checked(an_offer_is_filled_in_the_streams_order),
         leak_checked(copies_keep_the_streams_order),
         leak_checked(queued_work_outlives_its_memory_its_semaphores_and_its_session),
-        leak_checked(releasing_a_stream_that_waits_fails_its_signals),
-        leak_checked(a_failed_producer_fails_the_run_and_its_signal),
-        leak_checked(a_failed_run_fails_the_next_signal_unless_it_is_made_good),
-        leak_checked(a_stream_recovers_once_a_run_has_reported_its_failure),
         leak_checked(sessions_that_wait_or_are_idle_take_under_a_hundredth_of_a_core),
         leak_checked(a_session_with_no_node_of_ours_is_refused),
         leak_checked(after_a_fork_a_run_is_refused_and_releases_return),

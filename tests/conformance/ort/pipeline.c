@@ -1,5 +1,19 @@
 #include "conformance/ort/pipeline.h"
 
+const model_spec with_fallback[] = {
+    {.nodes = {{"Trilu", {"x"}, "a"}, {"Conv", {"a", "w"}, "b"}, {"Conv", {"b", "v"}, "y"}},
+     .outputs = {"y"}},
+    {.nodes = {{"Conv", {"x", "w"}, "a"}, {"Trilu", {"a"}, "b"}, {"Conv", {"b", "v"}, "y"}},
+     .outputs = {"y"}},
+    {.nodes = {{"Conv", {"x", "w"}, "a"}, {"Conv", {"a", "v"}, "b"}, {"Trilu", {"b"}, "y"}},
+     .outputs = {"y"}},
+    {.nodes = {{"Trilu", {"x"}, "a"},
+               {"Add", {"a", "x"}, "b"},
+               {"Conv", {"b", "w"}, "c"},
+               {"Conv", {"c", "v"}, "y"}},
+     .outputs = {"y"}},
+};
+
 shared_semaphore share_semaphore(berth_semaphore_kind kind, int type) {
     shared_semaphore made = {make_semaphore(kind), NULL};
     int fd = export_semaphore(made.ours);

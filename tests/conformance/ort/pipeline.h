@@ -13,6 +13,9 @@ shared_semaphore share_semaphore(berth_semaphore_kind kind, int type);
 shared_semaphore share_timeline(void);
 void release_shared_semaphore(shared_semaphore shared);
 
+/* Trilu is left to ONNX Runtime, which copies around it in a different way in each place. */
+extern const model_spec with_fallback[4];
+
 /* Frame n lies in slot n % SLOTS. */
 enum { SLOTS = 200, SLOT_SIZE = 1 << 14, RESULT_OFFSET = 12 << 10 };
 

@@ -15,6 +15,7 @@ int test_importer(void);
 int test_runs(void);
 int test_offers(void);
 int test_order(void);
+int test_failures(void);
 
 /* Memory as its producer sees it, and as the plugin has imported it. */
 typedef struct shared_memory {
