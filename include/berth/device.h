@@ -75,11 +75,12 @@ typedef enum berth_device_id_kind {
 } berth_device_id_kind;
 
 /* The name of a device that is present, such as "cpu", "cpu-stream", "cuda:0" or "hip:0". NULL past
- * the last. Looking past the CPU devices starts the GPU drivers that are installed. */
+ * the last. Looking past the CPU devices starts HIP where it is installed, but as a rule not CUDA.
+ */
 BERTH_API const char *berth_device_list(size_t index);
 
-/* By its name, or by one of its ids. A device is never released. Wherever a call takes one, NULL
- * stands for "cpu". */
+/* By its name, or by one of its ids. Finding a GPU starts its driver. A device is never released.
+ * Wherever a call takes one, NULL stands for "cpu". */
 BERTH_API berth_status berth_device_find(const char *name, berth_device **device);
 
 BERTH_API const char *berth_device_name(const berth_device *device);

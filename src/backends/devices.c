@@ -7,3 +7,8 @@ berth_device *berth_device_at(size_t index) {
     return index < CPU_DEVICES ? berth_cpu_device_at(index)
                                : berth_gpu_device_at(index - CPU_DEVICES);
 }
+
+berth_status berth_device_start(berth_device *device) {
+    berth_gpu *gpu = berth_gpu_of(device);
+    return gpu ? berth_gpu_start(gpu) : BERTH_OK;
+}

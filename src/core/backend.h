@@ -67,6 +67,8 @@ struct berth_device {
 
 /* The devices that are present, "cpu" first. NULL past the last. Defined in src/backends. */
 berth_device *berth_device_at(size_t index);
+/* Starts a GPU's driver. Until then its abilities, and ids but the model, may be missing. */
+berth_status berth_device_start(berth_device *device);
 
 /* Refuses an object, called `what`, that belongs to `other` and not to `device`. */
 berth_status berth_device_check_same(const berth_device *device, const berth_device *other,

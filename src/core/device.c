@@ -13,8 +13,12 @@ const char *berth_device_id(const berth_device *device, berth_device_id_kind kin
     return (unsigned)kind < BERTH_DEVICE_IDS ? berth_device_or_cpu(device)->ids[kind] : NULL;
 }
 
-static bool answers_to(const berth_device *device, const char *name) {
-    for (size_t i = 0; i < BERTH_DEVICE_IDS; i++)
+static bool answers_to(berth_device *device, const char *name) {
+    bool by_id = strncasecmp(name, "uuid:", 5) == 0 || strncasecmp(name, "luid:", 5) == 0 ||
+                 strncasecmp(name, "pci:", 4) == 0;
+    if (by_id)
+        (void)berth_device_start(device);
+    for (size_t i = by_id ? 0 : BERTH_DEVICE_MODEL; i < BERTH_DEVICE_IDS; i++)
         if (device->ids[i] && strcasecmp(device->ids[i], name) == 0)
             return true;
     return strcmp(device->name, name) == 0;
@@ -25,8 +29,11 @@ berth_status berth_device_find(const char *name, berth_device **device) {
     *device = NULL;
     BERTH_REQUIRE(name);
     for (size_t i = 0; (*device = berth_device_at(i)); i++)
-        if (answers_to(*device, name))
-            return BERTH_OK;
+        if (answers_to(*device, name)) {
+            berth_status status = berth_device_start(*device);
+            *device = status == BERTH_OK ? *device : NULL;
+            return status;
+        }
     berth_set_error("there is no device \"%s\"; present are", name);
     for (size_t i = 0; berth_device_list(i); i++)
         berth_set_error("%s%s %s", berth_last_error(), i ? "," : "", berth_device_list(i));

@@ -104,7 +104,9 @@ static OrtStatus *ORT_API_CALL create_ep(OrtEpFactory *base,
         return BERTH_ORT_FAIL(BERTH_INVALID_ARGUMENT,
                               "a session runs on one device of %s, but was given %zu",
                               get_name(base), count);
-    return berth_ort_ep_create(described_by(base, *metadata), options, logger, ep);
+    berth_ort_factory *factory = described_by(base, *metadata);
+    BERTH_ORT_TRY(berth_ort_status(berth_device_start(factory->device)));
+    return berth_ort_ep_create(factory, options, logger, ep);
 }
 
 static void ORT_API_CALL release_ep(OrtEpFactory *base, OrtEp *ep) {
@@ -150,8 +152,9 @@ static bool ORT_API_CALL is_stream_aware(const OrtEpFactory *base) {
 
 static OrtStatus *ORT_API_CALL create_importer(OrtEpFactory *base, const OrtEpDevice *ep_device,
                                                OrtExternalResourceImporterImpl **importer) {
-    return berth_ort_importer_create(described_by(base, berth_ort->EpDevice_EpMetadata(ep_device)),
-                                     ep_device, importer);
+    berth_ort_factory *factory = described_by(base, berth_ort->EpDevice_EpMetadata(ep_device));
+    BERTH_ORT_TRY(berth_ort_status(berth_device_start(factory->device)));
+    return berth_ort_importer_create(factory, ep_device, importer);
 }
 
 /* Importing needs no set-up, so this only does the slow part of a first run ahead. A command queue
@@ -163,6 +166,7 @@ static OrtStatus *ORT_API_CALL begin_graphics(OrtEpFactory *base, const OrtEpDev
     if (config->version < FIRST_VERSION)
         return BERTH_ORT_FAIL(BERTH_INVALID_ARGUMENT, "version is %u; set it to ORT_API_VERSION",
                               config->version);
+    BERTH_ORT_TRY(berth_ort_status(berth_device_start(device)));
     int api = (int)config->graphics_api;
     if (api != NO_API && api != VULKAN &&
         !berth_device_imports_memory(device, BERTH_MEMORY_D3D12_HEAP))

@@ -22,7 +22,7 @@ OrtStatus *berth_ort_gpu_hardware(berth_ort_factory *factory, const OrtHardwareD
     const berth_gpu *gpu = berth_gpu_of(factory->device);
     const char *id = berth_device_id(factory->device, BERTH_DEVICE_PCI);
     id = id ? id + strlen("pci:") : "";
-    for (size_t i = 0; i < count; i++) {
+    for (size_t i = 0; i < count && *id; i++) {
         const char *its = berth_ort->GetKeyValue(berth_ort->HardwareDevice_Metadata(known[i]), key);
         *hardware = known[i];
         if (its && strcasecmp(its, id) == 0)
@@ -32,7 +32,8 @@ OrtStatus *berth_ort_gpu_hardware(berth_ort_factory *factory, const OrtHardwareD
     if (!factory->made_hardware) {
         OrtKeyValuePairs *metadata = NULL;
         berth_ort->CreateKeyValuePairs(&metadata);
-        berth_ort->AddKeyValuePair(metadata, key, id);
+        if (*id)
+            berth_ort->AddKeyValuePair(metadata, key, id);
         status = berth_ort_ep_api->CreateHardwareDevice(
             OrtHardwareDeviceType_GPU, gpu->vendor->pci_id, 0,
             gpu->vendor == &berth_cuda_vendor ? "NVIDIA" : "AMD", metadata,
@@ -45,5 +46,6 @@ OrtStatus *berth_ort_gpu_hardware(berth_ort_factory *factory, const OrtHardwareD
 
 berth_status berth_ort_gpu_prepare(berth_device *device) {
     berth_gpu *gpu = berth_gpu_of(device);
+    BERTH_TRY(berth_device_start(device));
     return gpu ? berth_gpu_load_ahead(gpu, &berth_gpu_step_code) : BERTH_OK;
 }

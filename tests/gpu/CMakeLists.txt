@@ -27,6 +27,8 @@ berth_add_test_executable(gpu_probe SOURCES probe.c LIBRARIES interop_support be
 add_test(NAME gpu_probe COMMAND test_gpu_probe launch)
 set_tests_properties(gpu_probe PROPERTIES ENVIRONMENT ASAN_OPTIONS=detect_leaks=0)
 
+add_subdirectory(libraries)
+
 berth_use_standins(gpu_devices gpu_handles gpu_waits gpu_ort.oldest gpu_ort.newest gpu_conformance
                    gpu_conformance_ort gpu_probe)
 

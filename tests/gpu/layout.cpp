@@ -108,6 +108,17 @@ VALUE(BERTH_CUDA_LAYERED, CUDA_ARRAY3D_LAYERED, );
 VALUE(BERTH_CUDA_COLOR_ATTACHMENT, CUDA_ARRAY3D_COLOR_ATTACHMENT, );
 VALUE(BERTH_CUDA_DEVICE_MEMORY, CU_MEMORYTYPE_DEVICE, );
 VALUE(BERTH_CUDA_ARRAY_MEMORY, CU_MEMORYTYPE_ARRAY, );
+
+#if __has_include(<nvml.h>)
+#include "backends/cuda/nvml.h"
+#include <nvml.h>
+BERTH_NVML_CALLS(CHECK_CALL)
+BERTH_NVML_CALLS(CHECK_NAME)
+FIELD(berth_nvml_place, domain, nvmlPciInfo_t, , domain);
+FIELD(berth_nvml_place, bus, nvmlPciInfo_t, , bus);
+FIELD(berth_nvml_place, slot, nvmlPciInfo_t, , device);
+VALUE(BERTH_NVML_NOT_SUPPORTED, NVML_ERROR_NOT_SUPPORTED, );
+#endif
 #endif
 
 BERTH_GPU_CALLS(CHECK_CALL)

@@ -2,6 +2,8 @@
 `make gpu-check` on a GPU."""
 
 import os
+import subprocess
+import sys
 
 import numpy as np
 import onnx
@@ -9,6 +11,7 @@ import pytest
 
 from bench.cases import SUITE
 from checks import assert_matches_cpu, assert_same, noise, whole_session
+from devkit import ROOT
 from devkit.builder import GraphBuilder, random_weight
 from devkit.models import model_path
 from devkit.sessions import DEVICE, TOLERANCE, cpu_session, ort, relative_error
@@ -120,6 +123,29 @@ def test_tensors_stay_on_the_device_between_runs():
     session.run_with_iobinding(binding)
     assert binding.get_outputs()[0].device_name() == "cuda"
     assert_same(binding.copy_outputs_to_cpu(), cpu_session(model).run(None, feed))
+
+
+FORKING_HOST = """
+import ctypes, os, sys
+import numpy as np
+from devkit.models import model_path
+from devkit.sessions import berth_session
+
+model, feed = model_path("three-nodes"), {"features": np.ones((1, 64), np.float32)}
+(expected,) = berth_session(model, device="cpu").run(None, feed)
+NOT_INITIALIZED = 3
+assert ctypes.CDLL("libcuda.so.1").cuDeviceGetCount(ctypes.byref(ctypes.c_int())) == NOT_INITIALIZED
+if os.fork() == 0:
+    (found,) = berth_session(model, device="cuda:0").run(None, feed)
+    os._exit(not np.allclose(found, expected, atol=1e-4))
+sys.exit(os.wait()[1] != 0)
+"""
+
+
+@pytest.mark.skipif(DEVICE != "cuda:0", reason="only CUDA can be listed without starting it")
+def test_a_child_can_use_cuda_after_its_parent_has_registered_the_plugin():
+    environment = os.environ | {"STANDIN_MACHINE": "alike"}
+    subprocess.run([sys.executable, "-c", FORKING_HOST], cwd=ROOT, env=environment, check=True)
 
 
 @pytest.mark.skipif(not os.environ.get("BERTH_TORCH_ON_GPU"), reason="needs PyTorch and a real GPU")

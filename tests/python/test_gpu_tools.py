@@ -23,10 +23,11 @@ def test_the_vulkan_example_on_the_cpu(monkeypatch, way):
 
 @pytest.mark.parametrize("library_path", ["", "build/tests/gpu/standin/cuda"])
 def test_without_a_real_gpu_the_check_says_so_and_fails(library_path):
+    visible = "0" if library_path else ""
     result = subprocess.run(
         [sys.executable, "-m", "devkit.gpu_check", "build"],
         cwd=ROOT,
-        env=os.environ | {"LD_LIBRARY_PATH": library_path, "CUDA_VISIBLE_DEVICES": ""},
+        env=os.environ | {"LD_LIBRARY_PATH": library_path, "CUDA_VISIBLE_DEVICES": visible},
         capture_output=True,
         text=True,
     )

@@ -1,4 +1,5 @@
 /* Finding GPUs, and what all work on one shares. */
+#include "backends/cuda/survey.h"
 #include "backends/gpu/backend.h"
 #include "backends/gpu/vendor.h"
 #include "os/library.h"
@@ -61,21 +62,56 @@ static void write_id(char *text, const char *prefix, const char *bytes, size_t c
         end += sprintf(end, "%s%02x", dashes >> i & 1 ? "-" : "", (unsigned char)bytes[i]);
 }
 
-static void identify(berth_gpu *gpu) {
+static void read_ids(const berth_gpu *gpu, berth_gpu_ids *ids) {
     const berth_gpu_driver *driver = gpu->driver;
     char bytes[32] = "";
     unsigned node_mask = 0;
     if (driver->device_pci_id(bytes, sizeof bytes - 1, gpu->handle) == 0)
-        (void)snprintf(gpu->ids[BERTH_DEVICE_PCI], sizeof *gpu->ids, "pci:%s", bytes);
+        (void)snprintf(ids->of[BERTH_DEVICE_PCI], sizeof *ids->of, "pci:%s", bytes);
     if (driver->device_uuid(bytes, gpu->handle) == 0)
-        write_id(gpu->ids[BERTH_DEVICE_UUID], "uuid:", bytes, 16,
+        write_id(ids->of[BERTH_DEVICE_UUID], "uuid:", bytes, 16,
                  1 << 4 | 1 << 6 | 1 << 8 | 1 << 10);
     if (driver->device_luid && driver->device_luid(bytes, &node_mask, gpu->handle) == 0)
-        write_id(gpu->ids[BERTH_DEVICE_LUID], "luid:", bytes, 8, 0);
-    (void)driver->device_name(gpu->ids[BERTH_DEVICE_MODEL], sizeof *gpu->ids - 1, gpu->handle);
+        write_id(ids->of[BERTH_DEVICE_LUID], "luid:", bytes, 8, 0);
+    (void)driver->device_name(ids->of[BERTH_DEVICE_MODEL], sizeof *ids->of - 1, gpu->handle);
+}
+
+/* An id that has been given out stays as it is. */
+static void add_ids(berth_gpu *gpu, const berth_gpu_ids *ids) {
     for (size_t i = 0; i < BERTH_DEVICE_IDS; i++)
-        gpu->device.ids[i] = *gpu->ids[i] ? gpu->ids[i] : NULL;
-    (void)snprintf(gpu->name, sizeof gpu->name, "%s:%d", gpu->vendor->name, gpu->ordinal);
+        if (!gpu->device.ids[i] && *ids->of[i])
+            gpu->device.ids[i] = memcpy(gpu->ids.of[i], ids->of[i], sizeof *ids->of);
+}
+
+static berth_status start(berth_gpu *gpu) {
+    static const char cause[] = "were the visible devices, or their order, changed since?";
+    int count = 0;
+    BERTH_TRY(BERTH_GPU_CALL(gpu, init, 0));
+    BERTH_TRY(BERTH_GPU_CALL(gpu, device_count, &count));
+    if (gpu->ordinal >= count)
+        return BERTH_FAIL(BERTH_SYSTEM_ERROR, "%s was listed, but the driver has only %d: %s",
+                          gpu->name, count, cause);
+    BERTH_TRY(BERTH_GPU_CALL(gpu, device_get, &gpu->handle, gpu->ordinal));
+    berth_gpu_ids ids = {0};
+    read_ids(gpu, &ids);
+    const char *listed = gpu->device.ids[BERTH_DEVICE_UUID];
+    if (listed && strcmp(listed, ids.of[BERTH_DEVICE_UUID]) != 0)
+        return BERTH_FAIL(BERTH_SYSTEM_ERROR, "%s was listed as %s, but the driver has %s: %s",
+                          gpu->name, listed, ids.of[BERTH_DEVICE_UUID], cause);
+    if (!gpu->vendor->describe(gpu))
+        return BERTH_FAIL(BERTH_UNSUPPORTED, "%s is too old for Berth's kernels", gpu->name);
+    add_ids(gpu, &ids);
+    gpu->started = true;
+    return BERTH_OK;
+}
+
+berth_status berth_gpu_start(berth_gpu *gpu) {
+    if (gpu->started)
+        return BERTH_OK;
+    pthread_mutex_lock(&gpu->start_lock);
+    berth_status status = gpu->started ? BERTH_OK : start(gpu);
+    pthread_mutex_unlock(&gpu->start_lock);
+    return status;
 }
 
 static void add_devices(const berth_gpu_vendor *vendor, berth_gpu_driver *driver) {
@@ -85,8 +121,15 @@ static void add_devices(const berth_gpu_vendor *vendor, berth_gpu_driver *driver
             BERTH_BIT(BERTH_SEMAPHORE_TIMELINE_FD) | BERTH_BIT(BERTH_SEMAPHORE_BINARY_FD) |
             BERTH_BIT(BERTH_SEMAPHORE_KEYED_MUTEX_FD) | BERTH_BIT(BERTH_SEMAPHORE_SYNC_FILE),
     };
+    if (!vendor->load(driver))
+        return;
+    /* CUDA counts its devices only once someone has started it, and then nothing is left to spare.
+     * HIP leaves out the GPUs that it has no code for, which only HIP itself can tell. */
     int count = 0;
-    if (!vendor->load(driver) || driver->init(0) != 0 || driver->device_count(&count) != 0)
+    berth_gpu_ids ids[BERTH_GPU_MOST_DEVICES] = {0};
+    bool surveyed = vendor == &berth_cuda_vendor && driver->device_count(&count) != 0 &&
+                    berth_cuda_survey(ids, &count);
+    if (!surveyed && (driver->init(0) != 0 || driver->device_count(&count) != 0))
         return;
     for (int ordinal = 0; ordinal < count && ordinal < BERTH_GPU_MOST_DEVICES; ordinal++) {
         berth_gpu *gpu = &gpus[gpu_count];
@@ -96,14 +139,16 @@ static void add_devices(const berth_gpu_vendor *vendor, berth_gpu_driver *driver
             .vendor = vendor,
             .driver = driver,
             .ordinal = ordinal,
+            .start_lock = PTHREAD_MUTEX_INITIALIZER,
             .service_lock = PTHREAD_MUTEX_INITIALIZER,
+            .calm_lock = PTHREAD_MUTEX_INITIALIZER,
             .litter_lock = PTHREAD_MUTEX_INITIALIZER,
             .litter_end = &gpu->litter,
         };
-        if (driver->device_get(&gpu->handle, ordinal) != 0 || !vendor->describe(gpu))
-            continue;
-        identify(gpu);
-        gpu_count++;
+        (void)snprintf(gpu->name, sizeof gpu->name, "%s:%d", vendor->name, ordinal);
+        if (surveyed)
+            add_ids(gpu, &ids[ordinal]);
+        gpu_count += surveyed || start(gpu) == BERTH_OK;
     }
 }
 
@@ -140,6 +185,7 @@ berth_status berth_gpu_check(const berth_gpu *gpu, int result, const char *call)
 }
 
 berth_status berth_gpu_enter(berth_gpu *gpu, int *saved) {
+    BERTH_TRY(berth_gpu_start(gpu));
     return berth_gpu_check(gpu, gpu->vendor->enter(gpu, saved), "making the device current");
 }
 
@@ -173,9 +219,23 @@ void berth_gpu_dispose(berth_gpu *gpu, berth_gpu_litter *litter) {
 }
 
 void berth_gpu_begin_wait(berth_gpu *gpu) {
+    pthread_mutex_lock(&gpu->calm_lock);
     pthread_mutex_lock(&gpu->litter_lock);
     gpu->pending_waits++;
     pthread_mutex_unlock(&gpu->litter_lock);
+    pthread_mutex_unlock(&gpu->calm_lock);
+}
+
+bool berth_gpu_begin_calm(berth_gpu *gpu) {
+    pthread_mutex_lock(&gpu->calm_lock);
+    if (gpu->pending_waits == 0)
+        return true;
+    berth_gpu_end_calm(gpu);
+    return false;
+}
+
+void berth_gpu_end_calm(berth_gpu *gpu) {
+    pthread_mutex_unlock(&gpu->calm_lock);
 }
 
 void berth_gpu_end_wait(berth_gpu *gpu) {

@@ -11,7 +11,7 @@ typedef struct berth_gpu berth_gpu;
 typedef struct berth_gpu_vendor berth_gpu_vendor;
 typedef struct berth_gpu_queue berth_gpu_queue;
 
-enum { BERTH_GPU_MOST_DEVICES = 16 /* of each vendor */, BERTH_GPU_MOST_KERNELS = 16 };
+enum { BERTH_GPU_MOST_DEVICES = 16 /* of each vendor */, BERTH_GPU_MOST_KERNELS = 24 };
 typedef enum berth_gpu_module { BERTH_GPU_IMAGE_MODULE, BERTH_GPU_STEP_MODULE } berth_gpu_module;
 
 /* One module of kernels. Its texts are empty in a build that had no compiler for them. */
@@ -28,15 +28,25 @@ typedef struct berth_gpu_litter {
     void (*destroy)(const berth_gpu *gpu, struct berth_gpu_litter *litter);
 } berth_gpu_litter;
 
+/* Each is empty where it is not known. */
+typedef struct berth_gpu_ids {
+    char of[BERTH_DEVICE_IDS][96];
+} berth_gpu_ids;
+
 struct berth_gpu {
     berth_device device;
     const berth_gpu_vendor *vendor;
     const berth_gpu_driver *driver;
-    int ordinal, handle;
-    int processors;
-    bool has_tf32;
+    int ordinal;
+    char name[16];
+    berth_gpu_ids ids;
+
+    pthread_mutex_t start_lock;
+    atomic_bool started;
+    /* These, the device's abilities and some of its ids are known once it has started. */
+    int handle, processors;
+    bool has_bf16;
     uint32_t driver_semaphores; /* the types that the driver takes, and not the host */
-    char name[16], ids[BERTH_DEVICE_IDS][96];
     _Atomic(void *) context;
 
     /* Held for work that is done at once, on `own_queue`. */
@@ -45,14 +55,17 @@ struct berth_gpu {
     void *kernels[BERTH_GPU_STEP_MODULE + 1][BERTH_GPU_MOST_KERNELS];
     atomic_bool loaded[BERTH_GPU_STEP_MODULE + 1];
 
-    pthread_mutex_t litter_lock;
+    pthread_mutex_t calm_lock, litter_lock; /* in this order */
     atomic_size_t pending_waits;
     berth_gpu_litter *litter, **litter_end;
     _Atomic(berth_gpu_queue *) abandoned;
 };
 
-/* CUDA's devices and then HIP's. NULL past the last. The first call opens the drivers. */
+/* CUDA's devices and then HIP's. NULL past the last. CUDA is of no use to a child that is forked
+ * after it has started, so this starts it only if its devices cannot be listed otherwise. */
 berth_device *berth_gpu_device_at(size_t index);
+/* Starts the driver, once. Making the GPU current does so too. */
+berth_status berth_gpu_start(berth_gpu *gpu);
 /* NULL for a device that is no GPU. */
 berth_gpu *berth_gpu_of(const berth_device *device);
 
@@ -79,6 +92,9 @@ void berth_gpu_leave(const berth_gpu *gpu, int saved);
 void berth_gpu_dispose(berth_gpu *gpu, berth_gpu_litter *litter);
 void berth_gpu_begin_wait(berth_gpu *gpu);
 void berth_gpu_end_wait(berth_gpu *gpu);
+/* False if a wait of ours is pending. Otherwise none begins until the calm is ended. */
+bool berth_gpu_begin_calm(berth_gpu *gpu);
+void berth_gpu_end_calm(berth_gpu *gpu);
 
 /* Fills in gpu->kernels[code->module], once. */
 berth_status berth_gpu_load(berth_gpu *gpu, const berth_gpu_code *code);

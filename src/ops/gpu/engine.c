@@ -17,7 +17,7 @@ static size_t aligned(size_t bytes) {
 static berth_gpu_target target_of(const berth_program *program) {
     const berth_gpu *gpu = berth_gpu_of(program->device);
     return (berth_gpu_target){gpu->processors,
-                              gpu->has_tf32 && program->precision == BERTH_PRECISION_FAST};
+                              gpu->has_bf16 && program->precision == BERTH_PRECISION_FAST};
 }
 
 static berth_status load(berth_program *program) {

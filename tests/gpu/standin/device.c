@@ -6,7 +6,7 @@
 #include <stdio.h>
 #include <unistd.h>
 
-enum { DEVICES = 2, NO_DEVICE = 100, NOT_FOUND = 500 };
+enum { DEVICES = 2, NOT_STARTED = 3, NO_DEVICE = 100, NOT_FOUND = 500 };
 
 standin_control standin;
 
@@ -94,9 +94,29 @@ static void reset_lock(void) {
     mutex = (pthread_mutex_t)PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
 }
 
-int driver_init(unsigned flags) {
+/* For each ordinal, the digit of its card. Tests say in STANDIN_CARDS what a real driver would make
+ * of the environment, so that this does not merely repeat our own reading of it. */
+static char cards[DEVICES + 1];
+static _Atomic pid_t starter;
+
+static void start(void) {
+    const char *chosen = getenv("STANDIN_CARDS");
+    (void)snprintf(cards, sizeof cards, "%s", chosen && !STANDIN_HIP ? chosen : "01");
     pthread_atfork(lock, unlock, reset_lock);
-    return flags ? BERTH_GPU_INVALID_VALUE : 0;
+    starter = getpid();
+}
+
+static int card_of(int device) {
+    RULE(starter, "the driver has not been started");
+    return cards[device] - '0';
+}
+
+int driver_init(unsigned flags) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, start);
+    if (starter != getpid())
+        return NOT_STARTED;
+    return flags ? BERTH_GPU_INVALID_VALUE : *cards ? 0 : NO_DEVICE;
 }
 
 int driver_error_name(int error, const char **name) {
@@ -105,13 +125,15 @@ int driver_error_name(int error, const char **name) {
 }
 
 int driver_device_count(int *count) {
-    *count = DEVICES;
+    if (!starter)
+        return NOT_STARTED;
+    *count = (int)strlen(cards);
     return 0;
 }
 
 int driver_device_get(int *device, int ordinal) {
     *device = ordinal;
-    return ordinal < DEVICES ? 0 : NO_DEVICE;
+    return !starter ? NOT_STARTED : ordinal < (int)strlen(cards) ? 0 : NO_DEVICE;
 }
 
 int driver_device_name(char *name, int size, int device) {
@@ -121,7 +143,8 @@ int driver_device_name(char *name, int size, int device) {
 
 int driver_device_uuid(void *uuid, int device) {
     for (int i = 0; i < 16; i++)
-        ((unsigned char *)uuid)[i] = (unsigned char)(i ? 0xA0 + i : 16 * STANDIN_HIP + device);
+        ((unsigned char *)uuid)[i] =
+            (unsigned char)(i ? 0xA0 + i : 16 * STANDIN_HIP + card_of(device));
     return 0;
 }
 
@@ -133,7 +156,8 @@ int driver_device_luid(char *luid, unsigned *node_mask, int device) {
 
 /* In the opposite order to their numbers. */
 int driver_device_pci_id(char *id, int size, int device) {
-    return snprintf(id, (size_t)size, "0000:%02X:00.0", 0xFB - 2 * STANDIN_HIP - device) < 0;
+    return snprintf(id, (size_t)size, "0000:%02X:00.0", 0xFB - 2 * STANDIN_HIP - card_of(device)) <
+           0;
 }
 
 /* The first is like an H100. The second is small, old and built in. */
@@ -151,6 +175,7 @@ int driver_device_attribute(int *value, int attribute, int device) {
 
 int driver_context_retain(void **context, int device) {
     static int primary[DEVICES] = {0, 1};
+    RULE(starter, "the driver has not been started");
     *context = &primary[device];
     return 0;
 }
