@@ -1,0 +1,206 @@
+#include "frame.h"
+
+#include "core/memory.h"
+
+enum { MAX_PLANES = 3 };
+
+static const berth_format formats[] = {
+    [GST_VIDEO_FORMAT_NV12] = BERTH_FORMAT_NV12,  [GST_VIDEO_FORMAT_I420] = BERTH_FORMAT_I420,
+    [GST_VIDEO_FORMAT_YV12] = BERTH_FORMAT_I420,  [GST_VIDEO_FORMAT_YUY2] = BERTH_FORMAT_YUYV,
+    [GST_VIDEO_FORMAT_RGB] = BERTH_FORMAT_RGB8,   [GST_VIDEO_FORMAT_BGR] = BERTH_FORMAT_BGR8,
+    [GST_VIDEO_FORMAT_RGBA] = BERTH_FORMAT_RGBA8, [GST_VIDEO_FORMAT_BGRA] = BERTH_FORMAT_BGRA8,
+    [GST_VIDEO_FORMAT_RGBx] = BERTH_FORMAT_RGBA8, [GST_VIDEO_FORMAT_BGRx] = BERTH_FORMAT_BGRA8,
+    [GST_VIDEO_FORMAT_GRAY8] = BERTH_FORMAT_R8,
+};
+
+typedef struct mapped_plane {
+    GstMapInfo map;
+    bool through_meta;
+    guint8 *data;
+    gint stride;
+    gsize size; /* from its first sample to its last */
+} mapped_plane;
+
+typedef struct mapped_frame {
+    GstBuffer *buffer;
+    const GstVideoFormatInfo *format;
+    GstVideoMeta *meta;
+    guint width, height;
+    guint mapped;
+    mapped_plane planes[MAX_PLANES];
+} mapped_frame;
+
+berth_status berth_gst_frame_check(const GstVideoInfo *video) {
+    GstVideoColorMatrix matrix = video->colorimetry.matrix;
+    if (!GST_VIDEO_INFO_IS_YUV(video) || matrix == GST_VIDEO_COLOR_MATRIX_UNKNOWN ||
+        matrix == GST_VIDEO_COLOR_MATRIX_BT601 || matrix == GST_VIDEO_COLOR_MATRIX_BT709)
+        return BERTH_OK;
+    g_autofree gchar *name = gst_video_colorimetry_to_string(&video->colorimetry);
+    return BERTH_FAIL(BERTH_UNSUPPORTED,
+                      "the matrix of colorimetry %s is neither BT.601 nor BT.709: put "
+                      "`videoconvert ! video/x-raw,format=RGBx` before the element",
+                      name);
+}
+
+static void describe_colors(const GstVideoInfo *video, berth_frame_desc *desc) {
+    const GstVideoColorimetry *colors = &video->colorimetry;
+    desc->matrix = colors->matrix == GST_VIDEO_COLOR_MATRIX_BT601   ? BERTH_MATRIX_BT601
+                   : colors->matrix == GST_VIDEO_COLOR_MATRIX_BT709 ? BERTH_MATRIX_BT709
+                                                                    : BERTH_MATRIX_BY_SIZE;
+    desc->range =
+        colors->range == GST_VIDEO_COLOR_RANGE_0_255 ? BERTH_RANGE_FULL : BERTH_RANGE_LIMITED;
+    if (GST_VIDEO_INFO_IS_YUV(video) || colors->range != GST_VIDEO_COLOR_RANGE_16_235)
+        return;
+    /* The conversion takes RGB and grey as full range, so the normalisation stretches them. */
+    for (int c = 0; c < 3; c++) {
+        desc->mean[c] = (16 + 219 * desc->mean[c]) / 255;
+        desc->pad[c] = (16 + 219 * desc->pad[c]) / 255;
+        desc->std[c] *= 219.0F / 255;
+    }
+}
+
+berth_rectangle berth_gst_frame_visible(const GstVideoInfo *video, GstBuffer *buffer) {
+    const GstVideoCropMeta *crop = gst_buffer_get_video_crop_meta(buffer);
+    return crop ? (berth_rectangle){crop->x, crop->y, crop->width, crop->height}
+                : (berth_rectangle){0, 0, (uint32_t)video->width, (uint32_t)video->height};
+}
+
+static berth_status measure_plane(const mapped_frame *frame, guint index, mapped_plane *plane) {
+    gint components[GST_VIDEO_MAX_COMPONENTS];
+    gst_video_format_info_component(frame->format, (gint)index, components);
+    gint first = components[0];
+    gsize rows = GST_VIDEO_FORMAT_INFO_SCALE_HEIGHT(frame->format, first, frame->height);
+    gsize row = (gsize)GST_VIDEO_FORMAT_INFO_SCALE_WIDTH(frame->format, first, frame->width) *
+                GST_VIDEO_FORMAT_INFO_PSTRIDE(frame->format, first);
+    if (plane->stride < 0 || (gsize)plane->stride < row)
+        return BERTH_FAIL(BERTH_INVALID_ARGUMENT, "its stride is %d, but a row has %zu bytes",
+                          plane->stride, row);
+    plane->size = (rows - 1) * (gsize)plane->stride + row;
+    return BERTH_OK;
+}
+
+/* A video meta may have its own way to map a plane, which then need not say how much it mapped. The
+ * usual way maps only the memory that the plane begins in. */
+static bool map_through_meta(const mapped_frame *frame, guint index, mapped_plane *plane) {
+    mapped_plane tried = {.through_meta = true};
+    if (!frame->meta || !gst_video_meta_map(frame->meta, index, &tried.map, (gpointer *)&tried.data,
+                                            &tried.stride, GST_MAP_READ))
+        return false;
+    if (measure_plane(frame, index, &tried) == BERTH_OK &&
+        (!tried.map.data || (gsize)(tried.data - tried.map.data) + tried.size <= tried.map.size)) {
+        *plane = tried;
+        return true;
+    }
+    gst_video_meta_unmap(frame->meta, index, &tried.map);
+    return false;
+}
+
+/* Plane by plane, since mapping a whole buffer would copy its memories into one. */
+static berth_status map_plane(mapped_frame *frame, const GstVideoInfo *video, guint index) {
+    mapped_plane *plane = &frame->planes[index];
+    if (map_through_meta(frame, index, plane))
+        return BERTH_OK;
+    gsize offset = (frame->meta ? frame->meta->offset : video->offset)[index];
+    plane->stride = (frame->meta ? frame->meta->stride : video->stride)[index];
+    BERTH_TRY(measure_plane(frame, index, plane));
+    gsize size = gst_buffer_get_size(frame->buffer);
+    guint first = 0;
+    guint count = 0;
+    gsize skip = 0;
+    if (offset > size || plane->size > size - offset ||
+        !gst_buffer_find_memory(frame->buffer, offset, plane->size, &first, &count, &skip))
+        return BERTH_FAIL(BERTH_INVALID_ARGUMENT,
+                          "its %zu bytes at offset %zu leave the buffer of %zu bytes", plane->size,
+                          offset, size);
+    if (!gst_buffer_map_range(frame->buffer, first, (gint)count, &plane->map, GST_MAP_READ))
+        return BERTH_FAIL(BERTH_UNSUPPORTED, "its memory cannot be mapped");
+    plane->data = plane->map.data + skip;
+    return BERTH_OK;
+}
+
+static berth_status map_frame(const GstVideoInfo *video, GstBuffer *buffer, mapped_frame *frame) {
+    GstVideoMeta *meta = gst_buffer_get_video_meta(buffer);
+    *frame = (mapped_frame){.buffer = buffer,
+                            .format = video->finfo,
+                            .meta = meta,
+                            .width = meta ? meta->width : (guint)video->width,
+                            .height = meta ? meta->height : (guint)video->height};
+    if (meta && meta->format != video->finfo->format)
+        return BERTH_FAIL(BERTH_INVALID_ARGUMENT,
+                          "its video meta has another format than the %s "
+                          "of the caps",
+                          video->finfo->name);
+    if (MIN(frame->width, frame->height) < 1 ||
+        MAX(frame->width, frame->height) > BERTH_FRAME_MAX_SIDE)
+        return BERTH_FAIL(BERTH_INVALID_ARGUMENT, "it is %ux%u, but each side must be from 1 to %d",
+                          frame->width, frame->height, BERTH_FRAME_MAX_SIDE);
+    /* The last pixel of an odd row has a whole pair's room. */
+    if (video->finfo->format == GST_VIDEO_FORMAT_YUY2)
+        frame->width = GST_ROUND_UP_2(frame->width);
+    for (; frame->mapped < video->finfo->n_planes; frame->mapped++)
+        BERTH_TRY(
+            BERTH_IN_CONTEXT(map_plane(frame, video, frame->mapped), "plane %u", frame->mapped));
+    return BERTH_OK;
+}
+
+static void unmap_frame(mapped_frame *frame) {
+    while (frame->mapped--) {
+        mapped_plane *plane = &frame->planes[frame->mapped];
+        if (plane->through_meta)
+            gst_video_meta_unmap(frame->meta, frame->mapped, &plane->map);
+        else
+            gst_buffer_unmap(frame->buffer, &plane->map);
+    }
+}
+
+static berth_status convert(const mapped_frame *frame, const berth_frame_desc *desc,
+                            berth_memory *tensor) {
+    uintptr_t start = UINTPTR_MAX;
+    uintptr_t end = 0;
+    for (guint i = 0; i < frame->mapped; i++) {
+        start = MIN(start, (uintptr_t)frame->planes[i].data);
+        end = MAX(end, (uintptr_t)frame->planes[i].data + frame->planes[i].size);
+    }
+    berth_plane_layout layouts[MAX_PLANES] = {0};
+    for (guint i = 0; i < frame->mapped; i++) {
+        /* Berth's planes are in the order of their first components. */
+        const mapped_plane *plane = &frame->planes[frame->format->plane[i]];
+        layouts[i].offset = (uintptr_t)plane->data - start;
+        layouts[i].row_pitch = (size_t)plane->stride;
+    }
+    /* Not an import, which would read the process's list of mappings for each frame, and refuse the
+     * gaps between planes. Each plane has been checked against its own mapping. */
+    berth_memory planes = {.references = 1,
+                           .device = tensor->device,
+                           .address = (char *)start,
+                           .size = end - start,
+                           .read_only = true,
+                           .borrowed = true};
+    berth_image_desc layout = {.struct_size = sizeof layout,
+                               .format = formats[frame->format->format],
+                               .width = frame->width,
+                               .height = frame->height,
+                               .layouts = layouts,
+                               .layout_count = frame->mapped};
+    berth_image *image = NULL;
+    BERTH_TRY(berth_image_map(&planes, &layout, &image));
+    berth_status status = berth_frame_to_tensor(image, desc, tensor, 0, NULL);
+    berth_image_release(image);
+    return status;
+}
+
+berth_status berth_gst_frame_convert(const GstVideoInfo *video, GstBuffer *buffer,
+                                     const berth_frame_desc *desc, berth_memory *tensor) {
+    berth_rectangle visible = berth_gst_frame_visible(video, buffer);
+    berth_frame_desc whole = *desc;
+    if (!g_uint_checked_add(&whole.crop.x, visible.x, desc->crop.x) ||
+        !g_uint_checked_add(&whole.crop.y, visible.y, desc->crop.y))
+        return BERTH_FAIL(BERTH_INVALID_ARGUMENT, "its crop meta leaves the frame");
+    describe_colors(video, &whole);
+    mapped_frame frame;
+    berth_status status = map_frame(video, buffer, &frame);
+    if (status == BERTH_OK)
+        status = convert(&frame, &whole, tensor);
+    unmap_frame(&frame);
+    return status;
+}

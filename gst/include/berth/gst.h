@@ -1,0 +1,58 @@
+/* Reading what the GStreamer element berthinfer found. Nothing of Berth's need be linked.
+ *
+ * A result is a GstStructure. The element attaches one to each buffer, and posts the same as an
+ * element message if post-messages is set. docs/gstreamer.md lists its fields. */
+#ifndef BERTH_GST_H
+#define BERTH_GST_H
+
+#include <gst/gst.h>
+
+/* A GstCustomMeta. Its structure holds each berthinfer's result under that element's name. */
+#define BERTH_GST_META_NAME "GstBerthMeta"
+#define BERTH_GST_RESULT_NAME "berth"
+
+enum { BERTH_GST_MAX_RANK = 8 };
+
+typedef struct berth_gst_tensor {
+    const char *type; /* NumPy's name, such as "float32" */
+    guint rank;
+    gint64 dims[BERTH_GST_MAX_RANK];
+    /* Dense, and never written again. Map it to read, and add a reference to keep it. */
+    GstBuffer *data;
+} berth_gst_tensor;
+
+static inline const GstStructure *berth_gst_member(const GstStructure *parent, const char *name) {
+    const GValue *value = parent ? gst_structure_get_value(parent, name) : NULL;
+    return value && GST_VALUE_HOLDS_STRUCTURE(value) ? gst_value_get_structure(value) : NULL;
+}
+
+/* That of the element of that name, or NULL. Valid while the buffer is held. */
+static inline const GstStructure *berth_gst_buffer_result(GstBuffer *buffer, const char *element) {
+    GstCustomMeta *meta = gst_buffer_get_custom_meta(buffer, BERTH_GST_META_NAME);
+    return meta ? berth_gst_member(gst_custom_meta_get_structure(meta), element) : NULL;
+}
+
+/* NULL for any other message. Valid while the message is held. */
+static inline const GstStructure *berth_gst_message_result(GstMessage *message) {
+    gboolean ours = GST_MESSAGE_TYPE(message) == GST_MESSAGE_ELEMENT &&
+                    gst_message_has_name(message, BERTH_GST_RESULT_NAME);
+    return ours ? gst_message_get_structure(message) : NULL;
+}
+
+/* The model's output of that name, valid as long as the result. FALSE where there is none, or
+ * `result` is NULL. */
+static inline gboolean berth_gst_result_output(const GstStructure *result, const char *name,
+                                               berth_gst_tensor *tensor) {
+    const GstStructure *output = berth_gst_member(berth_gst_member(result, "outputs"), name);
+    if (!output)
+        return FALSE;
+    const GValue *shape = gst_structure_get_value(output, "shape");
+    tensor->type = gst_structure_get_string(output, "type");
+    tensor->rank = MIN(gst_value_array_get_size(shape), (guint)BERTH_GST_MAX_RANK);
+    for (guint i = 0; i < tensor->rank; i++)
+        tensor->dims[i] = g_value_get_int64(gst_value_array_get_value(shape, i));
+    tensor->data = gst_value_get_buffer(gst_structure_get_value(output, "data"));
+    return TRUE;
+}
+
+#endif

@@ -1,0 +1,183 @@
+#include "inference.h"
+
+#include "frame.h"
+#include "result.h"
+
+#include <dlfcn.h>
+
+#define ORT_SONAME "libonnxruntime.so.1"
+
+/* Elements share ONNX Runtime's environment, in which the first registers the plugin. */
+static GMutex runtime_lock;
+/* The plugin serves one copy of ONNX Runtime in a process, so the first that worked is kept. */
+static gchar *runtime_path;
+
+static void pass_message(OrtLoggingLevel level, const char *message) {
+    GST_CAT_LEVEL_LOG(berth_gst_debug,
+                      level >= ORT_LOGGING_LEVEL_WARNING ? GST_LEVEL_WARNING
+                      : level == ORT_LOGGING_LEVEL_INFO  ? GST_LEVEL_INFO
+                                                         : GST_LEVEL_LOG,
+                      NULL, "%s", message);
+}
+
+static const char *runtime_of_application(void) {
+    void *loaded = dlopen(ORT_SONAME, RTLD_LAZY | RTLD_NOLOAD);
+    if (!loaded)
+        return NULL;
+    dlclose(loaded);
+    return ORT_SONAME;
+}
+
+berth_status berth_gst_engine_start(berth_gst_engine *engine) {
+    GstDebugLevel wanted = gst_debug_category_get_threshold(berth_gst_debug);
+    berth_cli_runtime_desc desc = {.library_setting = "ONNXRUNTIME_ROOT",
+                                   .log = pass_message,
+                                   .log_level = wanted >= GST_LEVEL_LOG ? ORT_LOGGING_LEVEL_VERBOSE
+                                                : wanted >= GST_LEVEL_INFO
+                                                    ? ORT_LOGGING_LEVEL_INFO
+                                                    : ORT_LOGGING_LEVEL_WARNING};
+    g_mutex_lock(&runtime_lock);
+    desc.library = runtime_path ? runtime_path : runtime_of_application();
+    berth_status status = berth_cli_runtime_start(&desc, &engine->runtime);
+    if (status == BERTH_OK && !runtime_path)
+        runtime_path = g_strdup(engine->runtime.path);
+    g_mutex_unlock(&runtime_lock);
+    BERTH_TRY(status);
+    GST_INFO("ONNX Runtime %s, from %s", engine->runtime.version, engine->runtime.path);
+    return berth_cli_check(ort->CreateRunOptions(&engine->run_options));
+}
+
+static gboolean add_option(GQuark key, const GValue *value, gpointer options) {
+    g_autofree gchar *text =
+        G_VALUE_HOLDS_STRING(value) ? g_value_dup_string(value) : gst_value_serialize(value);
+    /* GStreamer reads the bare words of fusion=on and fusion=off as booleans. */
+    const char *word = !G_VALUE_HOLDS_BOOLEAN(value) ? text
+                       : g_value_get_boolean(value)  ? "on"
+                                                     : "off";
+    ort->AddKeyValuePair(options, g_quark_to_string(key), word ? word : "");
+    return TRUE;
+}
+
+static berth_status check_input(const berth_signature *model) {
+    if (model->input_count != 1)
+        return BERTH_FAIL(BERTH_UNSUPPORTED, "the model has %zu inputs, but a frame fills only one",
+                          model->input_count);
+    const berth_tensor_info *input = &model->tensors[0];
+    if (input->type != BERTH_FLOAT32 && input->type != BERTH_UINT8)
+        return BERTH_FAIL(BERTH_UNSUPPORTED, "the input \"%s\" is %s, not float32 or uint8",
+                          input->name, berth_element_describe(input->type)->name);
+    if (!berth_shape_takes_frames(input))
+        return BERTH_FAIL(BERTH_UNSUPPORTED,
+                          "the input \"%s\" has the shape %s, which is not that of one picture",
+                          input->name, berth_shape_print(input).text);
+    return BERTH_OK;
+}
+
+berth_status berth_gst_engine_load(berth_gst_engine *engine,
+                                   const berth_gst_model_settings *settings) {
+    /* Threads that spin between frames would take the cores from the rest of the pipeline. */
+    berth_cli_model_desc desc = {.path = settings->path,
+                                 .device = settings->device ? settings->device : "cpu",
+                                 .threads = settings->threads,
+                                 .rests = true};
+    ort->CreateKeyValuePairs(&desc.options);
+    ort->AddKeyValuePair(desc.options, "precision", settings->precision);
+    if (settings->options)
+        gst_structure_foreach(settings->options, add_option, desc.options);
+    berth_status status = berth_cli_model_load(&engine->runtime, &desc, &engine->model);
+    ort->ReleaseKeyValuePairs(desc.options);
+    BERTH_TRY(status);
+    return check_input(&engine->model.signature);
+}
+
+void berth_gst_engine_close(berth_gst_engine *engine) {
+    if (engine->run_options)
+        ort->ReleaseRunOptions(engine->run_options);
+    berth_cli_model_close(&engine->model);
+    g_mutex_lock(&runtime_lock);
+    berth_cli_runtime_close(&engine->runtime);
+    g_mutex_unlock(&runtime_lock);
+    *engine = (berth_gst_engine){0};
+}
+
+void berth_gst_engine_interrupt(const berth_gst_engine *engine, bool interrupted) {
+    ort->ReleaseStatus((interrupted ? ort->RunOptionsSetTerminate
+                                    : ort->RunOptionsUnsetTerminate)(engine->run_options));
+}
+
+void berth_gst_lane_clear(berth_gst_lane *lane) {
+    if (lane->values)
+        ort->ReleaseValue(lane->values[0]);
+    g_free(lane->values);
+    berth_memory_release(lane->room);
+    *lane = (berth_gst_lane){0};
+}
+
+/* Makes the lane hold an input of that shape, with room for it as floats. */
+static berth_status fit_lane(const berth_cli_model *model, const berth_tensor_info *input,
+                             berth_gst_lane *lane) {
+    if (lane->values && lane->values[0] &&
+        memcmp(lane->input.dims, input->dims, sizeof input->dims) == 0)
+        return BERTH_OK;
+    berth_gst_lane_clear(lane);
+    size_t count = input->size / berth_element_describe(input->type)->size;
+    BERTH_TRY(berth_memory_create(NULL, count * sizeof(float), &lane->room));
+    lane->input = *input;
+    lane->input.data = berth_memory_data(lane->room);
+    lane->values = g_new0(OrtValue *, 1 + model->signature.output_count);
+    return berth_cli_value_wrap(model, &lane->input, &lane->values[0]);
+}
+
+/* In place, a block at a time: the bytes never catch up with the floats that are yet to be read. */
+static void narrow_to_bytes(void *data, size_t count) {
+    enum { BLOCK = 1024 };
+    uint8_t bytes[BLOCK];
+    for (size_t done = 0; done < count; done += BLOCK) {
+        const float *from = (const float *)data + done;
+        size_t length = MIN((size_t)BLOCK, count - done);
+        for (size_t i = 0; i < length; i++) {
+            float level = from[i] * 255 + 0.5F;
+            bytes[i] = (uint8_t)CLAMP(level, 0, 255);
+        }
+        memcpy((uint8_t *)data + done, bytes, length);
+    }
+}
+
+static berth_status run(const berth_gst_engine *engine, berth_gst_lane *lane,
+                        GstStructure *result) {
+    const berth_cli_model *model = &engine->model;
+    size_t count = model->signature.output_count;
+    OrtValue **outputs = lane->values + 1;
+    /* ONNX Runtime takes the outputs from its arena, to which they return with their last user. */
+    berth_status status = berth_cli_check(
+        ort->Run(model->session, engine->run_options, model->names,
+                 (const OrtValue *const *)lane->values, 1, model->names + 1, count, outputs));
+    if (status == BERTH_OK)
+        status = berth_gst_result_take_outputs(result, model, &lane->input, outputs);
+    berth_cli_values_release(outputs, count);
+    return status;
+}
+
+berth_status berth_gst_infer(const berth_gst_engine *engine, berth_gst_lane *lane,
+                             const GstVideoInfo *video, GstBuffer *buffer, berth_frame_desc desc,
+                             GstStructure **result) {
+    berth_rectangle visible = berth_gst_frame_visible(video, buffer);
+    berth_rectangle *crop = &desc.crop;
+    if (!(crop->x | crop->y | crop->width | crop->height))
+        *crop = (berth_rectangle){0, 0, visible.width, visible.height};
+    berth_tensor_info input = {0};
+    berth_rectangle picture;
+    BERTH_TRY(berth_shape_apply_frame(&engine->model.signature.tensors[0], visible.width,
+                                      visible.height, &desc, &input));
+    BERTH_TRY(berth_frame_place(visible.width, visible.height, &desc, &picture));
+    BERTH_TRY(fit_lane(&engine->model, &input, lane));
+    BERTH_TRY(BERTH_IN_CONTEXT(berth_gst_frame_convert(video, buffer, &desc, lane->room),
+                               "cannot convert the frame"));
+    if (input.type == BERTH_UINT8)
+        narrow_to_bytes(lane->input.data, input.size);
+
+    g_autoptr(GstStructure) made = berth_gst_result_new(visible, &desc, picture);
+    BERTH_TRY(BERTH_IN_CONTEXT(run(engine, lane, made), "the model failed"));
+    *result = g_steal_pointer(&made);
+    return BERTH_OK;
+}
