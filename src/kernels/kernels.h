@@ -112,12 +112,13 @@ typedef struct berth_rows {
     int64_t count, length;
 } berth_rows;
 
-/* One output row of `columns` elements from `rows` input rows. */
+/* `count` times: one output row of `columns` elements from `rows` input rows. All rows, in the
+ * input and in the output, lie `stride` apart. */
 typedef struct berth_reduce {
     berth_reduction reduction;
     berth_element type;
     const void *input;
-    int64_t rows, columns, stride;
+    int64_t count, rows, columns, stride;
     void *output;
 } berth_reduce;
 

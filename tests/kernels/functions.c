@@ -72,9 +72,10 @@ void check_map_of_floats(void) {
         .function = {(berth_function_kind)between(BERTH_CLAMP, BERTH_MULTIPLY_ADD), 0.25F, 0.5F},
         .input_types = {BERTH_F32, BERTH_F32, BERTH_F32},
         .output_type = BERTH_F32};
-    map.rows = between(1, 3);
-    map.columns = between(1, 150);
-    int64_t stride = map.columns + PICK(0, 3);
+    bool pixels = one_in(4);
+    map.rows = between(1, pixels ? 200 : 3);
+    map.columns = between(1, pixels ? 5 : 150);
+    int64_t stride = map.columns + PICK(0, 0, 3);
     result out = result_new((map.rows - 1) * stride + map.columns);
     map.output = (berth_matrix){out.data, stride, 1};
     int arity = berth_function_arity(map.function.kind);

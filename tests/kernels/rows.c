@@ -42,24 +42,25 @@ static sum reduced(const berth_reduce *task, const float *column) {
 
 void check_reduce(void) {
     berth_reduce task = {(berth_reduction)between(BERTH_REDUCE_SUM, BERTH_REDUCE_MIN), BERTH_F32,
-                         .columns = 1, .stride = 1};
+                         .count = PICK(1, between(1, 20)), .columns = 1, .stride = 1};
     if (one_in(2)) {
         task.columns = between(1, 140);
-        task.stride = task.columns + PICK(0, 3);
+        task.stride = task.columns + PICK(0, 0, 3, task.count == 1 ? 1024 : 0);
     }
     /* Long ones are summed in runs. A long product would vanish. */
     task.rows = between(0, task.reduction == BERTH_REDUCE_PRODUCT
                                ? 20
-                               : PICK(5, 100, task.stride == 1 ? 40000 : 600));
+                               : PICK(5, 100, (task.stride == 1 ? 40000 : 600) / task.count));
     const float *input =
-        spoiled_noise(task.rows ? (task.rows - 1) * task.stride + task.columns : 0);
-    result out = result_new(task.columns);
+        spoiled_noise(task.rows ? (task.count * task.rows - 1) * task.stride + task.columns : 0);
+    result out = result_new((task.count - 1) * task.stride + task.columns);
     task.input = input;
     task.output = out.data;
-    for (int64_t c = 0; c < task.columns; c++) {
-        sum total = reduced(&task, input + c);
-        result_expect(&out, c, total.value, ROUNDING * total.magnitude);
-    }
+    for (int64_t i = 0; i < task.count; i++)
+        for (int64_t c = 0; c < task.columns; c++) {
+            sum total = reduced(&task, input + i * task.rows * task.stride + c);
+            result_expect(&out, i * task.stride + c, total.value, ROUNDING * total.magnitude);
+        }
     kernels->reduce(&task);
     result_check(&out);
 }
@@ -70,20 +71,23 @@ void check_reduce_of_integers(void) {
                          .type = BERTH_I64};
     bool wide = one_in(2);
     task.type = wide ? BERTH_I64 : BERTH_I32;
+    task.count = between(1, 3);
     task.rows = between(1, 6);
     task.columns = task.stride = between(1, 9);
     size_t bytes = berth_element_bytes(task.type);
-    char *input = fenced(task.rows * task.columns, bytes);
+    char *input = fenced(task.count * task.rows * task.columns, bytes);
     task.input = input;
-    task.output = fenced(task.columns, bytes);
-    char *expected = fenced(task.columns, bytes);
-    for (int64_t c = 0; c < task.columns; c++) {
+    int64_t outputs = task.count * task.columns;
+    task.output = fenced(outputs, bytes);
+    char *expected = fenced(outputs, bytes);
+    for (int64_t c = 0; c < outputs; c++) {
+        int64_t first = c / task.columns * task.rows * task.stride + c % task.columns;
         int64_t results[] = {[BERTH_REDUCE_PRODUCT] = 1,
                              [BERTH_REDUCE_MAX] = INT64_MIN,
                              [BERTH_REDUCE_MIN] = INT64_MAX};
         for (int64_t r = 0; r < task.rows; r++) {
             int64_t x = between(-999, 999);
-            memcpy(input + (size_t)(r * task.stride + c) * bytes, &x, bytes);
+            memcpy(input + (size_t)(first + r * task.stride) * bytes, &x, bytes);
             results[BERTH_REDUCE_SUM] += x;
             results[BERTH_REDUCE_PRODUCT] *= x;
             results[BERTH_REDUCE_MAX] = berth_max(results[BERTH_REDUCE_MAX], x);
@@ -92,12 +96,12 @@ void check_reduce_of_integers(void) {
         memcpy(expected + (size_t)c * bytes, &results[task.reduction], bytes);
     }
     kernels->reduce(&task);
-    assert_memory_equal(task.output, expected, (size_t)task.columns * bytes);
+    assert_memory_equal(task.output, expected, (size_t)outputs * bytes);
 }
 
 /* From offset - spread to offset + spread, and sometimes in place. */
 static berth_rows random_rows(result *out, float offset, float spread) {
-    berth_rows rows = {.count = between(1, 9)};
+    berth_rows rows = {.count = between(1, PICK(9, 20))};
     rows.length = between(1, one_in(20) ? 5000 : 150);
     *out = result_new(rows.count * rows.length);
     float *input = spoiled_noise(out->count);

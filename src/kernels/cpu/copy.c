@@ -15,23 +15,22 @@ INLINE void transpose_block(const float *from, int64_t from_stride, float *to, i
             store_some(to + i * to_stride, block[i], columns);
 }
 
-/* The source's columns are dense, as are the target's rows. Planes often share cache sets, so whole
- * lines are used up on both sides at once. */
+/* The source's columns are dense, as are the target's rows. Planes often share cache sets, so the
+ * walk is along the side whose lines lie further apart, a vector's worth of them at a time. */
 static void transpose(const float *from, int64_t from_stride, float *to, int64_t to_stride,
                       int64_t rows, int64_t columns) {
-    enum { LINE = 64 / sizeof(float) };
-    for (int64_t left = 0; left < columns; left += LINE)
-        for (int64_t top = 0; top < rows; top += LINE)
-            for (int64_t c = left; c < berth_min(left + LINE, columns); c += LANES)
-                for (int64_t r = top; r < berth_min(top + LINE, rows); r += LANES) {
-                    const float *source = from + c * from_stride + r;
-                    float *target = to + r * to_stride + c;
-                    if (rows - r >= LANES && columns - c >= LANES)
-                        transpose_block(source, from_stride, target, to_stride, LANES, LANES);
-                    else
-                        transpose_block(source, from_stride, target, to_stride, rows - r,
-                                        columns - c);
-                }
+    const bool downwards = from_stride > to_stride;
+    for (int64_t outer = 0; outer < (downwards ? columns : rows); outer += LANES)
+        for (int64_t inner = 0; inner < (downwards ? rows : columns); inner += LANES) {
+            int64_t r = downwards ? inner : outer;
+            int64_t c = downwards ? outer : inner;
+            const float *source = from + c * from_stride + r;
+            float *target = to + r * to_stride + c;
+            if (rows - r >= LANES && columns - c >= LANES)
+                transpose_block(source, from_stride, target, to_stride, LANES, LANES);
+            else
+                transpose_block(source, from_stride, target, to_stride, rows - r, columns - c);
+        }
 }
 
 static void copy_rows(berth_matrix from, berth_matrix to, int64_t rows, int64_t columns) {
@@ -70,10 +69,35 @@ INLINE void interleave(const float *restrict planes, int64_t stride, float *rest
             pixels[i * channels + c] = planes[c * stride + i];
 }
 
+/* One channel of a vector's worth of pixels. */
+INLINE vec channel_of(const vec *pixels, int channels, int channel) {
+    const ivec lane = lane_numbers();
+    if (channels == 2)
+        return shuffle(pixels[0], pixels[1], 2 * lane + channel);
+    if (channels == 4)
+        return shuffle(shuffle(pixels[0], pixels[1], 2 * lane + channel % 2),
+                       shuffle(pixels[2], pixels[3], 2 * lane + channel % 2),
+                       2 * lane + channel / 2);
+    /* Of three vectors, exactly one has this channel in each lane. */
+    vec mixed = shuffle(pixels[0], pixels[1], lane + (((lane + LANES) % 3 == channel) & LANES));
+    mixed = shuffle(mixed, pixels[2], lane + (((lane + 2 * LANES) % 3 == channel) & LANES));
+    return shuffle(mixed, mixed, (3 * lane + channel) % LANES);
+}
+
 INLINE void separate(const float *restrict pixels, float *restrict planes, int64_t stride,
                      int64_t count, int channels) {
-    for (int c = 0; c < channels; c++)
-        for (int64_t i = 0; i < count; i++)
+    int64_t i = 0;
+    for (; i + LANES <= count; i += LANES) {
+        vec block[BERTH_MOST_PLANES];
+        UNROLL
+        for (int c = 0; c < channels; c++)
+            block[c] = load(pixels + i * channels + c * LANES);
+        UNROLL
+        for (int c = 0; c < channels; c++)
+            store(planes + c * stride + i, channel_of(block, channels, c));
+    }
+    for (; i < count; i++)
+        for (int c = 0; c < channels; c++)
             planes[c * stride + i] = pixels[i * channels + c];
 }
 

@@ -161,10 +161,55 @@ EACH_FUNCTION(DEFINE_MAP)
 #define NAME_MAP(kind) [BERTH_##kind] = map_##kind,
 static void (*const float_maps[])(const berth_map *map) = {EACH_FUNCTION(NAME_MAP)};
 
+static bool repeats_a_row(berth_matrix input) {
+    return input.row_stride == 0 && input.column_stride == 1;
+}
+
+/* Pixels of a few channels would leave most of each vector empty. */
+static bool has_short_rows(const berth_map *map) {
+    bool joins = map->columns < GROUP * LANES && map->rows >= 2 * GROUP * LANES &&
+                 map->output.row_stride == map->columns;
+    for (int i = 0; i < berth_function_arity(map->function.kind) && joins; i++)
+        joins = map->inputs[i].row_stride == 0 ||
+                (map->inputs[i].row_stride == map->columns && map->inputs[i].column_stride == 1);
+    return joins;
+}
+
+/* Makes one row of each few, with as many copies of an operand that is the same for every row. */
+static void map_short_rows(const berth_map *map) {
+    enum { JOINED = GROUP * LANES };
+    float copies[3][JOINED * GROUP * LANES];
+    berth_map wide = *map;
+    wide.rows = map->rows / JOINED;
+    wide.columns *= JOINED;
+    wide.output.row_stride *= JOINED;
+    const int arity = berth_function_arity(map->function.kind);
+    for (int i = 0; i < arity; i++) {
+        wide.inputs[i].row_stride *= JOINED;
+        if (!repeats_a_row(map->inputs[i]))
+            continue;
+        wide.inputs[i].data = copies[i];
+        KERNEL(copy)
+        (map->inputs[i], (berth_matrix){copies[i], map->columns, 1}, JOINED, map->columns,
+         sizeof(float));
+    }
+    float_maps[map->function.kind](&wide);
+
+    wide.output.data = (float *)wide.output.data + wide.rows * wide.output.row_stride;
+    for (int i = 0; i < arity; i++)
+        wide.inputs[i].data = (float *)wide.inputs[i].data + wide.rows * wide.inputs[i].row_stride;
+    wide.rows = 1;
+    wide.columns = map->rows % JOINED * map->columns;
+    float_maps[map->function.kind](&wide);
+}
+
 bool KERNEL(map)(const berth_map *map) {
     if (map->function.kind > BERTH_MULTIPLY_ADD || map->output_type != BERTH_F32)
         return KERNEL(map_mixed)(map);
-    float_maps[map->function.kind](map);
+    if (has_short_rows(map))
+        map_short_rows(map);
+    else
+        float_maps[map->function.kind](map);
     return true;
 }
 

@@ -115,6 +115,23 @@ static bool map_integers(berth_function_kind kind, const operand *in, int64_t co
     return true;
 }
 
+/* Through 32 bits, which every instruction set converts to in vectors. */
+static void truncate_floats(operand x, int64_t count, berth_element type, void *out) {
+    float reals[BLOCK];
+    int32_t wholes[BLOCK];
+    to_floats(x, count, reals);
+    for (int64_t i = 0; i < count; i += LANES) {
+        vec real = load_some(reals + i, count - i);
+        ivec fits = (real >= -0x1p31F) & (real < 0x1p31F);
+        store(wholes + i, (vec) __builtin_convertvector(select_vec(fits, real, splat(0)), ivec));
+    }
+    if (type == BERTH_I32)
+        memcpy(out, wholes, (size_t)count * sizeof *wholes);
+    else
+        for (int64_t i = 0; i < count; i++)
+            ((uint8_t *)out)[i] = (uint8_t)wholes[i];
+}
+
 static void compare_floats(berth_function_kind kind, const operand *in, int64_t count,
                            uint8_t *restrict out) {
     float a[BLOCK];
@@ -164,6 +181,8 @@ bool KERNEL(map_mixed)(const berth_map *map) {
                 choose_floats(in, count, out);
             else if (map->output_type == BERTH_BOOL && in[0].type_tag == BERTH_F32)
                 compare_floats(kind, in, count, out);
+            else if (map->output_type != BERTH_I64 && in[0].type_tag == BERTH_F32)
+                truncate_floats(in[0], count, map->output_type, out);
             else if (!map_integers(kind, in, count, map->output_type, out))
                 return false;
         }

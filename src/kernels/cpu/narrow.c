@@ -3,6 +3,7 @@
  * Each row and each column is scaled to a Euclidean length just under 2^15. No element can then
  * exceed 16 bits, and by the Cauchy-Schwarz inequality no sum of products can exceed 31. */
 #include "kernels/cpu/functions.h"
+#include "kernels/cpu/join.h"
 
 /* Leaves room for rounding, which adds at most half the root of the depth. */
 static const float scaled_length = 32600;
@@ -68,19 +69,6 @@ INLINE void narrow_row(const float *row, int64_t depth, vec factor, float *out) 
                (depth - k + 1) / 2);
 }
 
-/* Lane i of the result is the sum of the lanes of sums[i]. */
-INLINE vec sum_each(vec *sums) {
-    UNROLL
-    for (int half = LANES / 2; half > 0; half /= 2) {
-        ivec upper = (lane_numbers() & half) != 0;
-        UNROLL
-        for (int i = 0; i < half; i++)
-            sums[i] = select_vec(upper, sums[i + half], sums[i]) +
-                      exchange(select_vec(upper, sums[i], sums[i + half]), half);
-    }
-    return sums[0];
-}
-
 /* From the sums of squares of `count` lines. A line of zeros comes out with a tiny length. */
 INLINE vec lengths_of(vec squares, const float *first, int64_t count, int64_t line_stride,
                       int64_t depth, int64_t stride) {
@@ -100,7 +88,8 @@ void KERNEL(narrow_rows)(const float *in, int64_t in_stride, int64_t rows, int64
         vec squares[LANES];
         for (int64_t i = 0; i < LANES; i++)
             squares[i] = i < count ? row_squares(group + i * in_stride, depth) : splat(1);
-        vec lengths = lengths_of(sum_each(squares), group, count, in_stride, depth, 1);
+        vec lengths =
+            lengths_of(join_each(BERTH_REDUCE_SUM, squares), group, count, in_stride, depth, 1);
         vec factors = scaled_length / lengths;
         vec scales = lengths * (1 / scaled_length);
         for (int64_t i = 0; i < count; i++) {

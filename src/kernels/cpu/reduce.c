@@ -1,5 +1,6 @@
 /* Reductions, and what is built on them: softmax and layer normalisation. */
 #include "kernels/cpu/functions.h"
+#include "kernels/cpu/join.h"
 
 enum {
     CHAINS = 4, /* independent sums, which hide the adder's latency */
@@ -7,25 +8,13 @@ enum {
     RUN = 256,
 };
 
-INLINE float neutral(berth_reduction reduction) {
-    if (reduction == BERTH_REDUCE_MAX || reduction == BERTH_REDUCE_MIN)
-        return reduction == BERTH_REDUCE_MAX ? -INFINITY : INFINITY;
-    return reduction == BERTH_REDUCE_PRODUCT ? 1 : 0;
-}
-
-INLINE vec join(berth_reduction reduction, vec a, vec b) {
-    if (reduction == BERTH_REDUCE_MAX || reduction == BERTH_REDUCE_MIN)
-        return reduction == BERTH_REDUCE_MAX ? strict_max(b, a) : -strict_max(-b, -a);
-    return reduction == BERTH_REDUCE_PRODUCT ? a * b : a + b;
-}
-
 INLINE vec take(berth_reduction reduction, vec result, vec x) {
     return reduction == BERTH_REDUCE_MEAN_SQUARE ? fma_vec(x, x, result)
                                                  : join(reduction, result, x);
 }
 
-/* Of each element less `origin`, in every lane. */
-INLINE vec reduce_row(berth_reduction reduction, const float *row, int64_t length, vec origin) {
+/* Of each element less `origin`, with the lanes yet to be joined. */
+INLINE vec reduce_lanes(berth_reduction reduction, const float *row, int64_t length, vec origin) {
     vec total = splat(neutral(reduction));
     for (int64_t i = 0; i < length;) {
         int64_t end = berth_min(length, i + RUN * CHAINS * LANES);
@@ -46,57 +35,93 @@ INLINE vec reduce_row(berth_reduction reduction, const float *row, int64_t lengt
                      join(reduction, join(reduction, chains[0], chains[1]),
                           join(reduction, chains[2], chains[3])));
     }
+    return total;
+}
+
+/* The same, joined, in every lane. */
+INLINE vec reduce_row(berth_reduction reduction, const float *row, int64_t length, vec origin) {
+    vec total = reduce_lanes(reduction, row, length, origin);
     UNROLL
     for (int distance = LANES / 2; distance > 0; distance /= 2)
         total = join(reduction, total, exchange(total, distance));
     return total;
 }
 
-INLINE void reduce_columns(berth_reduction reduction, const berth_reduce *task, int vectors,
-                           int64_t column, int64_t first, int64_t left) {
+/* A vector of rows at a time, which share the joining of their lanes. */
+INLINE void reduce_rows(berth_reduction reduction, const berth_reduce *task) {
+    const int64_t length = task->rows;
+    for (int64_t first = 0; first < task->count; first += LANES) {
+        const float *rows = (const float *)task->input + first * length;
+        vec parts[LANES] = {0};
+        for (int64_t i = 0; i < berth_min(task->count - first, LANES); i++)
+            parts[i] = reduce_lanes(reduction, rows + i * length, length, splat(0));
+        store_some((float *)task->output + first, join_each(reduction, parts), task->count - first);
+    }
+}
+
+INLINE void reduce_columns(berth_reduction reduction, const float *row, int64_t stride,
+                           int64_t rows, int vectors, int64_t left, bool begun, float *out) {
     vec results[CHAINS];
     UNROLL
     for (int v = 0; v < vectors; v++)
         results[v] = splat(neutral(reduction));
-    for (int64_t r = first; r < berth_min(first + RUN, task->rows); r++) {
-        const float *row = (const float *)task->input + r * task->stride + column;
+    for (int64_t r = 0; r < rows; r++) {
         UNROLL
         for (int v = 0; v < vectors; v++)
-            results[v] = take(reduction, results[v], load_some(row + v * LANES, left));
+            results[v] = take(reduction, results[v], load_some(row + r * stride + v * LANES, left));
     }
     UNROLL
-    for (int v = 0; v < vectors; v++) {
-        float *out = (float *)task->output + column + v * LANES;
-        store_some(out, first ? join(reduction, load_some(out, left), results[v]) : results[v],
+    for (int v = 0; v < vectors; v++, out += LANES)
+        store_some(out, begun ? join(reduction, load_some(out, left), results[v]) : results[v],
                    left);
-    }
 }
 
 INLINE void reduce_floats(berth_reduction reduction, const berth_reduce *task) {
     if (task->stride == 1) {
-        *(float *)task->output = reduce_row(reduction, task->input, task->rows, splat(0))[0];
+        reduce_rows(reduction, task);
         return;
     }
-    for (int64_t first = 0; first < berth_max(task->rows, 1); first += RUN) {
-        int64_t c = 0;
-        for (; c + CHAINS * LANES <= task->columns; c += CHAINS * LANES)
-            reduce_columns(reduction, task, CHAINS, c, first, LANES);
-        for (; c < task->columns; c += LANES)
-            reduce_columns(reduction, task, 1, c, first, task->columns - c);
+    /* The hardware fetches ahead for only a few rows that lie pages apart. */
+    const int64_t run = task->stride >= 1024 && task->rows <= 8 * RUN ? 8 : RUN;
+    const int64_t stride = task->stride;
+    for (int64_t i = 0; i < task->count; i++)
+        for (int64_t first = 0; first < berth_max(task->rows, 1); first += run) {
+            const float *in = (const float *)task->input + (i * task->rows + first) * stride;
+            float *out = (float *)task->output + i * stride;
+            int64_t rows = berth_min(task->rows - first, run);
+            int64_t c = 0;
+            for (; c + CHAINS * LANES <= task->columns; c += CHAINS * LANES)
+                reduce_columns(reduction, in + c, stride, rows, CHAINS, LANES, first, out + c);
+            for (; c < task->columns; c += LANES)
+                reduce_columns(reduction, in + c, stride, rows, 1, task->columns - c, first,
+                               out + c);
+        }
+}
+
+static void divide_by_rows(const berth_reduce *task) {
+    bool joined = task->columns == task->stride;
+    const int64_t length = joined ? task->count * task->columns : task->columns;
+    const vec rows = splat((float)task->rows);
+    for (int64_t i = 0; i < (joined ? 1 : task->count); i++) {
+        float *out = (float *)task->output + i * task->stride;
+        for (int64_t c = 0; c < length; c += LANES)
+            store_some(out + c, load_some(out + c, length - c) / rows, length - c);
     }
 }
 
-#define REDUCE_INTEGERS(tag, narrow, least, most)                                              \
-    for (int64_t c = 0; c < task->columns && task->type == (tag); c++) {                       \
-        int64_t result = task->reduction == BERTH_REDUCE_MAX ? (least)                         \
-                         : task->reduction == BERTH_REDUCE_MIN                                 \
-                             ? (most)                                                          \
-                             : task->reduction == BERTH_REDUCE_PRODUCT;                        \
-        for (int64_t r = 0; r < task->rows; r++)                                               \
-            result = berth_join_integers(task->reduction, result,                              \
-                                         ((const narrow *)task->input)[r * task->stride + c]); \
-        ((narrow *)task->output)[c] = (narrow)result;                                          \
-    }
+#define REDUCE_INTEGERS(tag, narrow, least, most)                                                \
+    for (int64_t i = 0; i < task->count && task->type == (tag); i++)                             \
+        for (int64_t c = 0; c < task->columns; c++) {                                            \
+            const narrow *column =                                                               \
+                (const narrow *)task->input + i * task->rows * task->stride + c;                 \
+            int64_t result = task->reduction == BERTH_REDUCE_MAX ? (least)                       \
+                             : task->reduction == BERTH_REDUCE_MIN                               \
+                                 ? (most)                                                        \
+                                 : task->reduction == BERTH_REDUCE_PRODUCT;                      \
+            for (int64_t r = 0; r < task->rows; r++)                                             \
+                result = berth_join_integers(task->reduction, result, column[r * task->stride]); \
+            ((narrow *)task->output)[i * task->stride + c] = (narrow)result;                     \
+        }
 
 void KERNEL(reduce)(const berth_reduce *task) {
     if (task->type != BERTH_F32) {
@@ -116,8 +141,8 @@ void KERNEL(reduce)(const berth_reduce *task) {
         reduce_floats(BERTH_REDUCE_SUM, task);
     bool is_mean =
         task->reduction == BERTH_REDUCE_MEAN || task->reduction == BERTH_REDUCE_MEAN_SQUARE;
-    for (int64_t c = 0; c < task->columns && is_mean && task->rows > 0; c++)
-        ((float *)task->output)[c] /= (float)task->rows;
+    if (is_mean && task->rows > 0)
+        divide_by_rows(task);
 }
 
 /* Returns the sum of exp(scale x - peak) in every lane, and stores the terms if there is an `out`.
@@ -200,13 +225,21 @@ void KERNEL(softmax)(const berth_rows *rows, float scale, const float *mask, int
 
 void KERNEL(log_softmax)(const berth_rows *rows) {
     const int64_t length = rows->length;
-    for (int64_t r = 0; r < rows->count; r++) {
-        const float *in = rows->input + r * length;
-        vec peak = reduce_row(BERTH_REDUCE_MAX, in, length, splat(0));
-        vec logarithm = log_vec(exponentiate(in, length, 1, peak, NULL));
-        for (int64_t i = 0; i < length; i += LANES)
-            store_some(rows->output + r * length + i,
-                       load_some(in + i, length - i) - peak - logarithm, length - i);
+    for (int64_t first = 0; first < rows->count; first += LANES) {
+        int64_t count = berth_min(rows->count - first, LANES);
+        const float *in = rows->input + first * length;
+        float *out = rows->output + first * length;
+        vec peaks = splat(0);
+        vec sums = splat(1);
+        for (int64_t r = 0; r < count; r++)
+            peaks[r] = peak_of(in + r * length, length, 1, NULL, NULL)[0];
+        for (int64_t r = 0; r < count; r++)
+            sums[r] = exponentiate(in + r * length, length, 1, splat(peaks[r]), NULL)[0];
+        vec logarithms = log_vec(sums);
+        for (int64_t r = 0; r < count; r++, in += length, out += length)
+            for (int64_t i = 0; i < length; i += LANES)
+                store_some(out + i, load_some(in + i, length - i) - peaks[r] - logarithms[r],
+                           length - i);
     }
 }
 

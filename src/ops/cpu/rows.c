@@ -11,22 +11,26 @@ static berth_status run_reduce(const berth_job *job, berth_worker *worker, int64
     char *output = berth_worker_address(worker, &job->step->output);
     berth_range columns = berth_split_part(&job->columns, task % job->columns.parts);
     berth_range outer = berth_split_part(&job->outer, task / job->columns.parts);
-    berth_reduce reduce = {job->step->reduction, x->type, .rows = x->dims[1],
+    berth_reduce reduce = {job->step->reduction,     x->type,
+                           .count = outer.count,     .rows = x->dims[1],
                            .columns = columns.count, .stride = x->dims[2]};
-    for (int64_t i = outer.first; i < outer.first + outer.count; i++) {
-        if (reduce.rows > 0)
-            reduce.input = input + (i * x->dims[1] * x->dims[2] + columns.first) * bytes;
-        reduce.output = output + (i * x->dims[2] + columns.first) * bytes;
-        worker->kernels->reduce(&reduce);
-    }
+    reduce.output = output + (outer.first * x->dims[2] + columns.first) * bytes;
+    /* An empty input has no address. */
+    reduce.input = reduce.rows > 0
+                       ? input + (outer.first * x->dims[1] * x->dims[2] + columns.first) * bytes
+                       : reduce.output;
+    worker->kernels->reduce(&reduce);
     return BERTH_OK;
 }
 
 void berth_prepare_reduce(berth_job *job) {
     const int64_t *dims = job->step->inputs->dims;
     int64_t length = berth_max(dims[1], 1);
-    job->columns =
-        berth_split_of(dims[2], 2 * BERTH_WIDEST_VECTOR, 2 * BERTH_TASK_ELEMENTS / length);
+    /* A long row is read at full speed only in pieces of about a page. */
+    enum { PIECE = 1024 };
+    job->columns = berth_split_of(
+        dims[2], 2 * BERTH_WIDEST_VECTOR,
+        berth_max(2 * BERTH_TASK_ELEMENTS / length, dims[2] > 2 * PIECE ? PIECE : 0));
     job->outer =
         berth_split_of(dims[0], 1, 2 * BERTH_TASK_ELEMENTS / (length * job->columns.largest));
     job->tasks = job->outer.parts * job->columns.parts;
