@@ -161,6 +161,33 @@ void berth_planner_touch(const berth_step *step, const berth_tensor *tensor) {
     buffer->maker = NULL;
 }
 
+static void append(berth_planner *planner, berth_step *step) {
+    step->index = planner->schedule->step_count++;
+    step->link = planner->end_of_steps;
+    step->next = NULL;
+    *planner->end_of_steps = step;
+    planner->end_of_steps = &step->next;
+    for (int i = 0; i < BERTH_STEP_INPUTS; i++)
+        berth_planner_touch(step, &step->inputs[i]);
+    berth_planner_touch(step, &step->output);
+    step->output.buffer->last_write = step->index;
+}
+
+bool berth_planner_postpone(berth_planner *planner, berth_step *step) {
+    for (const berth_tensor *input = step->inputs; input < step->inputs + BERTH_STEP_INPUTS;
+         input++)
+        if (input->buffer && input->buffer->last_write >= step->index)
+            return false;
+    if (!step->next)
+        return true;
+    *step->link = step->next;
+    step->next->link = step->link;
+    step->output.buffer->first_step = BERTH_UNKNOWN;
+    append(planner, step);
+    step->output.buffer->maker = step;
+    return true;
+}
+
 berth_tensor berth_planner_emit(berth_planner *planner, const berth_step *step) {
     int64_t count = berth_tensor_count(&step->output);
     if (count == 0)
@@ -174,15 +201,8 @@ berth_tensor berth_planner_emit(berth_planner *planner, const berth_step *step) 
             berth_planner_abandon(planner, status);
         return step->output;
     }
-    added->index = planner->schedule->step_count++;
-    *planner->end_of_steps = added;
-    planner->end_of_steps = &added->next;
-
-    for (int i = 0; i < BERTH_STEP_INPUTS; i++)
-        berth_planner_touch(added, &added->inputs[i]);
-    berth_planner_touch(added, &added->output);
+    append(planner, added);
     berth_buffer *buffer = added->output.buffer;
-    buffer->last_write = added->index;
     if (planner->options->fusion &&
         (size_t)count * berth_element_bytes(step->output.type) == buffer->bytes)
         buffer->maker = added;

@@ -68,6 +68,8 @@ berth_tensor berth_planner_scalar(berth_planner *planner, float value);
 berth_tensor berth_planner_zero(berth_planner *planner, berth_element type);
 /* Returns the step's output. */
 berth_tensor berth_planner_emit(berth_planner *planner, const berth_step *step);
+/* Moves a buffer's maker behind all other steps, unless one of them changes what it reads. */
+bool berth_planner_postpone(berth_planner *planner, berth_step *step);
 /* Records that a step which is already there now also reads this. */
 void berth_planner_touch(const berth_step *step, const berth_tensor *tensor);
 

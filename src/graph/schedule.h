@@ -55,7 +55,8 @@ enum { BERTH_CONVOLVE_IMAGE, BERTH_CONVOLVE_FILTER, BERTH_CONVOLVE_BIAS, BERTH_C
 
 typedef struct berth_step {
     struct berth_step *next;
-    int index;
+    struct berth_step **link; /* what points to it, while lowering */
+    int index;                /* rising, with gaps */
     berth_step_kind kind;
     const berth_node *node;
     /* Where this is one band of a step, what all its bands have in common. Else NULL. */

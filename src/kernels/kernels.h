@@ -147,7 +147,7 @@ typedef struct berth_kernels {
     /* For an input and an output in planes, and a stride of 1 or 2 along the rows. */
     void (*filter_planes)(const berth_pixels *pixels, int64_t plane_stride,
                           const berth_plane_filter *filter, const berth_epilogue *epilogue);
-    /* Weights are [tap][channel], with the channels padded to whole vectors. */
+    /* Weights are [vector of channels][tap][lane], with the last vector padded. */
     void (*depthwise)(const berth_pixels *pixels, const float *weights,
                       const berth_epilogue *epilogue);
     void (*pool)(const berth_pixels *pixels, berth_pooling pooling);

@@ -128,7 +128,9 @@ void check_depthwise(void) {
     for (int64_t i = 0; i < pixels.count; i++)
         for (int64_t c = 0; c < pixels.input.channels; c++) {
             sum total = {0};
-            add_window(&total, &pixels, i, c, weights + c, padded);
+            int64_t lane = c % kernels->vector;
+            add_window(&total, &pixels, i, c, weights + (c - lane) * taps_in(&window) + lane,
+                       kernels->vector);
             expect_finished(&out, i * pixels.output_stride + c, &epilogue, c, total);
         }
     kernels->depthwise(&pixels, weights, &epilogue);

@@ -1,5 +1,6 @@
 """The kernels and the bands that only larger layers reach. The log shows that each one ran."""
 
+import itertools
 import re
 
 import numpy as np
@@ -218,3 +219,13 @@ def test_attention_over_more_keys_than_one_sum_takes(rng, check, queries):
     keys, values = net.given("k", noise(rng, 2, 8, 4100)), net.given("v", noise(rng, 2, 4100, 83))
     weights = net.op("Softmax", net.op("MatMul", net.x, keys))
     assert check(net, net.op("MatMul", weights, values)) == ["attention"]
+
+
+@pytest.mark.parametrize("order", list(itertools.permutations(range(3))))
+def test_a_sum_of_branches_needs_no_pass_of_its_own(rng, check, order):
+    net = Net(rng, 1, 3, 20, 20)
+    x = net.conv(net.x, 3, 16)
+    branches = [net.conv(x, 16, 16, 1, 1), net.conv(x, 16, 16), net.conv(x, 16, 16, group=16)]
+    first, second, third = (branches[i] for i in order)
+    y = net.op("Relu", net.op("Add", third, net.op("Add", first, second)))
+    assert "map" not in check(net, net.op("Add", y, net.conv(x, 16, 16)))

@@ -55,13 +55,15 @@ static int slot_for(const berth_step *step, berth_function_kind kind, const bert
     return BERTH_UNKNOWN;
 }
 
-static bool absorb_operand(berth_function_kind kind, const berth_tensor *x,
+/* With a planner, the step may be moved behind the one that makes `other`. */
+static bool absorb_operand(berth_planner *planner, berth_function_kind kind, const berth_tensor *x,
                            const berth_tensor *other) {
     berth_step *step = open_step(x);
-    if (!step || other->buffer->last_write >= step->index)
-        return false;
-    int slot = slot_for(step, kind, x, other);
+    int slot = step ? slot_for(step, kind, x, other) : BERTH_UNKNOWN;
     if (slot == BERTH_UNKNOWN || step->inputs[slot].buffer)
+        return false;
+    if (other->buffer->last_write >= step->index &&
+        (!planner || other->buffer == x->buffer || !berth_planner_postpone(planner, step)))
         return false;
     step->inputs[slot] = *other;
     berth_planner_touch(step, other);
@@ -117,9 +119,10 @@ berth_tensor berth_lower_map(berth_planner *planner, berth_function function, be
     if (function.kind < BERTH_ADD && absorb_activation(inputs, function))
         return inputs[0];
     if (function.kind == BERTH_ADD || function.kind == BERTH_MULTIPLY)
-        for (int i = 0; i < 2; i++)
-            if (absorb_operand(function.kind, &inputs[i], &inputs[1 - i]))
-                return inputs[i];
+        for (int i = 0; i < 4; i++)
+            if (absorb_operand(i < 2 ? NULL : planner, function.kind, &inputs[i % 2],
+                               &inputs[1 - i % 2]))
+                return inputs[i % 2];
 
     berth_order order = berth_tensor_order(leader_of(inputs, count));
     for (int i = 0; i < count; i++) {

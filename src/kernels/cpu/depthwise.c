@@ -8,7 +8,7 @@ typedef struct depthwise_tile {
     berth_window window;
     berth_image image;
     const float *weights;
-    int64_t weight_stride;
+    int64_t taps; /* of the whole window */
     berth_epilogue epilogue;
     window_span y;
     int64_t origin; /* of the first pixel's window */
@@ -17,16 +17,24 @@ typedef struct depthwise_tile {
     int64_t offset, output_stride;
 } depthwise_tile;
 
+/* How much of a tile may lie outside the row. */
+typedef enum overhang {
+    AT_ENDS,  /* of its inputs, no more than half a window at either end */
+    ANYWHERE, /* any of its inputs and outputs */
+} overhang;
+
 /* Each input is loaded once and used for every tap that reaches it. */
-INLINE void add_shared_inputs(const depthwise_tile *t, int taps, int stride, bool near_edge,
+INLINE void add_shared_inputs(const depthwise_tile *t, int taps, int stride, overhang outside,
                               int64_t offset, const float *weights, vec *sums) {
+    const int reach = (WIDTH - 1) * stride + taps;
     vec row[MOST_TAPS];
     UNROLL
     for (int j = 0; j < taps; j++)
-        row[j] = load(weights + j * t->weight_stride);
+        row[j] = load(weights + j * LANES);
     UNROLL
-    for (int i = 0; i < (WIDTH - 1) * stride + taps; i++, offset += t->image.x_stride) {
-        if (near_edge && (uint64_t)(t->origin + i) >= (uint64_t)t->window.x.input)
+    for (int i = 0; i < reach; i++, offset += t->image.x_stride) {
+        if ((outside == ANYWHERE || i < taps / 2 || i >= reach - taps / 2) &&
+            (uint64_t)(t->origin + i) >= (uint64_t)t->window.x.input)
             continue;
         vec x = load(t->image.data + offset);
         UNROLL
@@ -40,7 +48,7 @@ INLINE void add_any_inputs(const depthwise_tile *t, int64_t left, int64_t offset
                            const float *weights, vec *sums) {
     const berth_window_axis *axis = &t->window.x;
     for (int64_t j = 0; j < axis->taps; j++) {
-        vec weight = load(weights + j * t->weight_stride);
+        vec weight = load(weights + j * LANES);
         UNROLL
         for (int i = 0; i < WIDTH; i++) {
             int64_t x = i * axis->stride + j * axis->dilation;
@@ -52,7 +60,7 @@ INLINE void add_any_inputs(const depthwise_tile *t, int64_t left, int64_t offset
 }
 
 /* No taps means any window. */
-INLINE void filter_vector(const depthwise_tile *t, int taps, int stride, bool near_edge,
+INLINE void filter_vector(const depthwise_tile *t, int taps, int stride, overhang outside,
                           int64_t channel, int64_t left) {
     vec sums[WIDTH];
     vec bias = t->epilogue.bias ? load_some(t->epilogue.bias + channel, left) : splat(0);
@@ -62,9 +70,10 @@ INLINE void filter_vector(const depthwise_tile *t, int taps, int stride, bool ne
     for (int64_t i = t->y.first; i < t->y.end; i++) {
         int64_t offset = (t->y.origin + i * t->window.y.dilation) * t->image.y_stride +
                          t->origin * t->image.x_stride + channel;
-        const float *weights = t->weights + i * t->window.x.taps * t->weight_stride + channel;
+        const float *weights =
+            t->weights + channel * t->taps + i * (taps ? taps : t->window.x.taps) * LANES;
         if (taps)
-            add_shared_inputs(t, taps, stride, near_edge, offset, weights, sums);
+            add_shared_inputs(t, taps, stride, outside, offset, weights, sums);
         else
             add_any_inputs(t, left, offset, weights, sums);
     }
@@ -72,28 +81,29 @@ INLINE void filter_vector(const depthwise_tile *t, int taps, int stride, bool ne
     if (t->epilogue.addend) {
         UNROLL
         for (int i = 0; i < WIDTH; i++)
-            if (!near_edge || i < t->count)
+            if (outside == AT_ENDS || i < t->count)
                 sums[i] += load_some(t->epilogue.addend + offset + i * t->output_stride, left);
     }
     activate_now(sums, WIDTH, &t->epilogue.activation);
     UNROLL
     for (int i = 0; i < WIDTH; i++)
-        if (!near_edge || i < t->count)
+        if (outside == AT_ENDS || i < t->count)
             store_some(t->output + offset + i * t->output_stride, sums[i], left);
 }
 
 INLINE void filter_whole_vectors(const depthwise_tile *shared, int taps, int stride) {
     const depthwise_tile t = *shared;
     int64_t reach = (WIDTH - 1) * stride + taps;
-    if (t.count == WIDTH && t.origin >= 0 && t.origin + reach <= t.window.x.input)
+    if (t.count == WIDTH && t.origin >= -(taps / 2) &&
+        t.origin + reach <= t.window.x.input + taps / 2)
         for (int64_t c = 0; c + LANES <= t.image.channels; c += LANES)
-            filter_vector(&t, taps, stride, false, c, LANES);
+            filter_vector(&t, taps, stride, AT_ENDS, c, LANES);
     else
         for (int64_t c = 0; c + LANES <= t.image.channels; c += LANES)
-            filter_vector(&t, taps, stride, true, c, LANES);
+            filter_vector(&t, taps, stride, ANYWHERE, c, LANES);
 }
 
-#define EACH_WINDOW(X) X(3, 1) X(3, 2) X(5, 1) X(5, 2) X(7, 1)
+#define EACH_WINDOW(X) X(1, 1) X(3, 1) X(3, 2) X(5, 1) X(5, 2) X(7, 1)
 #define DEFINE_FILTER(taps, stride)                                 \
     static void filter_##taps##_##stride(const depthwise_tile *t) { \
         filter_whole_vectors(t, taps, stride);                      \
@@ -117,7 +127,7 @@ void KERNEL(depthwise)(const berth_pixels *pixels, const float *weights,
     depthwise_tile t = {*window,
                         pixels->input,
                         weights,
-                        berth_round_up(channels, LANES),
+                        window->y.taps * window->x.taps,
                         *epilogue,
                         .output = pixels->output,
                         .output_stride = pixels->output_stride};
@@ -131,7 +141,7 @@ void KERNEL(depthwise)(const berth_pixels *pixels, const float *weights,
             if (special)
                 special(&t);
             for (int64_t c = special ? channels / LANES * LANES : 0; c < channels; c += LANES)
-                filter_vector(&t, 0, 0, true, c, channels - c);
+                filter_vector(&t, 0, 0, ANYWHERE, c, channels - c);
             if (activates_later(epilogue->activation))
                 KERNEL(activate)
             (epilogue->activation, t.output + t.offset, t.count, channels, t.output_stride);

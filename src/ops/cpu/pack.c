@@ -133,11 +133,14 @@ void berth_filter_pack(const berth_kernels *kernels, const berth_packing *packin
                        const berth_tensor *filter, const float *data, int64_t part, float *scratch,
                        float *packed) {
     if (packing->form == BERTH_FORM_DEPTHWISE) {
-        int64_t width = berth_round_up(packing->groups, packing->vector);
-        kernels->copy((berth_matrix){(float *)data, 1, packing->depth},
-                      (berth_matrix){packed, width, 1}, packing->depth, packing->groups,
-                      sizeof(float));
-        clear_padding(packed, packing->depth, packing->groups, width);
+        for (int64_t first = 0; first < packing->groups; first += packing->vector) {
+            int64_t count = berth_min(packing->groups - first, packing->vector);
+            float *taps = packed + first * packing->depth;
+            kernels->copy((berth_matrix){(float *)data + first * packing->depth, 1, packing->depth},
+                          (berth_matrix){taps, packing->vector, 1}, packing->depth, count,
+                          sizeof(float));
+            clear_padding(taps, packing->depth, count, packing->vector);
+        }
         return;
     }
     int64_t chunks = berth_divide_up(packing->columns, BERTH_CHUNK);

@@ -12,8 +12,9 @@ static berth_plane_filter packed_filter(const berth_job *job, const berth_worker
     const berth_window *window = &job->step->window;
     const float *weights = berth_packed_weights(job, worker);
     if (packing->form == BERTH_FORM_DEPTHWISE) {
-        int64_t tap = berth_round_up(packing->groups, packing->vector);
-        return (berth_plane_filter){weights + group, 1, window->x.taps * tap, tap, 0};
+        int64_t lane = group % packing->vector;
+        return (berth_plane_filter){weights + (group - lane) * packing->depth + lane, 1,
+                                    window->x.taps * packing->vector, packing->vector, 0};
     }
     int64_t strip = packing->depth / window->x.taps * packing->vector;
     return (berth_plane_filter){weights + berth_packing_chunk_offset(packing, group, 0),
