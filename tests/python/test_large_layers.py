@@ -192,7 +192,7 @@ def test_each_form_of_convolution(rng, check, expected, shape, outputs, kernel, 
     ],
 )
 def test_pooling_in_planes(rng, check, kind, window):
-    net = Net(rng, 2, 7, 45, 131)
+    net = Net(rng, 2, 7, 45, 201)
     assert check(net, net.op(kind, net.x, **window)) == ["planar pool"]
 
 

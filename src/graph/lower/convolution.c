@@ -189,9 +189,10 @@ static bool suits_planes(const berth_planner *planner, const berth_window *windo
            window->x.output >= LEAST_PLANAR_WIDTH;
 }
 
-/* For a window over each channel alone. */
-static bool stays_in_planes(const berth_tensor *image) {
-    return is_in_planes(image) || image->dims[1] <= BERTH_MOST_PLANES;
+/* For a window over each channel alone. The ends of short rows cost more than transposing. */
+static bool stays_in_planes(const berth_tensor *image, int64_t width) {
+    return image->dims[1] <= BERTH_MOST_PLANES ||
+           (is_in_planes(image) && width >= 8 * LEAST_PLANAR_WIDTH);
 }
 
 static bool convolves_planes(const berth_planner *planner, const berth_tensor *image,
@@ -201,8 +202,7 @@ static bool convolves_planes(const berth_planner *planner, const berth_tensor *i
         is_transposed(planner->node))
         return false;
     if (outputs == 1 && filter->dims[BERTH_FILTER_INPUT] == 1)
-        return stays_in_planes(image) &&
-               (image->dims[1] <= BERTH_MOST_PLANES || window->x.output >= 8 * LEAST_PLANAR_WIDTH);
+        return stays_in_planes(image, window->x.output);
     /* A window of several taps repays a transposition. */
     return is_in_planes(image) || window->y.taps * window->x.taps > 2;
 }
@@ -357,7 +357,7 @@ static void lower_pool(berth_planner *planner, const berth_node *node) {
     };
     bool plain_mean = is_always_whole(&step.window.y, step.pooling) &&
                       is_always_whole(&step.window.x, step.pooling);
-    step.planar = suits_planes(planner, &step.window) && stays_in_planes(&image) &&
+    step.planar = suits_planes(planner, &step.window) && stays_in_planes(&image, image.dims[3]) &&
                   (step.pooling == BERTH_POOL_MAX || plain_mean);
     step.inputs[0] = berth_planner_innermost(planner, image, step.planar ? 3 : 1);
     step.output = new_image(planner, image.dims[0], image.dims[1], step.window.y.output,
