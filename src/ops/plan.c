@@ -92,6 +92,10 @@ static berth_status check_overlaps(const berth_plan *plan, const berth_run *run)
 }
 
 berth_status berth_plan_run(berth_plan *plan, const berth_run *run) {
+    for (size_t o = 0; o < plan->program->graph->output_count; o++)
+        if (!run->outputs[o] && plan->schedule.outputs[o].buffer->bytes)
+            return BERTH_FAIL(BERTH_OUT_OF_MEMORY, "there was no memory for output '%s'",
+                              plan->program->graph->outputs[o]->name);
     BERTH_TRY(check_overlaps(plan, run));
     return plan->program->engine->run(plan, run);
 }

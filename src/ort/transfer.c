@@ -64,6 +64,10 @@ OrtStatus *berth_ort_copy(berth_ort_factory *factory, const OrtValue *from, OrtV
         return NULL;
     BERTH_ORT_TRY(berth_ort->GetTensorData(from, &copy.from));
     BERTH_ORT_TRY(berth_ort->GetTensorMutableData(to, &copy.to));
+    /* ONNX Runtime makes a tensor of whatever an allocator returns. */
+    if (!copy.from || !copy.to)
+        return BERTH_ORT_FAIL(BERTH_OUT_OF_MEMORY, "there was no memory for a tensor of %zu bytes",
+                              copy.size);
     copy.from_memory = berth_memory_find(copy.from);
     copy.to_memory = berth_memory_find(copy.to);
     berth_status status = copy_in_order(
