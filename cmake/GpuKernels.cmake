@@ -9,7 +9,7 @@ endif()
 set(BERTH_GPU_SOURCE_DIR ${PROJECT_SOURCE_DIR}/src/kernels/gpu)
 set(BERTH_GPU_CODE_DIR ${PROJECT_BINARY_DIR}/gpu)
 set(BERTH_GPU_image_SOURCES image.c)
-set(BERTH_GPU_step_SOURCES attention.c map.c product.c reduce.c window.c)
+set(BERTH_GPU_step_SOURCES attention.c attention_halves.c map.c packing.c product.c reduce.c window.c)
 
 # `embedder` is the source of `target` that holds BERTH_GPU_DEFINE_CODE for this module.
 function(berth_embed_gpu_module module target embedder)

@@ -64,7 +64,9 @@ def berth_session(
         options.enable_profiling, options.profile_file_prefix = True, str(profile)
     for key, value in (config or {}).items():
         options.add_session_config_entry(key, value)
-    options.add_provider_for_devices([berth_devices()[device]], dict(ep_options or {}))
+    # A stand-in for a GPU, or one under a sanitizer, is too slow to measure every layer.
+    tuning = {"tuning": os.environ["BERTH_TUNING"]} if "BERTH_TUNING" in os.environ else {}
+    options.add_provider_for_devices([berth_devices()[device]], tuning | dict(ep_options or {}))
     # Left enabled, Python would answer an error of ours by quietly running on the CPU provider.
     return ort.InferenceSession(model, options, enable_fallback=0)
 

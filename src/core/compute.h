@@ -35,6 +35,20 @@ static inline float berth_half_to_float(uint16_t half) {
     return half & 0x8000 ? -magnitude : magnitude;
 }
 
+/* To the nearest, and of two to the even one. */
+static inline uint16_t berth_float_to_half(float x) {
+    uint32_t bits = 0;
+    __builtin_memcpy(&bits, &x, sizeof x);
+    uint32_t sign = bits >> 16 & 0x8000;
+    float magnitude = __builtin_fabsf(x);
+    if (!(magnitude < 65520))
+        return (uint16_t)(sign | (magnitude > 0 ? 0x7c00 : 0x7fff));
+    if (magnitude < 0x1p-14F)
+        return (uint16_t)(sign | (uint32_t)__builtin_rintf(magnitude * 0x1p24F));
+    bits = (bits & 0x7fffffff) - ((127 - 15) << 23);
+    return (uint16_t)(sign | (bits + 0xfff + (bits >> 13 & 1)) >> 13);
+}
+
 static inline void berth_halves_to_floats(const void *halves, size_t count, float *floats) {
     for (size_t i = 0; i < count; i++)
         floats[i] = berth_half_to_float(((const uint16_t *)halves)[i]);

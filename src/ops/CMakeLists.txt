@@ -15,11 +15,18 @@ add_library(berth_engine STATIC
   cpu/rows.c
   cpu/window.c
   cpu/winograd.c
+  gpu/chain.c
   gpu/constants.c
+  gpu/contest.c
+  gpu/cublas.c
+  gpu/cudnn.c
   gpu/engine.c
   gpu/issue.c
   gpu/launch.c
+  gpu/library.c
   gpu/product.c
+  gpu/trial.c
+  gpu/tuning.c
   plan.c
   program.c
   workspace.c

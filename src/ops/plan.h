@@ -34,6 +34,7 @@ struct berth_program {
     void *state; /* the engine's */
     struct berth_device *device;
     berth_precision precision;
+    berth_tuning tuning;
     berth_graph *graph;
     berth_weight_options weight_options;
     berth_weights weights;

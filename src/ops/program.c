@@ -43,6 +43,7 @@ berth_status berth_program_create(berth_graph *graph, const berth_program_option
         .cpu = {kernels,
                 options->precision == BERTH_PRECISION_FAST && kernels->gemm_narrow && !delicate,
                 delicate},
+        .tuning = options->tuning,
         .weight_options = options->weights,
         .fusion = options->fusion,
         .most_workers = (size_t)berth_min((int64_t)berth_os_cpu_count(), BERTH_MOST_WORKERS),

@@ -15,10 +15,13 @@ typedef struct berth_program berth_program;
 typedef struct berth_plan berth_plan;
 
 typedef enum berth_precision { BERTH_PRECISION_EXACT, BERTH_PRECISION_FAST } berth_precision;
+/* What a GPU measures while it plans: its own kernels, and the vendor's libraries. */
+typedef enum berth_tuning { BERTH_TUNING_ALL, BERTH_TUNING_KERNELS, BERTH_TUNING_OFF } berth_tuning;
 
 typedef struct berth_program_options {
     struct berth_device *device; /* NULL for the CPU */
     berth_precision precision;
+    berth_tuning tuning;
     bool fusion;
     berth_isa max_isa;
     /* The sorted names of the values that are delicate in the whole model. A region that

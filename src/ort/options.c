@@ -50,6 +50,14 @@ static berth_status parse_weight_sharing(const char *value, berth_ort_options *o
     return BERTH_OK;
 }
 
+static berth_status parse_tuning(const char *value, berth_ort_options *options) {
+    int place = berth_word_index(value, "all kernels off");
+    if (place == BERTH_UNKNOWN)
+        return BERTH_FAIL(BERTH_INVALID_ARGUMENT, "\"%s\" is not one of: all, kernels, off", value);
+    options->program.tuning = (berth_tuning)place;
+    return BERTH_OK;
+}
+
 static berth_status parse_cache_dir(const char *value, berth_ort_options *options) {
     if (snprintf(options->program.weights.cache_dir, BERTH_CACHE_DIR_CAPACITY, "%s", value) >=
         BERTH_CACHE_DIR_CAPACITY)
@@ -76,7 +84,7 @@ static const struct {
     {"precision", parse_precision, false}, {"weight_sharing", parse_weight_sharing, false},
     {"cache_dir", parse_cache_dir, false}, {"cache_limit_mb", parse_cache_limit, false},
     {"fusion", parse_fusion, false},       {"max_isa", parse_max_isa, false},
-    {"threads", parse_threads, true},
+    {"threads", parse_threads, true},      {"tuning", parse_tuning, false},
 };
 
 static berth_status parse(const char *key, const char *value, bool has_streams,

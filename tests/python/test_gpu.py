@@ -42,9 +42,11 @@ def test_suite_model(case, precision):
     assert_matches_cpu(session, model, *case.feeds(), precision=precision)
 
 
+@pytest.mark.parametrize("precision", ["exact", "fast"] if MODELS == SUITE else ["exact"])
 @pytest.mark.parametrize("case", MODELS, ids=lambda case: case.name)
-def test_suite_model_in_half(case):
-    assert_matches_in_half(*in_half(model_path(case.name).read_bytes(), case.feeds()[0]))
+def test_suite_model_in_half(case, precision):
+    model, feed = in_half(model_path(case.name).read_bytes(), case.feeds()[0])
+    assert_matches_in_half(model, feed, precision)
 
 
 def small_network():
@@ -89,7 +91,7 @@ def test_each_way_of_cutting_a_product_gives_the_same_result_each_run(
     x = graph.op("MatMul", graph.input("x", [rows, depth]), noise(rng, depth, columns))
     graph.output(graph.op("Tanh", graph.op("Mul", x, np.array(depth**-0.5, np.float32))))
     model, feed = graph.serialize(), {"x": noise(rng, rows, depth)}
-    session = whole_session(model, precision=precision)
+    session = whole_session(model, precision=precision, tuning="off")
     # Later runs replay a graph.
     first, *later = (session.run(None, feed) for _ in range(3))
     assert_same(first, cpu_session(model).run(None, feed), precision)

@@ -13,7 +13,7 @@ static bool describe(berth_gpu *gpu) {
     berth_device *device = &gpu->device;
     int version = berth_gpu_attribute(gpu, BERTH_CUDA_MAJOR_VERSION);
     gpu->processors = berth_gpu_attribute(gpu, BERTH_CUDA_PROCESSORS);
-    gpu->has_bf16 = version >= AMPERE;
+    gpu->has_half_products = version >= AMPERE;
     device->memory_imports = BERTH_BIT(BERTH_MEMORY_OPAQUE_FD);
     if (berth_gpu_attribute(gpu, BERTH_CUDA_REGISTERS_HOST_MEMORY))
         device->memory_imports |= BERTH_BIT(BERTH_MEMORY_RAW_FD);
@@ -54,7 +54,7 @@ static int copy(const berth_gpu *gpu, void *to, const void *from, size_t size, v
 
 static berth_status load_module(const berth_gpu *gpu, const berth_gpu_code *code, void **module) {
     return BERTH_GPU_CALL(gpu, module_load, module,
-                          gpu->has_bf16 ? code->ptx_sm80 : code->ptx_sm60);
+                          gpu->has_half_products ? code->ptx_sm80 : code->ptx_sm60);
 }
 
 const berth_gpu_vendor berth_cuda_vendor = {

@@ -45,7 +45,7 @@ struct berth_gpu {
     atomic_bool started;
     /* These, the device's abilities and some of its ids are known once it has started. */
     int handle, processors;
-    bool has_bf16;
+    bool has_half_products;
     uint32_t driver_semaphores; /* the types that the driver takes, and not the host */
     _Atomic(void *) context;
 

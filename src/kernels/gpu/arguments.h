@@ -75,19 +75,17 @@ typedef struct berth_gpu_map {
     berth_element types[3], output_type;
 } berth_gpu_map;
 
-/* A warp makes one square tile of a product. Its right-hand matrix is packed as [panel of TILE
- * columns][quad][column][4], where a quad is four channels of one tap, and zeros fill it up to
- * whole slabs. */
+/* A warp makes one square tile of a product, a slab of the depth at a time. See packing.h. */
 enum { BERTH_GPU_TILE = 32, BERTH_GPU_SLAB_QUADS = 4 };
 
 typedef struct berth_gpu_pack {
     berth_gpu_operands operands;
     berth_gpu_loops items, columns, taps;
-    uint32_t count; /* of quads, over all items and columns */
-    berth_gpu_divisor panels, padded_quads, tap_quads;
-    uint32_t column_count, quads, channels;
+    uint32_t count; /* of columns, over all items and whole panels */
+    berth_gpu_divisor panels, tap_quads;
+    uint32_t column_count, quads, slabs, panel_units, channels;
     int32_t channel_step;
-    uint32_t rounds; /* for tensor cores */
+    uint32_t halves;
 } berth_gpu_pack;
 
 /* Convolution and matrix products. The inputs are an image, the packed matrix, bias and addend. */
@@ -95,7 +93,8 @@ typedef struct berth_gpu_product {
     berth_gpu_operands operands;
     berth_gpu_loops items; /* groups, or a batch of matrices */
     berth_gpu_image image;
-    uint32_t rows, columns, quads, slabs;
+    uint32_t rows, columns, quads, slabs, panel_units;
+    bool plain_rows; /* one tap, and no padding */
     berth_gpu_divisor tap_quads;
     int32_t row_step; /* of the output and the addend */
     /* A block's warps share out columns, rows and the depth: two to the power of these, and the
@@ -105,6 +104,14 @@ typedef struct berth_gpu_product {
     uint32_t warp_slabs;
     berth_function activation;
 } berth_gpu_product;
+
+/* Bias, addend and activation, for a dense output that holds the bare sums. */
+typedef struct berth_gpu_finish {
+    berth_gpu_operands operands;
+    uint32_t count, columns;
+    berth_gpu_divisor row_quads;
+    berth_function activation;
+} berth_gpu_finish;
 
 /* Windows that treat each channel alone. The inputs are as for a product. */
 typedef struct berth_gpu_window {
@@ -126,7 +133,11 @@ typedef struct berth_gpu_overlap {
     berth_function activation;
 } berth_gpu_overlap;
 
-enum { BERTH_GPU_QUERIES = BERTH_GPU_WARPS, BERTH_GPU_VALUE_COLUMNS = 64 };
+enum {
+    BERTH_GPU_QUERIES = BERTH_GPU_WARPS,
+    BERTH_GPU_HALF_QUERIES = 16,
+    BERTH_GPU_VALUE_COLUMNS = 64
+};
 
 typedef struct berth_gpu_attend {
     berth_gpu_operands operands;
@@ -166,7 +177,9 @@ typedef struct berth_gpu_gather {
 /* Each kernel that runs a step, and the struct that it takes. */
 #define BERTH_GPU_STEP_KERNELS(X) \
     X(attend, attend)             \
+    X(attend_halves, attend)      \
     X(depthwise, window)          \
+    X(finish, finish)             \
     X(gather, gather)             \
     X(map_floats, map)            \
     X(map_mixed, map)             \
@@ -175,8 +188,9 @@ typedef struct berth_gpu_gather {
     X(pack, pack)                 \
     X(pool, window)               \
     X(product, product)           \
-    X(product_tf32, product)      \
+    X(product_halves, product)    \
     X(reduce, reduce)             \
-    X(softmax, rows)
+    X(softmax, rows)              \
+    X(unpack, pack)
 
 #endif

@@ -11,6 +11,10 @@ INLINE uint32_t global_index(void) {
     return block_index() * BERTH_GPU_THREADS + thread_index();
 }
 
+INLINE uint32_t lane_index(void) {
+    return thread_index() % BERTH_GPU_LANES;
+}
+
 INLINE uint32_t smaller(uint32_t a, uint32_t b) {
     return a < b ? a : b;
 }
@@ -89,15 +93,47 @@ INLINE quad load_tap(const berth_gpu_image *image, const float *data, corner at,
                      image->channels - channel, wide);
 }
 
-/* Every lane gets the result. A maximum passes over NaN. */
-INLINE float across_lanes(float x, bool maximum) {
+/* Each of these neighbouring lanes gets the result. A maximum passes over NaN. */
+INLINE float across_some_lanes(uint32_t lanes, float x, bool maximum) {
     UNROLL
-    for (uint32_t mask = BERTH_GPU_LANES / 2; mask > 0; mask /= 2) {
+    for (uint32_t mask = lanes / 2; mask > 0; mask /= 2) {
         float other = lane_exchange(x, mask);
         x = maximum ? __builtin_fmaxf(x, other) : x + other;
     }
     return x;
 }
+
+INLINE float across_lanes(float x, bool maximum) {
+    return across_some_lanes(BERTH_GPU_LANES, x, maximum);
+}
+
+#ifdef HAS_HALF_PRODUCTS
+#define LARGEST_HALF 65504.0F
+
+/* The four that share a row of a product. */
+INLINE float across_four_lanes(float x, bool maximum) {
+    return across_some_lanes(4, x, maximum);
+}
+
+INLINE float peak_with(float peak, quad x) {
+    UNROLL
+    for (int i = 0; i < 4; i++)
+        peak = __builtin_fmaxf(peak, __builtin_fabsf(x[i]));
+    return peak;
+}
+
+/* Whether numbers up to this magnitude neither overflow, nor lose more than 2^-13 of it by fading.
+ */
+INLINE bool suits_halves(float peak) {
+    return peak <= LARGEST_HALF && (peak >= 0x1p-12F || peak == 0);
+}
+
+/* A lane's share of row g, or of row g + 8, on the left side of multiply_halves. */
+INLINE void narrow_row(quad x, int lower, uint32_t *a) {
+    a[lower] = pair_of_halves(x[0], x[1]);
+    a[lower + 2] = pair_of_halves(x[2], x[3]);
+}
+#endif
 
 INLINE int64_t load_integer(const void *data, int32_t index, berth_element type) {
     switch (type) {

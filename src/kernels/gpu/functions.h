@@ -111,27 +111,35 @@ INLINE float softplus(float x) {
     return (x < 0 ? 0 : x) + (small < 1e-8F ? small : (float)logarithm(1.0 + small));
 }
 
-/* One copy for all kernels: inlined into a tile's epilogue, it would crowd the instruction cache.
- */
-static __attribute__((noinline, unused)) float apply_unary(berth_function_kind kind, float alpha,
-                                                           float beta, float x) {
+/* What most often follows a layer. */
+INLINE float apply_usual(berth_function_kind kind, float alpha, float beta, float x) {
     switch (kind) {
     case BERTH_CLAMP:
         return clamped(x, alpha, beta);
-    case BERTH_LEAKY:
-        return x < 0 ? alpha * x : x;
-    case BERTH_HARD_SIGMOID:
-        return clamped(alpha * x + beta, 0, 1);
     case BERTH_HARD_SWISH:
         return x * clamped(alpha * x + beta, 0, 1);
-    case BERTH_SIGMOID:
-        return sigmoid(x);
     case BERTH_SWISH:
         return x * sigmoid(alpha * x);
     case BERTH_TANH:
         return hyperbolic_tangent(x);
     case BERTH_GELU:
         return alpha * x * (1 + error_function(x * 0.707106781F));
+    default:
+        return x;
+    }
+}
+
+/* One copy for all kernels: inlined into a tile's epilogue, it would crowd the instruction cache.
+ */
+static __attribute__((noinline, unused)) float apply_unary(berth_function_kind kind, float alpha,
+                                                           float beta, float x) {
+    switch (kind) {
+    case BERTH_LEAKY:
+        return x < 0 ? alpha * x : x;
+    case BERTH_HARD_SIGMOID:
+        return clamped(alpha * x + beta, 0, 1);
+    case BERTH_SIGMOID:
+        return sigmoid(x);
     case BERTH_GELU_TANH:
         return 2 * alpha * x * sigmoid(1.59576912F * x * (1 + 0.044715F * x * x));
     case BERTH_ELU:
@@ -166,7 +174,7 @@ static __attribute__((noinline, unused)) float apply_unary(berth_function_kind k
     case BERTH_ABS:
         return __builtin_fabsf(x);
     default:
-        return x;
+        return apply_usual(kind, alpha, beta, x);
     }
 }
 
@@ -178,6 +186,36 @@ INLINE float activate(berth_function function, float x) {
     return apply_unary(function.kind, function.alpha, function.beta, x);
 }
 
+INLINE quad apply_to_quad(berth_function_kind kind, berth_function function, quad x) {
+    UNROLL
+    for (int i = 0; i < 4; i++)
+        x[i] = apply_usual(kind, function.alpha, function.beta, x[i]);
+    return x;
+}
+
+/* With no call and no branch between them, the four overlap. */
+INLINE quad activate_quad(berth_function function, quad x) {
+    switch (function.kind) {
+    case BERTH_IDENTITY:
+        return x;
+    case BERTH_CLAMP:
+        return apply_to_quad(BERTH_CLAMP, function, x);
+    case BERTH_HARD_SWISH:
+        return apply_to_quad(BERTH_HARD_SWISH, function, x);
+    case BERTH_SWISH:
+        return apply_to_quad(BERTH_SWISH, function, x);
+    case BERTH_TANH:
+        return apply_to_quad(BERTH_TANH, function, x);
+    case BERTH_GELU:
+        return apply_to_quad(BERTH_GELU, function, x);
+    default:
+        UNROLL
+        for (int i = 0; i < 4; i++)
+            x[i] = apply_unary(function.kind, function.alpha, function.beta, x[i]);
+        return x;
+    }
+}
+
 /* Adds bias and addend, activates, and stores up to four of `count` channels. */
 INLINE void finish_quad(const berth_gpu_operands *operands, berth_function activation,
                         int32_t offset, int32_t channel, uint32_t count, quad x) {
@@ -185,10 +223,7 @@ INLINE void finish_quad(const berth_gpu_operands *operands, berth_function activ
         x += load_dense((const float *)operands->inputs[2] + channel, count);
     if (operands->inputs[3])
         x += load_dense((const float *)operands->inputs[3] + offset, count);
-    UNROLL
-    for (int i = 0; i < 4; i++)
-        x[i] = activate(activation, x[i]);
-    store_dense((float *)operands->output + offset, count, x);
+    store_dense((float *)operands->output + offset, count, activate_quad(activation, x));
 }
 
 #endif

@@ -49,22 +49,36 @@ INLINE uint16_t float_to_half(float x) {
     return half;
 }
 
-#if __CUDA_ARCH__ >= 800
-#define HAS_TF32 1
-
-INLINE float round_to_tf32(float x) {
-    uint32_t bits;
-    asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(bits) : "f"(x));
-    return __builtin_bit_cast(float, bits);
+INLINE void prefetch(const void *address) {
+    asm volatile("prefetch.L1 [%0];" ::"l"(address));
 }
 
-/* A warp adds a[16 x 8] b[8 x 8] to c, each spread over the lanes as PTX lays down for m16n8k8. */
-INLINE void multiply_tf32(float *c, const float *a, const float *b) {
-#define BITS(x) "r"(__builtin_bit_cast(uint32_t, x))
-    asm volatile("mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32 "
+#if __CUDA_ARCH__ >= 800
+#define HAS_HALF_PRODUCTS 1
+
+/* Keeps the work on x ahead of later loads, which can then have its registers. */
+INLINE float settled(float x) {
+    asm volatile("" : "+f"(x)::"memory");
+    return x;
+}
+
+INLINE bool all_lanes(bool holds) {
+    return __nvvm_vote_all_sync(~0U, holds);
+}
+
+INLINE uint32_t pair_of_halves(float low, float high) {
+    uint32_t pair;
+    asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+    return pair;
+}
+
+/* A warp adds a[16 x 16] b[16 x 8] to c, each spread over the lanes as PTX lays down for m16n8k16.
+ */
+INLINE void multiply_halves(float *c, const uint32_t *a, uint32_t b0, uint32_t b1) {
+    asm volatile("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 "
                  "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
                  : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])
-                 : BITS(a[0]), BITS(a[1]), BITS(a[2]), BITS(a[3]), BITS(b[0]), BITS(b[1]));
+                 : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
 }
 #endif
 
@@ -114,6 +128,8 @@ INLINE float rough_quotient(float a, float b) {
 INLINE uint16_t float_to_half(float x) {
     return __builtin_bit_cast(uint16_t, (_Float16)x);
 }
+
+INLINE void prefetch(const void *) {}
 
 #endif
 

@@ -4,100 +4,10 @@
  * makes a tile from its own part of the depth, straight from the cache and with no barrier, and the
  * parts are then summed in a fixed order. */
 #include "kernels/gpu/functions.h"
+#include "kernels/gpu/tile.h"
 
-enum {
-    TILE = BERTH_GPU_TILE,
-    /* Keeps a warp's stores in different banks. */
-    PADDED_TILE = TILE + 8,
-};
-
-/* One warp's work. Lane 4 g + t holds the sums of rows g + 8 i and columns 2 t + 8 j + {0, 1}. */
-typedef struct tile_work {
-    const float *image;
-    const quad *panel;
-    corner corners[4];
-    uint32_t first_slab, end_slab;
-    float sums[2][4][4]; /* [i / 2][j][2 (i % 2) + {0, 1}] */
-} tile_work;
-
-INLINE void load_rows(const berth_gpu_product *job, const tile_work *work, uint32_t index,
-                      bool wide, quad *rows) {
-    uint32_t tap = index;
-    uint32_t channel = 4 * take(&tap, job->tap_quads);
-    corner reach = reach_of(&job->image, tap, channel);
-    UNROLL
-    for (int i = 0; i < 4; i++) {
-        rows[i] = quad_of(0);
-        if ((index < job->quads) & is_inside(&job->image, work->corners[i], reach))
-            rows[i] = load_tap(&job->image, work->image, work->corners[i], reach, channel, wide);
-    }
-}
-
-INLINE void sum_with_floats(const berth_gpu_product *job, tile_work *work, bool wide) {
-    uint32_t end = smaller(work->end_slab * BERTH_GPU_SLAB_QUADS, job->quads);
-    UNROLL_BY(2)
-    for (uint32_t index = work->first_slab * BERTH_GPU_SLAB_QUADS; index < end; index++) {
-        quad rows[4];
-        load_rows(job, work, index, wide, rows);
-        const quad *columns = work->panel + index * TILE + thread_index() % 4 * 2;
-        UNROLL
-        for (int j = 0; j < 8; j++) {
-            quad column = columns[j / 2 * 8 + j % 2];
-            UNROLL
-            for (int i = 0; i < 4; i++) {
-                UNROLL
-                for (int k = 0; k < 4; k++)
-                    work->sums[i / 2][j / 2][i % 2 * 2 + j % 2] += rows[i][k] * column[k];
-            }
-        }
-    }
-}
-
-#ifdef HAS_TF32
-/* The order of a sum's terms is free, so lane 4 g + t takes all of a slab's quad t, in one load,
- * where the instruction would have it take terms t and t + 4 of each eight. */
-typedef struct slab {
-    quad rows[4], columns[4];
-} slab;
-
-INLINE slab load_slab(const berth_gpu_product *job, const tile_work *work, uint32_t number,
-                      bool wide) {
-    uint32_t lane = thread_index() % BERTH_GPU_LANES;
-    uint32_t index = number * BERTH_GPU_SLAB_QUADS + lane % 4;
-    slab loaded;
-    load_rows(job, work, index, wide, loaded.rows);
-    UNROLL
-    for (int j = 0; j < 4; j++)
-        loaded.columns[j] = work->panel[index * TILE + lane / 4 + 8 * j];
-    return loaded;
-}
-
-INLINE void sum_with_tensor_cores(const berth_gpu_product *job, tile_work *work, bool wide) {
-    slab next = load_slab(job, work, work->first_slab, wide);
-    for (uint32_t number = work->first_slab + 1; number <= work->end_slab; number++) {
-        slab now = next;
-        if (number < work->end_slab)
-            next = load_slab(job, work, number, wide);
-        UNROLL
-        for (int part = 0; part < 4; part++) {
-            int i = part % 2 * 2;
-            int k = part / 2 * 2;
-            float a[4];
-            /* The instruction would truncate, which shrinks every layer's output a little. */
-            UNROLL
-            for (int n = 0; n < 4; n++)
-                a[n] = round_to_tf32(now.rows[i + n % 2][k + n / 2]);
-            UNROLL
-            for (int j = 0; j < 4; j++) {
-                float b[2] = {now.columns[j][k], now.columns[j][k + 1]};
-                multiply_tf32(work->sums[i / 2][j], a, b);
-            }
-        }
-    }
-}
-#else
-#define sum_with_tensor_cores sum_with_floats
-#endif
+/* Keeps a warp's stores in different banks. */
+enum { PADDED_TILE = TILE + 8 };
 
 typedef struct block_work {
     uint32_t number; /* the same for all slices */
@@ -114,42 +24,51 @@ INLINE uint32_t column_of_tile(const berth_gpu_product *job, const block_work *b
     return block->first_column + (tile & ((1U << job->column_bits) - 1)) * TILE;
 }
 
-INLINE void make_tile(const berth_gpu_product *job, const block_work *block, bool tensor_cores,
+INLINE int32_t offset_of(const berth_gpu_product *job, const block_work *block, uint32_t row,
+                         uint32_t column) {
+    return block->item.of[OUTPUT] + (int32_t)row * job->row_step + (int32_t)column;
+}
+
+INLINE void make_tile(const berth_gpu_product *job, const block_work *block, bool halves,
                       float (*out)[PADDED_TILE]) {
     uint32_t warp = thread_index() / BERTH_GPU_LANES;
-    uint32_t lane = thread_index() % BERTH_GPU_LANES;
+    uint32_t lane = lane_index();
     uint32_t row = row_of_tile(job, block, warp & (block->tiles - 1));
     uint32_t column = column_of_tile(job, block, warp & (block->tiles - 1));
     uint32_t part = (block->slice * BERTH_GPU_WARPS + warp) >> (job->column_bits + job->row_bits);
     tile_work work;
     work.first_slab = part * job->warp_slabs;
     work.end_slab = smaller(work.first_slab + job->warp_slabs, job->slabs);
-    UNROLL
-    for (int n = 0; n < TILE; n++)
-        work.sums[n / 16][n / 4 % 4][n % 4] = 0;
+    work.end_quad = smaller(work.end_slab * SLAB_QUADS, job->quads);
+    clear_sums(&work);
 
     if (row < job->rows && column < job->columns && work.first_slab < work.end_slab) {
         work.image = (const float *)job->operands.inputs[0] + block->item.of[0];
         work.panel = (const quad *)job->operands.inputs[1] + block->item.of[1] +
-                     column * job->slabs * BERTH_GPU_SLAB_QUADS;
+                     column / TILE * job->panel_units;
         UNROLL
         for (int i = 0; i < 4; i++)
             work.corners[i] =
                 corner_of(&job->image, smaller(row + lane / 4 + 8 * i, job->rows - 1));
-        bool wide = job->image.wide && is_aligned(work.image);
-        if (tensor_cores && wide)
-            sum_with_tensor_cores(job, &work, true);
-        else if (tensor_cores)
-            sum_with_tensor_cores(job, &work, false);
-        else if (wide)
-            sum_with_floats(job, &work, true);
-        else
-            sum_with_floats(job, &work, false);
+        sum_tile(job, &work, halves);
     }
     UNROLL
     for (int n = 0; n < TILE; n++)
         out[lane / 4 + n / 16 * 16 + n % 4 / 2 * 8][lane % 4 * 2 + n / 4 % 4 * 8 + n % 2] =
             work.sums[n / 16][n / 4 % 4][n % 4];
+}
+
+/* Each warp asks for one tile's bias and addend, which are then at hand when the sums are. */
+INLINE void prefetch_terms(const berth_gpu_product *job, const block_work *block) {
+    uint32_t tile = thread_index() / BERTH_GPU_LANES;
+    uint32_t row = row_of_tile(job, block, tile) + lane_index();
+    uint32_t column = column_of_tile(job, block, tile);
+    if (tile >= block->tiles || row >= job->rows || column >= job->columns)
+        return;
+    if (job->operands.inputs[2])
+        prefetch((const float *)job->operands.inputs[2] + (block->item.of[2] + (int32_t)column));
+    if (job->operands.inputs[3])
+        prefetch((const float *)job->operands.inputs[3] + offset_of(job, block, row, column));
 }
 
 /* From here on, each thread has one quad of each of the block's tiles. */
@@ -159,8 +78,7 @@ INLINE void finish_tile(const berth_gpu_product *job, const block_work *block, u
     uint32_t row = row_of_tile(job, block, tile) + thread_index() / (TILE / 4);
     uint32_t column = column_of_tile(job, block, tile) + thread_index() % (TILE / 4) * 4;
     if (row < job->rows && column < job->columns)
-        finish_quad(&job->operands, job->activation,
-                    block->item.of[OUTPUT] + (int32_t)row * job->row_step + (int32_t)column,
+        finish_quad(&job->operands, job->activation, offset_of(job, block, row, column),
                     block->item.of[2] + (int32_t)column, job->columns - column, sum);
 }
 
@@ -194,7 +112,7 @@ INLINE void join_slices(const berth_gpu_product *job, const block_work *block) {
     }
 }
 
-INLINE void multiply(const berth_gpu_product *job, bool tensor_cores) {
+INLINE void multiply(const berth_gpu_product *job, bool halves) {
     SHARED __attribute__((aligned(16))) float tiles[BERTH_GPU_WARPS][TILE][PADDED_TILE];
     block_work block;
     uint32_t index = block_index();
@@ -204,7 +122,8 @@ INLINE void multiply(const berth_gpu_product *job, bool tensor_cores) {
     block.first_row = take(&index, job->row_blocks) * TILE << job->row_bits;
     block.tiles = 1U << (job->column_bits + job->row_bits);
     block.item = locate(&job->items, index);
-    make_tile(job, &block, tensor_cores, tiles[thread_index() / BERTH_GPU_LANES]);
+    prefetch_terms(job, &block);
+    make_tile(job, &block, halves, tiles[thread_index() / BERTH_GPU_LANES]);
     block_barrier();
 
     for (uint32_t tile = 0; tile < block.tiles; tile++) {
@@ -225,12 +144,17 @@ KERNEL(product, product) {
     multiply(&job, false);
 }
 
-KERNEL(product_tf32, product) {
+KERNEL(product_halves, product) {
     multiply(&job, true);
 }
 
-KERNEL(pack, pack) {
-    if (global_index() < job.count)
-        pack_quad(&job, (const float *)job.operands.inputs[0], global_index(),
-                  (float *)job.operands.output);
+/* What a library has left undone, in place. */
+KERNEL(finish, finish) {
+    uint32_t row = global_index();
+    if (row >= job.count)
+        return;
+    uint32_t column = 4 * take(&row, job.row_quads);
+    int32_t offset = (int32_t)(row * job.columns + column);
+    finish_quad(&job.operands, job.activation, offset, (int32_t)column, job.columns - column,
+                load_dense((const float *)job.operands.output + offset, job.columns - column));
 }

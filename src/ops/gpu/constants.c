@@ -3,7 +3,7 @@
 #include "core/memory.h"
 #include "core/stream.h"
 #include "graph/operator.h"
-#include "kernels/gpu/indexing.h"
+#include "kernels/gpu/packing.h"
 
 #include <stdlib.h>
 
@@ -44,8 +44,11 @@ static void discard(void *device, void *address) {
 
 static berth_status pack_matrix(const berth_weight *weight, void *packed) {
     const berth_gpu_pack *pack = weight->recipe;
-    for (uint32_t number = 0; number < pack->count; number++)
-        pack_quad(pack, weight->source, number, packed);
+    for (uint32_t index = 0; index < pack->count; index++) {
+        packed_column column = column_at(pack, index);
+        pack_column(pack, weight->source, column, 0, 1,
+                    peak_of_column(pack, weight->source, column, 0, 1), packed);
+    }
     return BERTH_OK;
 }
 
@@ -75,10 +78,10 @@ static berth_status list_filter(loader *state, berth_node *node) {
     berth_weight *weight = &state->for_device[state->count++];
     *weight = plain_weight(node->inputs[1], address);
     weight->recipe = pack;
-    weight->recipe_bytes = offsetof(berth_gpu_pack, rounds) + sizeof pack->rounds;
+    weight->recipe_bytes = offsetof(berth_gpu_pack, halves) + sizeof pack->halves;
     weight->pack = berth_gpu_filter_is_depthwise(&filter) ? pack_depthwise : pack_matrix;
     if (weight->pack == pack_matrix)
-        weight->packed_bytes = (size_t)pack->count * 4 * sizeof(float);
+        weight->packed_bytes = berth_gpu_packed_bytes(pack);
     node->packed = address;
     state->packed_readers[node->inputs[1] - state->graph->values]++;
     return BERTH_OK;

@@ -5,36 +5,39 @@
 
 #include <string.h>
 
-enum { ALIGNMENT = 256 };
-
 #define KERNEL_NAME(name, type) "berth_" #name,
 BERTH_GPU_DEFINE_CODE(step, BERTH_GPU_STEP_MODULE, BERTH_GPU_STEP_KERNELS(KERNEL_NAME));
 
-static size_t aligned(size_t bytes) {
-    return (size_t)berth_round_up((int64_t)bytes, ALIGNMENT);
+static berth_gpu_program *state_of(const berth_program *program) {
+    return program->state;
 }
 
 static berth_gpu_target target_of(const berth_program *program) {
     const berth_gpu *gpu = berth_gpu_of(program->device);
     return (berth_gpu_target){gpu->processors,
-                              gpu->has_bf16 && program->precision == BERTH_PRECISION_FAST};
+                              gpu->has_half_products && program->precision == BERTH_PRECISION_FAST};
 }
 
 static berth_status load(berth_program *program) {
-    BERTH_TRY(berth_gpu_load(berth_gpu_of(program->device), &berth_gpu_step_code));
-    program->state = berth_pool_allocate(&program->graph->pool, 1, sizeof(berth_gpu_constants));
-    if (!program->state)
+    berth_gpu *gpu = berth_gpu_of(program->device);
+    BERTH_TRY(berth_gpu_load(gpu, &berth_gpu_step_code));
+    berth_gpu_program *self = berth_pool_allocate(&program->graph->pool, 1, sizeof *self);
+    if (!self)
         return BERTH_OUT_OF_MEMORY;
-    return berth_gpu_constants_load(program, target_of(program).tensor_cores, program->state);
+    self->tuner = (berth_gpu_tuner){gpu, target_of(program), program->tuning == BERTH_TUNING_ALL,
+                                    PTHREAD_MUTEX_INITIALIZER};
+    program->state = self;
+    return berth_gpu_constants_load(program, target_of(program).tensor_cores, &self->constants);
 }
 
 static void unload(berth_program *program) {
-    berth_weights_release(&((berth_gpu_constants *)program->state)->on_host);
+    berth_gpu_tuner_release(&state_of(program)->tuner);
+    berth_weights_release(&state_of(program)->constants.on_host);
 }
 
 static bool is_in_table(const berth_program *program, const berth_buffer *buffer) {
     return buffer && buffer->kind == BERTH_BUFFER_CONSTANT && buffer->data &&
-           !berth_gpu_constants_find(program->state, buffer->data);
+           !berth_gpu_constants_find(&state_of(program)->constants, buffer->data);
 }
 
 static berth_status fill_table(berth_plan *plan, berth_gpu_plan *self) {
@@ -48,7 +51,7 @@ static berth_status fill_table(berth_plan *plan, berth_gpu_plan *self) {
                     memcpy(self->table + buffer->place, buffer->data, buffer->bytes);
                 } else {
                     buffer->place = self->table_bytes;
-                    self->table_bytes += aligned(buffer->bytes + 1);
+                    self->table_bytes += berth_gpu_aligned(buffer->bytes + 1);
                 }
             }
         if (!self->table)
@@ -75,14 +78,17 @@ static berth_status prepare(berth_plan *plan) {
                                                               launches + self->launch_count,
                                                               &self->launch_count),
                                    "%s node '%s'", step->node->type, step->node->name));
+    /* Only a graph's launches follow each other closely enough to be timed. */
+    if (plan->program->tuning != BERTH_TUNING_OFF && self->gpu->driver->graph_create)
+        berth_gpu_tune(&state_of(plan->program)->tuner, launches, self->launch_count);
     int64_t packed_bytes = 0;
     int64_t partial_bytes = 0;
     for (size_t i = 0; i < self->launch_count; i++) {
         packed_bytes = berth_max(packed_bytes, (int64_t)launches[i].packed_bytes);
         partial_bytes = berth_max(partial_bytes, (int64_t)launches[i].partial_bytes);
     }
-    self->packed_offset = aligned(schedule->scratch_bytes);
-    self->partials_offset = self->packed_offset + aligned((size_t)packed_bytes);
+    self->packed_offset = berth_gpu_aligned(schedule->scratch_bytes);
+    self->partials_offset = self->packed_offset + berth_gpu_aligned((size_t)packed_bytes);
     self->scratch_bytes = self->partials_offset + (size_t)partial_bytes;
     return fill_table(plan, self);
 }
@@ -108,7 +114,7 @@ static void *address_of(const berth_gpu_run *run, const berth_tensor *tensor) {
     else if (is_in_table(run->program, buffer))
         base = run->plan->table_memory->address + buffer->place;
     else if (buffer->data)
-        base = berth_gpu_constants_find(run->program->state, buffer->data);
+        base = berth_gpu_constants_find(&state_of(run->program)->constants, buffer->data);
     return base ? (char *)base + tensor->offset * (int64_t)berth_element_bytes(tensor->type) : NULL;
 }
 

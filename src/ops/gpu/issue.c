@@ -2,6 +2,7 @@
  *
  * A graph holds its addresses, and takes far longer to build than to launch. So one is built when a
  * set of addresses comes round again, and a caller whose tensors move about never pays for it. */
+#include "ops/gpu/chain.h"
 #include "ops/gpu/plan.h"
 #include "os/wait.h"
 
@@ -16,86 +17,61 @@ typedef struct berth_gpu_replay {
     const void *edges[]; /* the inputs, and then the outputs */
 } replay;
 
-static void *kernel_of(const berth_gpu_run *run, const berth_gpu_launch *launch) {
-    return run->plan->gpu->kernels[BERTH_GPU_STEP_MODULE][launch->kernel];
-}
-
-static berth_status issue_launch(const berth_gpu_run *run, const berth_gpu_launch *launch) {
-    berth_gpu_argument argument = berth_gpu_run_argument(run, launch);
-    return berth_gpu_queue_kernel(run->edges->queue, kernel_of(run, launch), launch->blocks,
-                                  &argument);
-}
-
-/* Behind a pending wait a kernel is not timed, as that would block the host. */
-static berth_status time_launch(const berth_gpu_run *run, const berth_gpu_launch *launch,
-                                void *events[2], float *milliseconds) {
-    const berth_gpu *gpu = run->plan->gpu;
-    if (gpu->pending_waits > 0)
-        return issue_launch(run, launch);
-    BERTH_TRY(BERTH_GPU_CALL(gpu, event_record, events[0], run->edges->queue->native));
-    BERTH_TRY(issue_launch(run, launch));
-    BERTH_TRY(BERTH_GPU_CALL(gpu, event_record, events[1], run->edges->queue->native));
-    BERTH_TRY(BERTH_GPU_CALL(gpu, event_wait, events[1]));
-    return BERTH_GPU_CALL(gpu, event_elapsed, milliseconds, events[0], events[1]);
-}
-
-static berth_status report_launches(const berth_gpu_run *run, void *events[2]) {
-    const berth_gpu_plan *plan = run->plan;
-    for (int i = 0; i < 2; i++)
-        BERTH_TRY(BERTH_GPU_CALL(plan->gpu, event_create, &events[i], 0));
-    for (size_t i = 0; i < plan->launch_count; i++) {
-        const berth_gpu_launch *launch = &plan->launches[i];
-        uint64_t start = berth_os_now_ns();
-        float milliseconds = 0;
-        BERTH_TRY(time_launch(run, launch, events, &milliseconds));
-        char kernel[64];
-        (void)snprintf(kernel, sizeof kernel, "%s in %u blocks",
-                       berth_gpu_step_code.kernels[launch->kernel] + strlen("berth_"),
-                       launch->blocks);
-        berth_gpu_operands operands = berth_gpu_run_argument(run, launch).operands;
-        run->edges->report(run->edges->listener,
-                           &(berth_layer_report){launch->step->node->name, kernel,
-                                                 operands.inputs[0], operands.output, start,
-                                                 start + (uint64_t)(milliseconds * 1e6F),
-                                                 berth_step_copied_bytes(launch->step)});
+static berth_status add_launches(berth_gpu_chain *chain, const void *context) {
+    const berth_gpu_run *run = context;
+    for (size_t i = 0; i < run->plan->launch_count; i++) {
+        berth_gpu_argument argument = berth_gpu_run_argument(run, &run->plan->launches[i]);
+        BERTH_TRY(berth_gpu_chain_add(chain, &run->plan->launches[i], &argument));
     }
+    return BERTH_OK;
+}
+
+static void describe(const berth_gpu_launch *launch, bool fell_back, char *text, size_t size) {
+    const berth_gpu_product *product = &launch->argument.product;
+    const char *kernel = berth_gpu_step_code.kernels[launch->kernel] + strlen("berth_");
+    int length = 0;
+    if (launch->call && !fell_back)
+        length = snprintf(text, size, "%s way %d", launch->call->library->name, launch->call->way);
+    else if (berth_gpu_is_product(launch))
+        length = snprintf(text, size, "%s %ux%ux%u in %u blocks of %dx%d/%u", kernel, product->rows,
+                          product->columns, 4 * product->quads, launch->blocks,
+                          BERTH_GPU_TILE << product->row_bits,
+                          BERTH_GPU_TILE << product->column_bits, product->slices.value);
+    else
+        length = snprintf(text, size, "%s in %u blocks", kernel, launch->blocks);
+    if (launch->notes)
+        (void)snprintf(text + length, size - (size_t)length, " (%s)", launch->notes);
+}
+
+static berth_status report_launch(const berth_gpu_run *run, const berth_gpu_launch *launch,
+                                  berth_gpu_stopwatch *watch) {
+    berth_gpu_chain chain = {.queue = run->edges->queue};
+    berth_gpu_argument argument = berth_gpu_run_argument(run, launch);
+    uint64_t start = berth_os_now_ns();
+    float microseconds = 0;
+    /* Behind a pending wait a kernel is not timed, as that would block the host. */
+    bool timed = run->plan->gpu->pending_waits == 0;
+    if (timed)
+        BERTH_TRY(berth_gpu_stopwatch_start(watch, chain.queue));
+    BERTH_TRY(berth_gpu_chain_add(&chain, launch, &argument));
+    if (timed)
+        BERTH_TRY(berth_gpu_stopwatch_stop(watch, chain.queue, &microseconds));
+    char kernel[320];
+    describe(launch, chain.fell_back, kernel, sizeof kernel);
+    run->edges->report(run->edges->listener,
+                       &(berth_layer_report){launch->step->node->name, kernel,
+                                             argument.operands.inputs[0], argument.operands.output,
+                                             start, start + (uint64_t)(microseconds * 1000),
+                                             berth_step_copied_bytes(launch->step)});
     return BERTH_OK;
 }
 
 static berth_status issue_with_report(const berth_gpu_run *run) {
-    void *events[2] = {NULL, NULL};
-    berth_status status = report_launches(run, events);
-    for (int i = 0; i < 2 && events[i]; i++)
-        (void)run->plan->gpu->driver->event_destroy(events[i]);
-    return status;
-}
-
-static berth_status add_nodes(const berth_gpu_run *run, void *graph) {
-    const berth_gpu_plan *plan = run->plan;
-    void *last = NULL;
-    for (size_t i = 0; i < plan->launch_count; i++) {
-        const berth_gpu_launch *launch = &plan->launches[i];
-        berth_gpu_argument argument = berth_gpu_run_argument(run, launch);
-        berth_cuda_kernel_node node = {kernel_of(run, launch),
-                                       {launch->blocks, 1, 1},
-                                       {BERTH_GPU_THREADS, 1, 1},
-                                       .arguments = (void *[]){&argument}};
-        void *before = last;
-        BERTH_TRY(
-            BERTH_GPU_CALL(plan->gpu, graph_add, &last, graph, i ? &before : NULL, i > 0, &node));
-    }
-    return BERTH_OK;
-}
-
-/* Built node by node: capturing a stream would break if another thread synchronised the GPU. */
-static berth_status build_graph(const berth_gpu_run *run, void **ready) {
-    const berth_gpu *gpu = run->plan->gpu;
-    void *graph = NULL;
-    BERTH_TRY(BERTH_GPU_CALL(gpu, graph_create, &graph, 0));
-    berth_status status = add_nodes(run, graph);
-    if (status == BERTH_OK)
-        status = BERTH_GPU_CALL(gpu, replay_create, ready, graph, 0);
-    (void)gpu->driver->graph_destroy(graph);
+    berth_gpu_stopwatch watch = {0};
+    berth_status status = BERTH_OK;
+    for (size_t i = 0; i < run->plan->launch_count && status == BERTH_OK; i++)
+        status = report_launch(run, &run->plan->launches[i], &watch);
+    berth_gpu_stopwatch_release(&watch, run->plan->gpu);
     return status;
 }
 
@@ -156,12 +132,13 @@ berth_status berth_gpu_run_issue(const berth_gpu_run *run) {
     const berth_gpu_plan *plan = run->plan;
     if (run->edges->report)
         return issue_with_report(run);
-    replay *known = plan->gpu->driver->graph_create && plan->launch_count > 1 ? recall(run) : NULL;
-    if (known && !known->graph)
-        BERTH_TRY(build_graph(run, &known->graph));
-    if (known)
-        return BERTH_GPU_CALL(plan->gpu, replay_launch, known->graph, run->edges->queue->native);
-    for (size_t i = 0; i < plan->launch_count; i++)
-        BERTH_TRY(issue_launch(run, &plan->launches[i]));
-    return BERTH_OK;
+    /* One kernel of ours is launched as fast as a graph. */
+    bool gains = plan->launch_count > 1 || (plan->launch_count == 1 && plan->launches->call);
+    replay *known = plan->gpu->driver->graph_create && gains ? recall(run) : NULL;
+    berth_gpu_queue *queue = run->edges->queue;
+    if (!known)
+        return add_launches(&(berth_gpu_chain){.queue = queue}, run);
+    if (!known->graph)
+        BERTH_TRY(berth_gpu_chain_build(queue, add_launches, run, &known->graph));
+    return BERTH_GPU_CALL(plan->gpu, replay_launch, known->graph, queue->native);
 }

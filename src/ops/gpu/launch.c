@@ -149,13 +149,18 @@ static void prepare_overlap(berth_gpu_launch *launch) {
     };
 }
 
-static void prepare_attend(berth_gpu_launch *launch) {
+static void prepare_attend(berth_gpu_target target, berth_gpu_launch *launch) {
     const berth_step *step = launch->step;
     const berth_tensor *query = &step->inputs[BERTH_ATTENTION_QUERY];
     const berth_tensor *key = &step->inputs[BERTH_ATTENTION_KEY];
     int row = step->output.rank - 2;
     int64_t column_blocks = berth_divide_up(step->output.dims[row + 1], BERTH_GPU_VALUE_COLUMNS);
-    int64_t query_blocks = berth_divide_up(step->output.dims[row], BERTH_GPU_QUERIES);
+    bool wide = key->dims[row] % 4 == 0 && berth_gpu_steps_by_quads(query, row + 1) &&
+                berth_gpu_steps_by_quads(key, row);
+    bool halves = target.tensor_cores && wide && step->output.dims[row + 1] % 4 == 0 &&
+                  berth_gpu_steps_by_quads(&step->inputs[BERTH_ATTENTION_VALUE], row + 1);
+    int64_t query_blocks = berth_divide_up(step->output.dims[row],
+                                           halves ? BERTH_GPU_HALF_QUERIES : BERTH_GPU_QUERIES);
     berth_gpu_attend *attend = &launch->argument.attend;
     *attend = (berth_gpu_attend){
         .queries = (uint32_t)step->output.dims[row],
@@ -167,8 +172,7 @@ static void prepare_attend(berth_gpu_launch *launch) {
         .scale = step->attend.scale,
         .causal = step->attend.causal,
         .zero_nan = step->attend.zero_nan,
-        .wide = key->dims[row] % 4 == 0 && berth_gpu_steps_by_quads(query, row + 1) &&
-                berth_gpu_steps_by_quads(key, row),
+        .wide = wide,
     };
     for (int axis = row - 1; axis >= 0; axis--)
         add_axis_of_operands(launch, axis, &attend->items);
@@ -176,7 +180,7 @@ static void prepare_attend(berth_gpu_launch *launch) {
         attend->row_steps[i] = (int32_t)launch->operands[i]->strides[row];
         attend->column_steps[i] = (int32_t)launch->operands[i]->strides[row + 1];
     }
-    launch->kernel = berth_gpu_kernel_attend;
+    launch->kernel = halves ? berth_gpu_kernel_attend_halves : berth_gpu_kernel_attend;
     launch->blocks =
         (uint32_t)(berth_tensor_span(&step->output, 0, row) * query_blocks * column_blocks);
 }
@@ -259,7 +263,7 @@ berth_status berth_gpu_launches_prepare(berth_gpu_target target, const berth_ste
         prepare_overlap(launches);
         break;
     case BERTH_STEP_ATTEND:
-        prepare_attend(launches);
+        prepare_attend(target, launches);
         break;
     case BERTH_STEP_REDUCE:
         prepare_reduce(target, launches);

@@ -4,7 +4,7 @@
 
 #include "backends/gpu/queue.h"
 #include "graph/schedule.h"
-#include "kernels/gpu/arguments.h"
+#include "ops/gpu/library.h"
 
 #define BERTH_GPU_KERNEL_ID(name, type) berth_gpu_kernel_##name,
 typedef enum berth_gpu_kernel { BERTH_GPU_STEP_KERNELS(BERTH_GPU_KERNEL_ID) } berth_gpu_kernel;
@@ -14,6 +14,7 @@ enum { BERTH_GPU_OPERANDS = BERTH_GPU_INPUTS + 1, BERTH_GPU_LAUNCHES_PER_STEP = 
 typedef union berth_gpu_argument {
     berth_gpu_operands operands;
     berth_gpu_attend attend;
+    berth_gpu_finish finish;
     berth_gpu_gather gather;
     berth_gpu_map map;
     berth_gpu_overlap overlap;
@@ -33,7 +34,22 @@ typedef struct berth_gpu_launch {
     const void *packed; /* a constant filter; NULL for one that the launch before has packed */
     size_t packed_bytes, partial_bytes; /* of scratch */
     berth_gpu_argument argument;
+
+    /* Of a product that has been measured. */
+    const char *notes;
+    const berth_gpu_call *call; /* where a library is faster */
+    const void *plain_filter;
 } berth_gpu_launch;
+
+static inline bool berth_gpu_is_product(const berth_gpu_launch *launch) {
+    return launch->kernel == berth_gpu_kernel_product ||
+           launch->kernel == berth_gpu_kernel_product_halves;
+}
+
+/* Of each part of scratch. */
+static inline size_t berth_gpu_aligned(size_t bytes) {
+    return (size_t)berth_round_up((int64_t)bytes, 256);
+}
 
 /* What decides how steps are run. */
 typedef struct berth_gpu_target {
@@ -49,6 +65,18 @@ berth_status berth_gpu_launches_prepare(berth_gpu_target target, const berth_ste
 bool berth_gpu_filter_is_depthwise(const berth_tensor *filter);
 berth_status berth_gpu_filter_packing(const berth_tensor *filter, bool tensor_cores,
                                       berth_gpu_pack *pack);
+size_t berth_gpu_packed_bytes(const berth_gpu_pack *pack);
+
+/* How a product is shared out, as in berth_gpu_product. */
+enum { BERTH_GPU_WARP_BITS = 3 };
+typedef struct berth_gpu_cut {
+    uint32_t column_bits, row_bits, slices;
+} berth_gpu_cut;
+
+/* Both change the launch, and return a guess at its cycles: infinity for a cut that cannot run. */
+double berth_gpu_product_cut(berth_gpu_target target, berth_gpu_launch *launch, berth_gpu_cut cut);
+double berth_gpu_product_guess_slices(berth_gpu_target target, berth_gpu_launch *launch,
+                                      berth_gpu_cut *cut);
 
 /* For berth_gpu_launches_prepare. */
 

@@ -3,6 +3,12 @@
 #define BERTH_OPS_GPU_PLAN_H
 
 #include "ops/gpu/constants.h"
+#include "ops/gpu/tuning.h"
+
+typedef struct berth_gpu_program {
+    berth_gpu_constants constants;
+    berth_gpu_tuner tuner;
+} berth_gpu_program;
 
 /* Enough for each slot of a ring of frames. */
 enum { BERTH_GPU_KEPT_REPLAYS = 32 };

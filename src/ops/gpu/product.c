@@ -1,10 +1,9 @@
 /* Convolutions and matrix products as launches of one kernel, and how each is cut up. */
 #include "graph/operator.h"
+#include "kernels/gpu/packing.h"
 #include "ops/gpu/launch.h"
 
 #include <math.h>
-
-enum { OUTPUT = BERTH_GPU_INPUTS, TILE = BERTH_GPU_TILE, WARP_BITS = 3 };
 
 bool berth_gpu_filter_is_depthwise(const berth_tensor *filter) {
     return filter->dims[BERTH_FILTER_GROUP] > 1 && filter->dims[BERTH_FILTER_INPUT] == 1 &&
@@ -19,12 +18,14 @@ static void add_source_axis(berth_gpu_loops *loops, const berth_tensor *source, 
 static berth_status size_packing(berth_gpu_pack *pack, int64_t items, int64_t columns, int64_t taps,
                                  int64_t channels) {
     int64_t tap_quads = berth_divide_up(channels, 4);
-    int64_t padded_quads = berth_round_up(taps * tap_quads, BERTH_GPU_SLAB_QUADS);
-    int64_t count = items * berth_round_up(columns, TILE) * padded_quads;
-    BERTH_TRY(berth_gpu_check_count(count));
+    int64_t slabs = berth_divide_up(taps * tap_quads, SLAB_QUADS);
+    int64_t count = items * berth_round_up(columns, TILE);
+    BERTH_TRY(berth_gpu_check_count(count * berth_max(slabs * SLAB_QUADS, BERTH_GPU_LANES)));
     pack->count = (uint32_t)count;
+    pack->slabs = (uint32_t)slabs;
+    pack->panel_units = (uint32_t)(pack->halves ? SCALE_UNITS + slabs * SLAB_UNITS_IN_HALVES
+                                                : slabs * SLAB_UNITS_IN_FLOATS);
     pack->panels = berth_gpu_divisor_of(berth_divide_up(columns, TILE));
-    pack->padded_quads = berth_gpu_divisor_of(padded_quads);
     pack->tap_quads = berth_gpu_divisor_of(tap_quads);
     pack->column_count = (uint32_t)columns;
     pack->quads = (uint32_t)(taps * tap_quads);
@@ -36,7 +37,7 @@ berth_status berth_gpu_filter_packing(const berth_tensor *filter, bool tensor_co
                                       berth_gpu_pack *pack) {
     BERTH_TRY(berth_gpu_check_count(berth_tensor_count(filter)));
     *pack = (berth_gpu_pack){.channel_step = (int32_t)filter->strides[BERTH_FILTER_INPUT],
-                             .rounds = tensor_cores};
+                             .halves = tensor_cores};
     add_source_axis(&pack->items, filter, BERTH_FILTER_GROUP);
     add_source_axis(&pack->columns, filter, BERTH_FILTER_OUTPUT);
     add_source_axis(&pack->columns, filter, BERTH_FILTER_SPREAD);
@@ -48,17 +49,25 @@ berth_status berth_gpu_filter_packing(const berth_tensor *filter, bool tensor_co
                         filter->dims[BERTH_FILTER_INPUT]);
 }
 
-static int64_t quads_of_item(const berth_gpu_pack *pack) {
-    return (int64_t)pack->panels.value * pack->padded_quads.value * TILE;
+size_t berth_gpu_packed_bytes(const berth_gpu_pack *pack) {
+    return (size_t)pack->count / TILE * pack->panel_units * 16;
+}
+
+static int64_t units_of_item(const berth_gpu_pack *pack) {
+    return (int64_t)pack->panels.value * pack->panel_units;
+}
+
+static bool is_plain(const berth_gpu_axis *axis) {
+    return axis->taps.value == 1 && axis->before == 0 && axis->after == 0;
 }
 
 static berth_status describe_convolution(const berth_step *step, berth_gpu_pack *pack,
                                          berth_gpu_product *product) {
     const berth_tensor *filter = &step->inputs[BERTH_CONVOLVE_FILTER];
-    BERTH_TRY(berth_gpu_filter_packing(filter, pack->rounds, pack));
+    BERTH_TRY(berth_gpu_filter_packing(filter, pack->halves, pack));
     int64_t columns = pack->column_count;
     berth_gpu_loops_add(&product->items, filter->dims[BERTH_FILTER_GROUP],
-                        (int64_t[]){pack->channels * step->inputs->strides[1], quads_of_item(pack),
+                        (int64_t[]){pack->channels * step->inputs->strides[1], units_of_item(pack),
                                     columns, 0, columns});
     product->image = berth_gpu_image_of(step, pack->channels);
     product->row_step = (int32_t)step->output.dims[1];
@@ -82,7 +91,7 @@ static berth_status describe_matrices(const berth_step *step, berth_gpu_pack *pa
     pack->channel_step = (int32_t)b->strides[row];
     BERTH_TRY(size_packing(pack, distinct, b->dims[row + 1], 1, b->dims[row]));
 
-    int64_t packed_step = quads_of_item(pack);
+    int64_t packed_step = units_of_item(pack);
     for (int axis = row - 1; axis >= 0; axis--) {
         berth_gpu_loops_add(&product->items, b->dims[axis],
                             (int64_t[]){a->strides[axis], b->strides[axis] ? packed_step : 0, 0, 0,
@@ -103,42 +112,30 @@ static berth_status describe_matrices(const berth_step *step, berth_gpu_pack *pa
     return BERTH_OK;
 }
 
-/* Returns the blocks that each item takes. */
-static int64_t cut(berth_gpu_product *product, uint32_t column_bits, uint32_t row_bits,
-                   int64_t slices) {
-    product->column_bits = column_bits;
-    product->row_bits = row_bits;
-    product->slices = berth_gpu_divisor_of(slices);
-    product->column_blocks =
-        berth_gpu_divisor_of(berth_divide_up(product->columns, TILE << column_bits));
-    product->row_blocks = berth_gpu_divisor_of(berth_divide_up(product->rows, TILE << row_bits));
-    product->warp_slabs =
-        (uint32_t)berth_divide_up(product->slabs, slices << (WARP_BITS - column_bits - row_bits));
-    return slices * product->column_blocks.value * product->row_blocks.value;
-}
-
-/* A guess at one processor's cycles, from the published rates of an H100: not yet measured. */
+/* A guess at one processor's cycles, from the published rates of an H100. */
 static double cycles_of(berth_gpu_target target, const berth_gpu_product *product, int64_t blocks) {
     enum {
         RESIDENT_BLOCKS = 2,
         BLOCK_LATENCY = 1500,
-        SLAB_LATENCY = 500,
+        LOAD_LATENCY = 500,
         TILE_FINISH = 150,
         SLAB_FETCH = 50, /* of one operand, from the second cache */
-        SLAB_ON_TENSOR_CORES = 40,
+        SLAB_ON_TENSOR_CORES = 25,
         SLAB_IN_FLOATS = 190,
         JOIN_LATENCY = 2500,
         SLICE_SUM = 60,
     };
     int tiles = 1 << (product->column_bits + product->row_bits);
-    int fetches =
-        ((1 << product->column_bits) + (1 << product->row_bits)) * BERTH_GPU_WARPS / tiles;
+    /* A slab of halves is half the size, and two share each wait. */
+    double share = target.tensor_cores ? 0.5 : 1;
+    double fetches =
+        (share * (1 << product->column_bits) + (1 << product->row_bits)) * BERTH_GPU_WARPS / tiles;
     int arithmetic =
         BERTH_GPU_WARPS * (target.tensor_cores ? SLAB_ON_TENSOR_CORES : SLAB_IN_FLOATS);
     int64_t each = berth_divide_up(blocks, target.processors);
     double latency =
         (double)berth_divide_up(each, RESIDENT_BLOCKS) *
-        (BLOCK_LATENCY + SLAB_LATENCY * (double)product->warp_slabs + TILE_FINISH * tiles);
+        (BLOCK_LATENCY + LOAD_LATENCY * ceil(share * product->warp_slabs) + TILE_FINISH * tiles);
     double throughput =
         (double)(each * product->warp_slabs) * fmax(arithmetic, SLAB_FETCH * fetches);
     double slices = product->slices.value;
@@ -146,56 +143,88 @@ static double cycles_of(berth_gpu_target target, const berth_gpu_product *produc
            (slices > 1 ? JOIN_LATENCY + SLICE_SUM * slices * tiles : 0);
 }
 
-static int64_t choose_cut(berth_gpu_target target, berth_gpu_product *product, int64_t items) {
-    enum { MOST_SLICES = 16, COUNTERS = BERTH_GPU_COUNTER_BYTES / sizeof(uint32_t) };
-    berth_gpu_product trial = *product;
+double berth_gpu_product_cut(berth_gpu_target target, berth_gpu_launch *launch, berth_gpu_cut cut) {
+    enum { COUNTERS = BERTH_GPU_COUNTER_BYTES / sizeof(uint32_t) };
+    berth_gpu_product *product = &launch->argument.product;
+    uint32_t tile_bits = cut.column_bits + cut.row_bits;
+    product->column_bits = cut.column_bits;
+    product->row_bits = cut.row_bits;
+    product->slices = berth_gpu_divisor_of(cut.slices);
+    product->column_blocks =
+        berth_gpu_divisor_of(berth_divide_up(product->columns, TILE << cut.column_bits));
+    product->row_blocks =
+        berth_gpu_divisor_of(berth_divide_up(product->rows, TILE << cut.row_bits));
+    product->warp_slabs =
+        (uint32_t)berth_divide_up(product->slabs, cut.slices << (BERTH_GPU_WARP_BITS - tile_bits));
+    int64_t items = berth_tensor_count(&launch->step->output) / product->rows / product->columns;
+    int64_t parts = items * product->column_blocks.value * product->row_blocks.value;
+    launch->blocks = (uint32_t)(parts * cut.slices);
+    launch->partial_bytes =
+        cut.slices > 1 ? (size_t)launch->blocks * TILE * TILE * sizeof(float) << tile_bits : 0;
+    if (cut.slices > 1 && (parts > COUNTERS || launch->partial_bytes > BERTH_GPU_MOST_WORKSPACE))
+        return INFINITY;
+    return cycles_of(target, product, launch->blocks);
+}
+
+double berth_gpu_product_guess_slices(berth_gpu_target target, berth_gpu_launch *launch,
+                                      berth_gpu_cut *cut) {
+    enum { MOST_SLICES = 16 };
     double least = INFINITY;
-    int64_t chosen = 0;
-    for (int64_t slices = 1; slices <= MOST_SLICES; slices++)
-        for (uint32_t column_bits = 0; column_bits <= WARP_BITS; column_bits++)
-            for (uint32_t row_bits = 0; column_bits + row_bits <= WARP_BITS; row_bits++) {
-                int64_t blocks = items * cut(&trial, column_bits, row_bits, slices);
-                double cycles = cycles_of(target, &trial, blocks);
-                if (cycles >= least || (slices > 1 && blocks / slices > COUNTERS))
-                    continue;
+    for (berth_gpu_cut trial = {cut->column_bits, cut->row_bits, 1}; trial.slices <= MOST_SLICES;
+         trial.slices++) {
+        double cycles = berth_gpu_product_cut(target, launch, trial);
+        if (cycles < least) {
+            least = cycles;
+            *cut = trial;
+        }
+    }
+    return berth_gpu_product_cut(target, launch, *cut);
+}
+
+static void guess_cut(berth_gpu_target target, berth_gpu_launch *launch) {
+    double least = INFINITY;
+    berth_gpu_cut chosen = {0, 0, 1};
+    for (uint32_t columns = 0; columns <= BERTH_GPU_WARP_BITS; columns++)
+        for (uint32_t rows = 0; columns + rows <= BERTH_GPU_WARP_BITS; rows++) {
+            berth_gpu_cut cut = {columns, rows, 1};
+            double cycles = berth_gpu_product_guess_slices(target, launch, &cut);
+            if (cycles < least) {
                 least = cycles;
-                chosen = blocks;
-                *product = trial;
+                chosen = cut;
             }
-    return chosen;
+        }
+    (void)berth_gpu_product_cut(target, launch, chosen);
 }
 
 berth_status berth_gpu_prepare_product(berth_gpu_target target, berth_gpu_launch *launches,
                                        size_t *count) {
     const berth_step *step = launches->step;
-    berth_gpu_pack pack = {.rounds = target.tensor_cores};
+    berth_gpu_pack pack = {.halves = target.tensor_cores};
     berth_gpu_product product = {.activation = step->activation};
     BERTH_TRY(step->kind == BERTH_STEP_CONVOLVE ? describe_convolution(step, &pack, &product)
                                                 : describe_matrices(step, &pack, &product));
     product.columns = pack.column_count;
     product.quads = pack.quads;
-    product.slabs = pack.padded_quads.value / BERTH_GPU_SLAB_QUADS;
+    product.slabs = pack.slabs;
+    product.panel_units = pack.panel_units;
+    product.plain_rows = is_plain(&product.image.y) && is_plain(&product.image.x);
     product.tap_quads = pack.tap_quads;
-    int64_t items = berth_tensor_count(&step->output) / product.rows / product.columns;
-    int64_t blocks = choose_cut(target, &product, items);
 
     berth_gpu_launch *launch = launches;
     if (!launches->packed) {
         *++launch = *launches;
         launches->kernel = berth_gpu_kernel_pack;
-        launches->blocks = (uint32_t)berth_divide_up(pack.count, BERTH_GPU_THREADS);
+        launches->blocks = pack.count / BERTH_GPU_WARPS;
         launches->operands[0] = &step->inputs[1];
         launches->operands[OUTPUT] = NULL;
-        launches->packed_bytes = (size_t)pack.count * 4 * sizeof(float);
+        launches->packed_bytes = berth_gpu_packed_bytes(&pack);
         launches->argument.pack = pack;
     }
-    launch->kernel = target.tensor_cores ? berth_gpu_kernel_product_tf32 : berth_gpu_kernel_product;
-    launch->blocks = (uint32_t)blocks;
+    launch->kernel =
+        target.tensor_cores ? berth_gpu_kernel_product_halves : berth_gpu_kernel_product;
     launch->operands[1] = NULL;
-    if (product.slices.value > 1)
-        launch->partial_bytes = (size_t)blocks * TILE * TILE * sizeof(float)
-                                << (product.column_bits + product.row_bits);
     launch->argument.product = product;
+    guess_cut(target, launch);
     *count += (size_t)(launch - launches) + 1;
     return BERTH_OK;
 }

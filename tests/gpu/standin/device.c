@@ -202,6 +202,12 @@ int driver_choose_device(int device) {
     return 0;
 }
 
+/* For the stand-ins of libraries. */
+EXPORTED void standin_library_loads(const char *call);
+void standin_library_loads(const char *call) {
+    forbid_pending_wait(call);
+}
+
 int driver_module_load(void **module, const void *image) {
     MAY_FAIL();
     forbid_pending_wait("loading a module");

@@ -2,6 +2,7 @@
  * starts, and blocks run from the last to the first, so code that lacks a barrier goes wrong. */
 #include "gpu/standin/kernel.h"
 
+#include <stdlib.h>
 #include <string.h>
 #include <ucontext.h>
 
@@ -23,6 +24,7 @@ static resume_point scheduler, threads[THREADS];
 static pause pauses[THREADS];
 static const kernel *running;
 static const void *running_argument;
+static uint64_t ticks;
 
 extern const kernel __start_kernels[], __stop_kernels[];
 
@@ -31,6 +33,11 @@ const kernel *kernel_named(const char *name) {
         if (strcmp(each->name, name) == 0)
             return each;
     return NULL;
+}
+
+uint64_t device_nanoseconds(void) {
+    const char *picoseconds = getenv("STANDIN_TICK_PS");
+    return ticks * (picoseconds ? strtoull(picoseconds, NULL, 10) : 1000000) / 1000;
 }
 
 static OPAQUE void jump(resume_point to) {
@@ -61,6 +68,7 @@ static OPAQUE void start_thread(void) {
 
 static OPAQUE void resume(uint32_t thread) {
     running_thread = thread;
+    ticks++;
     if (__builtin_setjmp(scheduler))
         return;
     if (threads[thread][1])
@@ -70,7 +78,7 @@ static OPAQUE void resume(uint32_t thread) {
 
 /* What the lanes offer to each other, and what they offered the time before. */
 typedef struct offer {
-    float a[16][8], b[8][8], x[LANES];
+    float a[16][16], b[8][16], x[LANES];
 } offer;
 static offer offers[2];
 static unsigned turn;
@@ -110,36 +118,34 @@ float lane_exchange(float x, uint32_t lane_mask) {
     return all->x[running_thread % LANES ^ lane_mask];
 }
 
-static float truncated(float x) {
-    uint32_t bits = 0;
-    memcpy(&bits, &x, sizeof x);
-    bits &= 0xFFFFE000;
-    memcpy(&x, &bits, sizeof x);
-    return x;
+bool all_lanes(bool holds) {
+    offer *all = &offers[turn];
+    all->x[running_thread % LANES] = (float)holds;
+    yield(AT_EXCHANGE);
+    for (uint32_t lane = 0; lane < LANES; lane++)
+        holds &= all->x[lane] != 0;
+    return holds;
 }
 
-/* By the PTX manual's "Matrix Fragments for mma.m16n8k8", for tf32. */
-void multiply_tf32(float *c, const float *a, const float *b) {
+static float element_of(const uint32_t *pairs, uint32_t i) {
+    return berth_half_to_float((uint16_t)(pairs[i / 2] >> i % 2 * 16));
+}
+
+/* By the PTX manual's "Matrix Fragments for mma.m16n8k16 with floating point type". */
+void multiply_halves(float *c, const uint32_t *a, uint32_t b0, uint32_t b1) {
     offer *all = &offers[turn];
     uint32_t group = running_thread % LANES / 4;
     uint32_t member = running_thread % 4;
-    for (uint32_t i = 0; i < 4; i++)
-        all->a[i % 2 ? group + 8 : group][i < 2 ? member : member + 4] = truncated(a[i]);
-    for (uint32_t i = 0; i < 2; i++)
-        all->b[group][i ? member + 4 : member] = truncated(b[i]); /* by column, and then row */
+    for (uint32_t i = 0; i < 8; i++)
+        all->a[i % 4 < 2 ? group : group + 8][member * 2 + i % 2 + (i < 4 ? 0 : 8)] =
+            element_of(a, i);
+    for (uint32_t i = 0; i < 4; i++) /* by column, and then row */
+        all->b[group][member * 2 + i % 2 + (i < 2 ? 0 : 8)] = element_of((uint32_t[]){b0, b1}, i);
     yield(AT_EXCHANGE);
     for (uint32_t i = 0; i < 4; i++) {
         float sum = c[i];
-        for (uint32_t k = 0; k < 8; k++)
+        for (uint32_t k = 0; k < 16; k++)
             sum += all->a[i < 2 ? group : group + 8][k] * all->b[member * 2 + i % 2][k];
         c[i] = sum;
     }
-}
-
-uint16_t float_to_half(float x) {
-    uint16_t sign = signbit(x) ? 0x8000 : 0;
-    if (!(fabsf(x) < 65520))
-        return sign | (isnan(x) ? 0x7FFF : 0x7C00);
-    int exponent = fabsf(x) < 0x1p-14F ? -14 : ilogbf(x);
-    return sign | (uint16_t)(((exponent + 14) << 10) + (int)rintf(ldexpf(fabsf(x), 10 - exponent)));
 }

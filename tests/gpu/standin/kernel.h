@@ -19,6 +19,9 @@ const kernel *kernel_named(const char *name);
 /* On one thread only. */
 void kernel_run(const kernel *which, uint32_t blocks, const void *argument);
 
+/* A clock that ticks whenever a thread goes on, so that every measurement is the same each time. */
+uint64_t device_nanoseconds(void);
+
 #define KERNEL(name, type)                                                                      \
     INLINE void name##_body(berth_gpu_##type job);                                              \
     static void name##_entry(const void *argument) {                                            \
@@ -30,7 +33,7 @@ void kernel_run(const kernel *which, uint32_t blocks, const void *argument);
 
 /* Blocks run one after another. */
 #define SHARED static
-#define HAS_TF32 1
+#define HAS_HALF_PRODUCTS 1
 
 extern uint32_t running_thread, running_block;
 
@@ -44,13 +47,19 @@ INLINE uint32_t block_index(void) {
 
 void block_barrier(void);
 float lane_exchange(float x, uint32_t lane_mask);
-void multiply_tf32(float *c, const float *a, const float *b);
-uint16_t float_to_half(float x);
+bool all_lanes(bool holds);
+void multiply_halves(float *c, const uint32_t *a, uint32_t b0, uint32_t b1);
+
+INLINE uint32_t pair_of_halves(float low, float high) {
+    return berth_float_to_half(low) | (uint32_t)berth_float_to_half(high) << 16;
+}
 
 #define device_fence() ((void)0)
 #define count_up(counter) ((*(counter))++)
 #define rough_exp2 exp2f
 #define rough_quotient(a, b) ((a) / (b))
-#define round_to_tf32 nearest_tf32
+#define settled(x) (x)
+#define float_to_half berth_float_to_half
+#define prefetch(address) ((void)*(const volatile char *)(address))
 
 #endif

@@ -82,6 +82,9 @@ bool is_tagged(const void *address);
 char *reachable(const void *address, size_t size);
 bool is_memfd_named(int fd, const char *name);
 
+/* Takes the launch, if that stream is being captured. */
+bool capture(const void *stream, const berth_cuda_kernel_node *launch);
+
 /* For calls that a real driver lets wait until the whole device is idle. */
 void forbid_pending_wait(const char *call);
 

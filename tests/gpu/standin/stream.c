@@ -5,7 +5,6 @@
 #include <semaphore.h>
 #include <stdatomic.h>
 #include <sys/mman.h>
-#include <time.h>
 #include <unistd.h>
 
 typedef struct operation {
@@ -129,9 +128,7 @@ int driver_event_create(void **event, unsigned flags) {
 }
 
 static bool note_time(operation *self) {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    self->user->size = (size_t)now.tv_sec * 1000000000 + (size_t)now.tv_nsec;
+    self->user->size = device_nanoseconds();
     return true;
 }
 
@@ -343,7 +340,7 @@ int driver_launch(void *function, unsigned x, unsigned y, unsigned z, unsigned t
     standin.launches++;
     berth_cuda_kernel_node node = {function,     {x, y, z}, {threads_x, threads_y, threads_z},
                                    shared_bytes, arguments, .extra = extra};
-    return enqueue(stream, launch_of(&node));
+    return capture(stream, &node) ? 0 : enqueue(stream, launch_of(&node));
 }
 
 int driver_graph_create(void **graph, unsigned flags) {

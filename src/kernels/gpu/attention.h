@@ -1,0 +1,156 @@
+/* Attention in one pass. A block takes a few queries through the keys, a run of them at a time, and
+ * rescales what it has summed whenever a larger score turns up. Scores never leave the block. */
+#ifndef BERTH_KERNELS_GPU_ATTENTION_H
+#define BERTH_KERNELS_GPU_ATTENTION_H
+
+#include "kernels/gpu/functions.h"
+
+enum { QUERY, KEY, VALUE, MASK };
+enum {
+    QUERIES = BERTH_GPU_QUERIES,
+    KEY_RUN = BERTH_GPU_THREADS,
+    VALUE_PARTS = BERTH_GPU_THREADS / BERTH_GPU_VALUE_COLUMNS,
+};
+
+typedef struct attention {
+    const float *matrices[BERTH_GPU_INPUTS];
+    float *output;
+    uint32_t first_query, first_column;
+} attention;
+
+INLINE attention attention_of_block(const berth_gpu_attend *job, uint32_t queries) {
+    uint32_t item = block_index();
+    attention work;
+    work.first_column = take(&item, job->column_blocks) * BERTH_GPU_VALUE_COLUMNS;
+    work.first_query = take(&item, job->query_blocks) * queries;
+    offsets at = locate(&job->items, item);
+    UNROLL
+    for (int i = 0; i < BERTH_GPU_INPUTS; i++)
+        work.matrices[i] = (const float *)job->operands.inputs[i] + at.of[i];
+    work.output = (float *)job->operands.output + at.of[OUTPUT];
+    return work;
+}
+
+INLINE uint32_t keys_seen(const berth_gpu_attend *job, const attention *work, uint32_t queries) {
+    return job->causal ? smaller(job->keys, work->first_query + queries) : job->keys;
+}
+
+INLINE const float *element_of(const berth_gpu_attend *job, const attention *work, int matrix,
+                               uint32_t row, uint32_t column) {
+    return work->matrices[matrix] +
+           ((int32_t)row * job->row_steps[matrix] + (int32_t)column * job->column_steps[matrix]);
+}
+
+INLINE float finish_score(const berth_gpu_attend *job, const attention *work, uint32_t query,
+                          uint32_t key, float sum) {
+    float bias = job->operands.inputs[MASK] ? *element_of(job, work, MASK, query, key) : 0;
+    return job->causal && key > query ? -INFINITE : sum * job->scale + bias;
+}
+
+/* All keys so far may be masked. */
+INLINE float origin_of(float peak) {
+    return peak == -INFINITE ? 0 : peak;
+}
+
+INLINE bool is_void(const berth_gpu_attend *job, float weight) {
+    return job->zero_nan && !(weight > 0);
+}
+
+/* One key against each query. */
+INLINE void score_key(const berth_gpu_attend *job, const attention *work, uint32_t key, bool wide,
+                      float *scores) {
+    float sums[QUERIES] = {0};
+    UNROLL_BY(2)
+    for (uint32_t d = 0; d < job->depth; d += 4) {
+        quad k = load_quad(element_of(job, work, KEY, d, key), job->row_steps[KEY], job->depth - d,
+                           wide);
+        UNROLL
+        for (int i = 0; i < QUERIES; i++) {
+            uint32_t query = smaller(work->first_query + i, job->queries - 1);
+            quad q = load_quad(element_of(job, work, QUERY, query, d), 1, job->depth - d, wide);
+            UNROLL
+            for (int n = 0; n < 4; n++)
+                sums[i] += q[n] * k[n];
+        }
+    }
+    UNROLL
+    for (int i = 0; i < QUERIES; i++) {
+        uint32_t query = smaller(work->first_query + i, job->queries - 1);
+        scores[i] = finish_score(job, work, query, key, sums[i]);
+    }
+}
+
+/* A warp turns one query's scores into weights. Returns the factor for all that came before. */
+INLINE float weigh_scores(float (*scores)[QUERIES], uint32_t count, float *peak, float *weight) {
+    uint32_t query = thread_index() / BERTH_GPU_LANES;
+    uint32_t lane = lane_index();
+    float before = *peak;
+    for (uint32_t key = lane; key < count; key += BERTH_GPU_LANES)
+        *peak = __builtin_fmaxf(*peak, scores[key][query]);
+    *peak = across_lanes(*peak, true);
+    float origin = origin_of(*peak);
+    float sum = 0;
+    for (uint32_t key = lane; key < count; key += BERTH_GPU_LANES) {
+        scores[key][query] = exponential(scores[key][query] - origin);
+        sum += scores[key][query];
+    }
+    float factor = exponential(before - origin);
+    *weight = *weight * factor + across_lanes(sum, false);
+    return factor;
+}
+
+INLINE void attend_in_floats(const berth_gpu_attend *job, const attention *work, bool wide) {
+    SHARED __attribute__((aligned(16))) float scores[KEY_RUN][QUERIES];
+    SHARED float factors[QUERIES];
+    uint32_t thread = thread_index();
+    uint32_t column =
+        smaller(work->first_column + thread % BERTH_GPU_VALUE_COLUMNS, job->columns - 1);
+    uint32_t keys = keys_seen(job, work, QUERIES);
+
+    float peak = -INFINITE;
+    float weight = 0;
+    float sums[QUERIES] = {0};
+    for (uint32_t first = 0; first < keys; first += KEY_RUN) {
+        uint32_t count = smaller(keys - first, KEY_RUN);
+        if (thread < count && wide)
+            score_key(job, work, first + thread, true, scores[thread]);
+        else if (thread < count)
+            score_key(job, work, first + thread, false, scores[thread]);
+        block_barrier();
+        float factor = weigh_scores(scores, count, &peak, &weight);
+        if (thread % BERTH_GPU_LANES == 0)
+            factors[thread / BERTH_GPU_LANES] = factor;
+        block_barrier();
+        UNROLL
+        for (int i = 0; i < QUERIES; i++)
+            sums[i] *= factors[i];
+        UNROLL_BY(8)
+        for (uint32_t key = thread / BERTH_GPU_VALUE_COLUMNS; key < count; key += VALUE_PARTS) {
+            float value = *element_of(job, work, VALUE, first + key, column);
+            UNROLL
+            for (int i = 0; i < QUERIES; i++)
+                sums[i] += ((const quad *)scores[key])[i / 4][i % 4] * value;
+        }
+        block_barrier();
+    }
+
+    UNROLL
+    for (int i = 0; i < QUERIES; i++)
+        scores[thread][i] = sums[i];
+    block_barrier();
+    /* Each warp finishes the query whose weight it knows. */
+    uint32_t query = work->first_query + thread / BERTH_GPU_LANES;
+    for (uint32_t c = thread % BERTH_GPU_LANES; c < BERTH_GPU_VALUE_COLUMNS; c += BERTH_GPU_LANES) {
+        if (query >= job->queries || work->first_column + c >= job->columns)
+            return;
+        float sum = 0;
+        UNROLL
+        for (int part = 0; part < VALUE_PARTS; part++)
+            sum += scores[part * BERTH_GPU_VALUE_COLUMNS + c][thread / BERTH_GPU_LANES];
+        int32_t offset =
+            (int32_t)query * job->row_steps[OUTPUT] + (int32_t)(work->first_column + c);
+        work->output[offset] = is_void(job, weight) ? 0 : sum / weight;
+    }
+}
+
+#endif

@@ -1,0 +1,106 @@
+/* A graph is built node by node, and only a library's one call is captured: no thread may
+ * synchronise the whole GPU while a stream is being captured. */
+#include "ops/gpu/chain.h"
+
+static berth_status add_kernel(berth_gpu_chain *chain, berth_gpu_kernel kernel, uint32_t blocks,
+                               void *argument) {
+    const berth_gpu *gpu = chain->queue->gpu;
+    void *function = gpu->kernels[BERTH_GPU_STEP_MODULE][kernel];
+    if (!chain->graph)
+        return berth_gpu_queue_kernel(chain->queue, function, blocks, argument);
+    berth_cuda_kernel_node node = {
+        function, {blocks, 1, 1}, {BERTH_GPU_THREADS, 1, 1}, .arguments = &argument};
+    void *before = chain->last;
+    return BERTH_GPU_CALL(gpu, graph_add, &chain->last, chain->graph, before ? &before : NULL,
+                          before != NULL, &node);
+}
+
+static bool is_aligned_for_library(const berth_gpu_operands *operands) {
+    uintptr_t bits = (uintptr_t)operands->output;
+    for (int i = 0; i < BERTH_GPU_INPUTS; i++)
+        bits |= (uintptr_t)operands->inputs[i];
+    return bits % BERTH_GPU_LIBRARY_ALIGNMENT == 0;
+}
+
+/* Behind a pending wait a library is only captured: no manual says that its call cannot block. */
+static bool add_call(berth_gpu_chain *chain, const berth_gpu_launch *launch,
+                     berth_gpu_operands operands) {
+    const berth_gpu *gpu = chain->queue->gpu;
+    operands.inputs[BERTH_CONVOLVE_FILTER] = launch->plain_filter;
+    if (!is_aligned_for_library(&operands))
+        return false;
+    if (!chain->graph)
+        return gpu->pending_waits == 0 &&
+               berth_gpu_call_issue(launch->call, &operands, chain->queue->native) == BERTH_OK;
+    void *part = NULL;
+    if (berth_gpu_call_capture(gpu, launch->call, &operands, &part) != BERTH_OK)
+        return false;
+    void *node = NULL;
+    berth_status status =
+        BERTH_GPU_CALL(gpu, graph_add_graph, &node, chain->graph, chain->last ? &chain->last : NULL,
+                       chain->last != NULL, part);
+    (void)gpu->driver->graph_destroy(part);
+    if (status == BERTH_OK)
+        chain->last = node;
+    return status == BERTH_OK;
+}
+
+static berth_status finish_call(berth_gpu_chain *chain, const berth_gpu_library *library,
+                                const berth_gpu_product *product) {
+    int64_t row_quads = berth_divide_up(product->columns, 4);
+    berth_gpu_finish finish = {product->operands, (uint32_t)(product->rows * row_quads),
+                               product->columns, berth_gpu_divisor_of(row_quads),
+                               product->activation};
+    const void **inputs = finish.operands.inputs;
+    if (library->adds)
+        inputs[BERTH_CONVOLVE_BIAS] = inputs[BERTH_CONVOLVE_ADDEND] = NULL;
+    if (!inputs[BERTH_CONVOLVE_BIAS] && !inputs[BERTH_CONVOLVE_ADDEND] &&
+        finish.activation.kind == BERTH_IDENTITY)
+        return BERTH_OK;
+    return add_kernel(chain, berth_gpu_kernel_finish,
+                      (uint32_t)berth_divide_up(finish.count, BERTH_GPU_THREADS), &finish);
+}
+
+berth_status berth_gpu_chain_add(berth_gpu_chain *chain, const berth_gpu_launch *launch,
+                                 berth_gpu_argument *argument) {
+    if (launch->call && add_call(chain, launch, argument->operands))
+        return finish_call(chain, launch->call->library, &argument->product);
+    chain->fell_back |= launch->call != NULL;
+    return add_kernel(chain, launch->kernel, launch->blocks, argument);
+}
+
+berth_status berth_gpu_chain_build(berth_gpu_queue *queue, berth_gpu_filler *fill,
+                                   const void *context, void **replay) {
+    const berth_gpu *gpu = queue->gpu;
+    berth_gpu_chain chain = {.queue = queue};
+    BERTH_TRY(BERTH_GPU_CALL(gpu, graph_create, &chain.graph, 0));
+    berth_status status = fill(&chain, context);
+    if (status == BERTH_OK)
+        status = BERTH_GPU_CALL(gpu, replay_create, replay, chain.graph, 0);
+    (void)gpu->driver->graph_destroy(chain.graph);
+    return status;
+}
+
+berth_status berth_gpu_stopwatch_start(berth_gpu_stopwatch *watch, berth_gpu_queue *queue) {
+    for (int i = 0; i < 2; i++)
+        if (!watch->events[i])
+            BERTH_TRY(BERTH_GPU_CALL(queue->gpu, event_create, &watch->events[i], 0));
+    return BERTH_GPU_CALL(queue->gpu, event_record, watch->events[0], queue->native);
+}
+
+berth_status berth_gpu_stopwatch_stop(berth_gpu_stopwatch *watch, berth_gpu_queue *queue,
+                                      float *microseconds) {
+    const berth_gpu *gpu = queue->gpu;
+    float milliseconds = 0;
+    BERTH_TRY(BERTH_GPU_CALL(gpu, event_record, watch->events[1], queue->native));
+    BERTH_TRY(BERTH_GPU_CALL(gpu, event_wait, watch->events[1]));
+    BERTH_TRY(
+        BERTH_GPU_CALL(gpu, event_elapsed, &milliseconds, watch->events[0], watch->events[1]));
+    *microseconds = milliseconds * 1000;
+    return BERTH_OK;
+}
+
+void berth_gpu_stopwatch_release(berth_gpu_stopwatch *watch, const berth_gpu *gpu) {
+    for (int i = 0; i < 2 && watch->events[i]; i++)
+        (void)gpu->driver->event_destroy(watch->events[i]);
+}

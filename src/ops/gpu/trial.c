@@ -1,0 +1,183 @@
+#include "ops/gpu/trial.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+enum { IMAGE = BERTH_CONVOLVE_IMAGE, FILTER = BERTH_CONVOLVE_FILTER };
+
+static size_t bytes_of(const berth_tensor *tensor) {
+    return (size_t)berth_tensor_count(tensor) * sizeof(float);
+}
+
+/* One run of noise serves as image, filter, bias and addend. */
+static size_t noise_bytes_of(const berth_step *step) {
+    int64_t bytes =
+        berth_max((int64_t)bytes_of(&step->output), (int64_t)bytes_of(&step->inputs[FILTER]));
+    return berth_gpu_aligned((size_t)berth_max(bytes, (int64_t)step->inputs[IMAGE].buffer->bytes));
+}
+
+bool berth_gpu_trial_is_worthwhile(const berth_gpu_launch *launch) {
+    enum { LEAST_TILE_SLABS = 128, MOST_BYTES = 128 << 20 };
+    const berth_gpu_product *product = &launch->argument.product;
+    int64_t tiles = berth_divide_up(product->rows, BERTH_GPU_TILE) *
+                    berth_divide_up(launch->step->output.dims[1], BERTH_GPU_TILE);
+    return tiles * product->slabs >= LEAST_TILE_SLABS && noise_bytes_of(launch->step) <= MOST_BYTES;
+}
+
+static berth_status packing_of(const berth_gpu_launch *launch, berth_gpu_pack *pack) {
+    return berth_gpu_filter_packing(&launch->step->inputs[FILTER],
+                                    launch->kernel == berth_gpu_kernel_product_halves, pack);
+}
+
+berth_status berth_gpu_convert_filter(berth_gpu_queue *queue, const berth_gpu_launch *launch,
+                                      berth_gpu_kernel kernel, const void *from, void *to) {
+    berth_gpu_pack pack;
+    BERTH_TRY(packing_of(launch, &pack));
+    pack.operands = (berth_gpu_operands){{from}, to};
+    return berth_gpu_queue_kernel(queue, queue->gpu->kernels[BERTH_GPU_STEP_MODULE][kernel],
+                                  pack.count / BERTH_GPU_WARPS, &pack);
+}
+
+static berth_status copy_and_wait(berth_gpu_queue *queue, void *to, const void *from, size_t size) {
+    BERTH_TRY(berth_gpu_queue_copy(queue, to, from, size));
+    return BERTH_GPU_CALL(queue->gpu, stream_wait, queue->native);
+}
+
+/* So small that the sums are as large as bias and addend, and none of them hides another. */
+static berth_status upload_noise(berth_gpu_queue *queue, void *to, size_t bytes, uint32_t depth) {
+    float *noise = malloc(bytes);
+    if (!noise)
+        return BERTH_NO_MEMORY();
+    float unit = 0x1p-30F / sqrtf((float)depth);
+    uint64_t state = 1;
+    for (size_t i = 0; i < bytes / sizeof *noise; i++) {
+        state = state * 6364136223846793005U + 1442695040888963407U;
+        noise[i] = (float)(int32_t)(state >> 32) * unit;
+    }
+    berth_status status = copy_and_wait(queue, to, noise, bytes);
+    free(noise);
+    return status;
+}
+
+static berth_status lay_out(berth_gpu_trial *trial, const berth_gpu_launch *launch) {
+    const berth_step *step = launch->step;
+    berth_gpu_pack pack;
+    BERTH_TRY(packing_of(launch, &pack));
+    size_t packed = noise_bytes_of(step);
+    size_t plain = packed + berth_gpu_aligned(berth_gpu_packed_bytes(&pack));
+    size_t output = plain + berth_gpu_aligned(bytes_of(&step->inputs[FILTER]));
+    size_t workspace = output + berth_gpu_aligned(bytes_of(&step->output));
+    char *base = NULL;
+    BERTH_TRY(berth_gpu_queue_scratch(trial->queue, workspace + BERTH_GPU_MOST_WORKSPACE, &base));
+    trial->operands = (berth_gpu_operands){
+        .inputs = {(float *)base + step->inputs[IMAGE].offset, base + packed,
+                   step->inputs[BERTH_CONVOLVE_BIAS].buffer ? base : NULL,
+                   step->inputs[BERTH_CONVOLVE_ADDEND].buffer ? base : NULL},
+        .output = base + output,
+        .partials = (float *)(base + workspace),
+        .counters = (uint32_t *)(base - BERTH_GPU_COUNTER_BYTES),
+    };
+    trial->plain_filter = base + plain;
+    BERTH_TRY(upload_noise(trial->queue, base, packed, 4 * pack.quads));
+    BERTH_TRY(
+        berth_gpu_convert_filter(trial->queue, launch, berth_gpu_kernel_pack, base, base + packed));
+    if (pack.items.rank > 0)
+        return BERTH_OK; /* no library is given groups */
+    return berth_gpu_convert_filter(trial->queue, launch, berth_gpu_kernel_unpack, base + packed,
+                                    trial->plain_filter);
+}
+
+typedef struct entrant {
+    const berth_gpu_trial *trial;
+    const berth_gpu_launch *launch;
+    int repeats;
+} entrant;
+
+static berth_status add_repeats(berth_gpu_chain *chain, const void *context) {
+    const entrant *self = context;
+    berth_gpu_launch launch = *self->launch;
+    berth_gpu_product *product = &launch.argument.product;
+    launch.plain_filter = self->trial->plain_filter;
+    product->operands = self->trial->operands;
+    /* The layer's own might flatten a difference, or blow one up. */
+    if (product->activation.kind != BERTH_IDENTITY)
+        product->activation = (berth_function){BERTH_CLAMP, -INFINITY, INFINITY};
+    for (int i = 0; i < self->repeats && !chain->fell_back; i++)
+        BERTH_TRY(berth_gpu_chain_add(chain, &launch, &launch.argument));
+    return chain->fell_back ? BERTH_SYSTEM_ERROR : BERTH_OK;
+}
+
+static berth_status run_once(const berth_gpu_trial *trial, const berth_gpu_launch *launch) {
+    return add_repeats(&(berth_gpu_chain){trial->queue}, &(entrant){trial, launch, 1});
+}
+
+berth_status berth_gpu_trial_open(berth_gpu_trial *trial, berth_gpu_queue *queue,
+                                  const berth_gpu_launch *launch) {
+    /* A graph's launch hides a short kernel, and a long one is steady enough. */
+    enum { LONG_MICROSECONDS = 500, REPEATS = 8, ROUNDS = 3 };
+    size_t bytes = bytes_of(&launch->step->output);
+    *trial = (berth_gpu_trial){.queue = queue, .output_count = bytes / sizeof(float)};
+    trial->expected = malloc(2 * bytes);
+    if (!trial->expected)
+        return BERTH_NO_MEMORY();
+    trial->found = trial->expected + trial->output_count;
+    BERTH_TRY(lay_out(trial, launch));
+    float microseconds = 0;
+    BERTH_TRY(berth_gpu_stopwatch_start(&trial->watch, queue));
+    BERTH_TRY(run_once(trial, launch));
+    BERTH_TRY(berth_gpu_stopwatch_stop(&trial->watch, queue, &microseconds));
+    trial->repeats = microseconds < LONG_MICROSECONDS ? REPEATS : 1;
+    trial->rounds = microseconds < LONG_MICROSECONDS ? ROUNDS : 1;
+    return copy_and_wait(queue, trial->expected, trial->operands.output, bytes);
+}
+
+void berth_gpu_trial_close(berth_gpu_trial *trial) {
+    (void)trial->queue->gpu->driver->stream_wait(trial->queue->native);
+    berth_gpu_stopwatch_release(&trial->watch, trial->queue->gpu);
+    free(trial->expected);
+}
+
+static berth_status time_replay(berth_gpu_trial *trial, void *replay, float *microseconds) {
+    berth_gpu_queue *queue = trial->queue;
+    *microseconds = INFINITY;
+    for (int round = 0; round < trial->rounds; round++) {
+        float all = 0;
+        BERTH_TRY(berth_gpu_stopwatch_start(&trial->watch, queue));
+        BERTH_TRY(BERTH_GPU_CALL(queue->gpu, replay_launch, replay, queue->native));
+        BERTH_TRY(berth_gpu_stopwatch_stop(&trial->watch, queue, &all));
+        *microseconds = fminf(*microseconds, all / (float)trial->repeats);
+    }
+    return BERTH_OK;
+}
+
+berth_status berth_gpu_trial_time(berth_gpu_trial *trial, const berth_gpu_launch *launch,
+                                  float *microseconds) {
+    enum { NOT_A_NUMBER = 0xFF };
+    berth_gpu_queue *queue = trial->queue;
+    if (launch->call) {
+        /* It loads its kernels now, outside any capture. What is compared is the graph's work. */
+        BERTH_TRY(run_once(trial, launch));
+        BERTH_TRY(BERTH_GPU_CALL(queue->gpu, fill, trial->operands.output, NOT_A_NUMBER,
+                                 trial->output_count * sizeof(float), queue->native));
+    }
+    void *replay = NULL;
+    BERTH_TRY(berth_gpu_chain_build(queue, add_repeats, &(entrant){trial, launch, trial->repeats},
+                                    &replay));
+    berth_status status = time_replay(trial, replay, microseconds);
+    (void)queue->gpu->driver->replay_destroy(replay);
+    return status;
+}
+
+berth_status berth_gpu_trial_compare(berth_gpu_trial *trial, double *error) {
+    BERTH_TRY(copy_and_wait(trial->queue, trial->found, trial->operands.output,
+                            trial->output_count * sizeof(float)));
+    double difference = 0;
+    double norm = 0;
+    for (size_t i = 0; i < trial->output_count; i++) {
+        double expected = trial->expected[i];
+        difference += (trial->found[i] - expected) * (trial->found[i] - expected);
+        norm += expected * expected;
+    }
+    *error = sqrt(difference / norm);
+    return BERTH_OK;
+}

@@ -1,0 +1,36 @@
+/* Ways to run one layer, tried on noise and in memory of their own. */
+#ifndef BERTH_OPS_GPU_TRIAL_H
+#define BERTH_OPS_GPU_TRIAL_H
+
+#include "ops/gpu/chain.h"
+
+typedef struct berth_gpu_trial {
+    berth_gpu_queue *queue;
+    berth_gpu_operands operands;
+    void *plain_filter;
+    size_t output_count;
+    int repeats, rounds;
+    berth_gpu_stopwatch watch;
+    float *expected, *found; /* on the host */
+} berth_gpu_trial;
+
+/* Whether the layer has enough work for a choice to matter, and is not too large to try. */
+bool berth_gpu_trial_is_worthwhile(const berth_gpu_launch *launch);
+
+/* From a queue's work, while no wait is pending. Close it also on failure. */
+berth_status berth_gpu_trial_open(berth_gpu_trial *trial, berth_gpu_queue *queue,
+                                  const berth_gpu_launch *launch);
+void berth_gpu_trial_close(berth_gpu_trial *trial);
+
+/* As a part of a CUDA graph. A library that fails is an error here. */
+berth_status berth_gpu_trial_time(berth_gpu_trial *trial, const berth_gpu_launch *launch,
+                                  float *microseconds);
+/* How far the output of what was last timed is from that of the launch that opened the trial,
+ * relative to its norm. */
+berth_status berth_gpu_trial_compare(berth_gpu_trial *trial, double *error);
+
+/* Queues the pack or the unpack kernel, for this launch's filter. */
+berth_status berth_gpu_convert_filter(berth_gpu_queue *queue, const berth_gpu_launch *launch,
+                                      berth_gpu_kernel kernel, const void *from, void *to);
+
+#endif

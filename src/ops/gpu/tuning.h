@@ -1,0 +1,22 @@
+/* What a program has learnt by measuring its layers. */
+#ifndef BERTH_OPS_GPU_TUNING_H
+#define BERTH_OPS_GPU_TUNING_H
+
+#include "ops/gpu/launch.h"
+
+typedef struct berth_gpu_tuner {
+    berth_gpu *gpu;
+    berth_gpu_target target;
+    bool libraries;
+    pthread_mutex_t lock;
+    int measured_plans;
+    struct berth_gpu_finding *findings;
+    struct berth_gpu_plain_filter *filters;
+} berth_gpu_tuner;
+
+/* Changes launches to what is measured to be faster, for as long as the tuner lives. One that
+ * cannot be measured, for whatever reason, stays as it is. Any thread. */
+void berth_gpu_tune(berth_gpu_tuner *tuner, berth_gpu_launch *launches, size_t count);
+void berth_gpu_tuner_release(berth_gpu_tuner *tuner);
+
+#endif

@@ -1,0 +1,232 @@
+"""Measuring layers, and giving them to cuBLASLt and cuDNN. The stand-ins' clock is the same in each
+run, and their libraries always win unless they are told to misbehave."""
+
+import ctypes
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from checks import assert_same, noise, whole_session
+from devkit import ROOT
+from devkit.builder import GraphBuilder, random_weight
+from devkit.gpu_layers import layers_of
+from devkit.sessions import DEVICE, cpu_session, ort, relative_error
+
+STANDINS = next(
+    (
+        Path(folder)
+        for folder in os.environ.get("LD_LIBRARY_PATH", "").split(":")
+        if "standin" in folder
+    ),
+    None,
+)
+pytestmark = pytest.mark.skipif(DEVICE != "cuda:0", reason="only CUDA's devices measure")
+on_standins = pytest.mark.skipif(not STANDINS, reason="needs the stand-ins")
+precisions = pytest.mark.parametrize("precision", ["exact", "fast"])
+FILES = {"cuBLASLt": "libcublasLt.so.13", "cuDNN": "libcudnn.so.9"}
+libraries = pytest.mark.parametrize("library", FILES)
+
+
+@pytest.fixture(autouse=True)
+def default_tuning(monkeypatch):
+    monkeypatch.delenv("BERTH_TUNING", raising=False)
+
+
+def product(rows=3, depth=1030, columns=38, bias=True, addend=True, activation="Gelu"):
+    rng, graph = np.random.default_rng(0), GraphBuilder(opset=20)
+    feed = {"x": noise(rng, 3 if rows == "rows" else rows, depth)}
+    y = graph.op("MatMul", graph.input("x", [rows, depth]), random_weight(rng, columns, depth).T)
+    if bias:
+        y = graph.op("Add", y, noise(rng, columns))
+    if addend:
+        feed["z"] = noise(rng, rows, columns)
+        y = graph.op("Add", y, graph.input("z", [rows, columns]))
+    graph.output(graph.op(activation, y) if activation else y)
+    return graph.serialize(), feed
+
+
+def convolution(taps=(3, 3), size=(4, 4), channels=230, **window):
+    """Its image comes with the channels innermost."""
+    rng, graph = np.random.default_rng(0), GraphBuilder()
+    feed = {"x": noise(rng, 2, *size, channels)}
+    x = graph.op("Transpose", graph.input("x", feed["x"].shape), perm=[0, 3, 1, 2])
+    weight = random_weight(rng, 6, channels // window.get("group", 1), *taps)
+    graph.output(graph.op("Relu", graph.op("Conv", x, weight, noise(rng, 6), **window)))
+    return graph.serialize(), feed
+
+
+def model_for(library):
+    return product() if library == "cuBLASLt" else convolution()
+
+
+def check(model, feed, precision="exact", **options):
+    """Runs it layer by layer and as a graph. Returns the one layer that was measured."""
+    session = whole_session(model, precision=precision, **options)
+    first, *later = (session.run(None, feed) for _ in range(3))
+    assert_same(first, cpu_session(model).run(None, feed), precision)
+    np.testing.assert_array_equal(later, [first] * 2)
+    return measured_layer(model, feed, precision=precision, **options)
+
+
+def measured_layer(model, feed, **options):
+    (layer,) = [layer for layer in layers_of(model, feed, **options) if layer.notes]
+    return layer
+
+
+def counters(file, name="standin_library"):
+    """The countdown to a failure, and the number of live objects."""
+    return (ctypes.c_long * 2).in_dll(ctypes.CDLL(file), name)
+
+
+@on_standins
+@precisions
+@pytest.mark.parametrize("activation", ["", "Gelu"])
+@pytest.mark.parametrize(("bias", "addend"), [(False, False), (True, False), (True, True)])
+def test_a_product_goes_to_the_fastest_way_of_cublas(bias, addend, activation, precision):
+    layer = check(*product(bias=bias, addend=addend, activation=activation), precision)
+    assert layer.kernel == "cuBLASLt way 1"
+
+
+@on_standins
+@precisions
+@pytest.mark.parametrize(
+    "window",
+    [
+        {"pads": [1, 1, 1, 1]},
+        {"taps": (2, 5), "size": (5, 9), "pads": [0, 2, 0, 2], "strides": [1, 2]},
+        {"size": (7, 4), "pads": [2, 0, 1, 0], "strides": [2, 1], "dilations": [2, 1]},
+        {"taps": (1, 1), "channels": 2050, "strides": [2, 2]},
+    ],
+)
+def test_a_convolution_goes_to_cudnn(window, precision):
+    model, feed = convolution(**window)
+    uneven = window.get("pads") == [2, 0, 1, 0]
+    assert check(model, feed, precision).kernel.startswith("product" if uneven else "cuDNN way 0")
+
+
+@on_standins
+def test_groups_stay_with_our_kernel():
+    assert "cu" not in check(*convolution(channels=460, group=2)).notes
+
+
+@on_standins
+@libraries
+@pytest.mark.parametrize(
+    ("behaviour", "precision", "note"),
+    [
+        ("slow", "exact", r" [\d.]+$"),
+        ("wrong", "fast", " failed: off by"),
+        ("rounding", "exact", " failed: off by"),
+        ("idle", "exact", " failed: off by -?nan"),
+    ],
+)
+def test_a_library_that_is_slower_or_wrong_loses(monkeypatch, library, behaviour, precision, note):
+    monkeypatch.setenv("STANDIN_LIBRARY", behaviour)
+    layer = check(*model_for(library), precision)
+    assert layer.kernel.startswith("product")
+    assert re.search(library + note, layer.notes)
+
+
+def fail_in_turn(library, control, step=1):
+    """Returns how many calls it made to fail."""
+    model, feed = model_for(library)
+    (expected,) = cpu_session(model).run(None, feed)
+    check(model, feed)
+    live = [counters(FILES[library]), counters("libcuda.so.1", "standin")]
+    before = [counter[1] for counter in live]
+    for call in range(1, 10_000, step):
+        session = whole_session(model)
+        control[0] = call
+        try:
+            for _ in range(2):
+                assert relative_error(session.run(None, feed)[0], expected) <= 1e-5, call
+        except Exception as error:
+            # A driver's failure outside the trials is the run's.
+            if isinstance(error, AssertionError) or not re.search("INJECTED|no memory", str(error)):
+                raise
+        finally:
+            injected, control[0] = control[0] == 0, 0
+        del session
+        assert [counter[1] for counter in live] == before, call
+        if not injected:
+            return call // step
+    raise AssertionError("the calls never end")
+
+
+@on_standins
+@libraries
+def test_each_call_to_a_library_fails_in_turn(library):
+    assert fail_in_turn(library, counters(FILES[library])) > 40
+
+
+@on_standins
+def test_calls_to_the_driver_fail_while_it_measures():
+    step = int(os.environ.get("BERTH_FAILURE_STEP", "5"))
+    assert fail_in_turn("cuDNN", counters("libcuda.so.1", "standin"), step) > 100 // step
+
+
+@on_standins
+def test_an_input_that_is_not_aligned_goes_to_our_kernel():
+    model, feed = product(addend=False)
+    session, x = whole_session(model), feed["x"]
+    shifted = ort.OrtValue.ortvalue_from_numpy(np.append(np.float32(0), x), "cuda", 0)
+    binding = session.io_binding()
+    binding.bind_input("x", "cuda", 0, np.float32, x.shape, shifted.data_ptr() + 4)
+    binding.bind_output(session.get_outputs()[0].name, "cuda", 0)
+    for _ in range(3):
+        session.run_with_iobinding(binding)
+        assert_same(binding.copy_outputs_to_cpu(), cpu_session(model).run(None, feed))
+    assert measured_layer(model, feed).kernel.startswith("cuBLASLt")
+
+
+@on_standins
+def test_a_short_kernel_is_timed_over_and_over_and_no_library_is_asked(monkeypatch):
+    monkeypatch.setenv("STANDIN_TICK_PS", "100")
+    assert re.fullmatch(r"guess [\d.]+; kernel [0-3]\.\d", measured_layer(*product()).notes)
+
+
+@on_standins
+def test_cudnn_with_a_part_missing_is_left_alone(tmp_path):
+    for file in STANDINS.resolve().iterdir():
+        if "heuristic" not in file.name:
+            (tmp_path / file.name).symlink_to(file)
+    code = "from test_gpu_tuning import *; print(measured_layer(*convolution()).notes)"
+    environment = {"LD_LIBRARY_PATH": str(tmp_path), "PYTHONPATH": f"{ROOT}:{ROOT}/tests/python"}
+    notes = subprocess.check_output([sys.executable, "-c", code], env=os.environ | environment)
+    assert b"kernel" in notes
+    assert b"cuDNN" not in notes
+
+
+@on_standins
+def test_only_the_first_shapes_are_measured():
+    rng, (model, _) = np.random.default_rng(0), product("rows", addend=False)
+    feeds = [{"x": noise(rng, rows, 1030)} for rows in range(1, 11)]
+    notes = [layer.notes for layer in layers_of(model, *feeds, tuning="kernels")]
+    assert [bool(note) for note in notes] == [True] * 8 + [False] * 2
+
+
+@precisions
+def test_the_option_says_what_is_measured(precision):
+    model, feed = product(rows=70)
+    layer = check(model, feed, precision, tuning="kernels")
+    guess, best = map(float, re.fullmatch(r"guess (.*); kernel ([\d.]+)", layer.notes).groups())
+    assert best < guess if STANDINS else best <= guess
+    assert not any(each.notes for each in layers_of(model, feed, tuning="off"))
+    with pytest.raises(Exception, match="all, kernels, off"):
+        whole_session(model, tuning="on")
+
+
+@pytest.mark.skipif(STANDINS is not None, reason="needs a real GPU")
+@precisions
+@libraries
+def test_the_real_libraries_agree_with_our_kernel(library, precision):
+    large = product(2048, 1024, 1024) if library == "cuBLASLt" else convolution(size=(96, 96))
+    notes = check(*large, precision).notes
+    if library not in notes:
+        pytest.skip(f"{library} is not on the library path")
+    assert re.search(library + r" [\d.]+$", notes)
