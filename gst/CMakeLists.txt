@@ -15,3 +15,11 @@ set_target_properties(gstberth PROPERTIES
   INSTALL_RPATH $ORIGIN/..)
 install(TARGETS gstberth DESTINATION ${CMAKE_INSTALL_LIBDIR}/gstreamer-1.0)
 install(DIRECTORY include/berth TYPE INCLUDE)
+
+if(BERTH_BUILD_TESTS)
+  # tests/gst/test_states.py runs it, with a model.
+  add_executable(gst_restarts ${PROJECT_SOURCE_DIR}/tests/gst/restarts.c)
+  target_include_directories(gst_restarts PRIVATE include)
+  target_link_libraries(gst_restarts PRIVATE PkgConfig::gstreamer)
+  add_dependencies(gst_restarts gstberth)
+endif()

@@ -73,7 +73,8 @@ static GstFlowReturn publish(GstBerthInfer *self, GstBuffer *buffer, GstStructur
     GstElement *element = GST_ELEMENT(self);
     berth_gst_result_set_times(result, &self->parent.segment, buffer);
     if (posts)
-        gst_element_post_message(element, berth_gst_result_message(result, element));
+        gst_element_post_message(element,
+                                 berth_gst_result_message(result, &self->engine.model, element));
     berth_gst_result_attach(result, element, buffer);
     return GST_FLOW_OK;
 }

@@ -12,12 +12,14 @@ void berth_gst_meta_register(void) {
     gst_meta_register_custom(BERTH_GST_META_NAME, tags, NULL, NULL, NULL);
 }
 
-static void take_member(GstStructure *parent, const char *name, GstStructure *member) {
-    GValue value = G_VALUE_INIT;
-    g_value_init(&value, GST_TYPE_STRUCTURE);
-    g_value_take_boxed(&value, member);
-    gst_structure_take_value(parent, name, &value);
+/* Fields, not nested structures, which gst-launch buries in backslashes and bindings free early. */
+static void take_field(GstStructure *result, const char *output, const char *part, GValue *value) {
+    g_autofree gchar *field = g_strconcat(output, ".", part, NULL);
+    gst_structure_take_value(result, field, value);
 }
+
+/* A value of that type, which lasts until the end of the block. */
+#define NEW_VALUE(type) g_value_init(&(GValue)G_VALUE_INIT, type)
 
 GstStructure *berth_gst_result_new(berth_rectangle frame, const berth_frame_desc *desc,
                                    berth_rectangle picture) {
@@ -53,31 +55,29 @@ static GstBuffer *take_data(const berth_tensor_info *output, const berth_tensor_
                                        output->size, g_steal_pointer(value), release_value);
 }
 
-static GstStructure *describe(const berth_tensor_info *output, GstBuffer *data) {
-    GValue shape = G_VALUE_INIT;
-    gst_value_array_init(&shape, (guint)output->rank);
+static void add_output(GstStructure *result, const berth_tensor_info *output, GstBuffer *taken) {
+    GValue *type = NEW_VALUE(G_TYPE_STRING);
+    g_value_set_string(type, berth_element_describe(output->type)->name);
+    take_field(result, output->name, "type", type);
+    GValue *shape = NEW_VALUE(GST_TYPE_ARRAY);
     for (int32_t i = 0; i < output->rank; i++) {
-        GValue dimension = G_VALUE_INIT;
-        g_value_set_int64(g_value_init(&dimension, G_TYPE_INT64), output->dims[i]);
-        gst_value_array_append_and_take_value(&shape, &dimension);
+        GValue *dimension = NEW_VALUE(G_TYPE_INT64);
+        g_value_set_int64(dimension, output->dims[i]);
+        gst_value_array_append_and_take_value(shape, dimension);
     }
-    GstStructure *tensor = gst_structure_new("tensor", "type", G_TYPE_STRING,
-                                             berth_element_describe(output->type)->name, NULL);
-    gst_structure_take_value(tensor, "shape", &shape);
-    gst_structure_set(tensor, "data", GST_TYPE_BUFFER, data, NULL);
-    return tensor;
+    take_field(result, output->name, "shape", shape);
+    GValue *data = NEW_VALUE(GST_TYPE_BUFFER);
+    gst_value_take_buffer(data, taken);
+    take_field(result, output->name, "data", data);
 }
 
 berth_status berth_gst_result_take_outputs(GstStructure *result, const berth_cli_model *model,
                                            const berth_tensor_info *input, OrtValue **values) {
-    g_autoptr(GstStructure) outputs = gst_structure_new_empty("outputs");
     for (size_t i = 0; i < model->signature.output_count; i++) {
         berth_tensor_info output;
         BERTH_TRY(berth_cli_value_view(model, i, values[i], &output));
-        g_autoptr(GstBuffer) data = take_data(&output, input, &values[i]);
-        take_member(outputs, output.name, describe(&output, data));
+        add_output(result, &output, take_data(&output, input, &values[i]));
     }
-    take_member(result, "outputs", g_steal_pointer(&outputs));
     return BERTH_OK;
 }
 
@@ -99,32 +99,35 @@ void berth_gst_result_attach(GstStructure *result, GstElement *element, GstBuffe
     GstCustomMeta *meta = gst_buffer_get_custom_meta(buffer, BERTH_GST_META_NAME);
     meta = meta ? meta : gst_buffer_add_custom_meta(buffer, BERTH_GST_META_NAME);
     g_autofree gchar *name = gst_element_get_name(element);
-    take_member(gst_custom_meta_get_structure(meta), name, result);
+    GValue *value = NEW_VALUE(GST_TYPE_STRUCTURE);
+    g_value_take_boxed(value, result);
+    gst_structure_take_value(gst_custom_meta_get_structure(meta), name, value);
 }
 
-static gboolean add_largest(GQuark name, GValue *value, gpointer unused) {
-    (void)name;
-    (void)unused;
-    GstStructure *tensor = g_value_get_boxed(value);
-    GstBuffer *data = gst_value_get_buffer(gst_structure_get_value(tensor, "data"));
+static void add_largest(GstStructure *result, const char *output) {
+    berth_gst_tensor tensor;
     GstMapInfo map;
-    if (strcmp(gst_structure_get_string(tensor, "type"), "float32") != 0 ||
-        gst_buffer_get_size(data) == 0 || !gst_buffer_map(data, &map, GST_MAP_READ))
-        return TRUE;
+    if (!berth_gst_result_output(result, output, &tensor) || strcmp(tensor.type, "float32") != 0 ||
+        gst_buffer_get_size(tensor.data) == 0 || !gst_buffer_map(tensor.data, &map, GST_MAP_READ))
+        return;
     const float *values = (const float *)map.data;
-    guint64 best = 0;
+    size_t best = 0;
     for (size_t i = 1; i < map.size / sizeof *values; i++)
         if (values[i] > values[best] || isnan(values[best]))
             best = i;
-    gst_structure_set(tensor, "argmax", G_TYPE_UINT64, best, "max", G_TYPE_DOUBLE,
-                      (double)values[best], NULL);
-    gst_buffer_unmap(data, &map);
-    return TRUE;
+    GValue *index = NEW_VALUE(G_TYPE_UINT64);
+    GValue *largest = NEW_VALUE(G_TYPE_DOUBLE);
+    g_value_set_uint64(index, best);
+    g_value_set_double(largest, values[best]);
+    gst_buffer_unmap(tensor.data, &map);
+    take_field(result, output, "argmax", index);
+    take_field(result, output, "max", largest);
 }
 
-GstMessage *berth_gst_result_message(const GstStructure *result, GstElement *element) {
+GstMessage *berth_gst_result_message(const GstStructure *result, const berth_cli_model *model,
+                                     GstElement *element) {
     GstStructure *copy = gst_structure_copy(result);
-    gst_structure_map_in_place((GstStructure *)berth_gst_member(copy, "outputs"), add_largest,
-                               NULL);
+    for (size_t i = 0; i < model->signature.output_count; i++)
+        add_largest(copy, model->names[model->signature.input_count + i]);
     return gst_message_new_element(GST_OBJECT(element), copy);
 }

@@ -18,6 +18,7 @@ void berth_gst_result_set_times(GstStructure *result, const GstSegment *segment,
 /* Takes the result. It replaces one that an element of this name attached before. */
 void berth_gst_result_attach(GstStructure *result, GstElement *element, GstBuffer *buffer);
 /* A copy, with each float32 output's largest value beside it, for those who read it as text. */
-GstMessage *berth_gst_result_message(const GstStructure *result, GstElement *element);
+GstMessage *berth_gst_result_message(const GstStructure *result, const berth_cli_model *model,
+                                     GstElement *element);
 
 #endif

@@ -21,15 +21,12 @@ typedef struct berth_gst_tensor {
     GstBuffer *data;
 } berth_gst_tensor;
 
-static inline const GstStructure *berth_gst_member(const GstStructure *parent, const char *name) {
-    const GValue *value = parent ? gst_structure_get_value(parent, name) : NULL;
-    return value && GST_VALUE_HOLDS_STRUCTURE(value) ? gst_value_get_structure(value) : NULL;
-}
-
 /* That of the element of that name, or NULL. Valid while the buffer is held. */
 static inline const GstStructure *berth_gst_buffer_result(GstBuffer *buffer, const char *element) {
     GstCustomMeta *meta = gst_buffer_get_custom_meta(buffer, BERTH_GST_META_NAME);
-    return meta ? berth_gst_member(gst_custom_meta_get_structure(meta), element) : NULL;
+    const GValue *value =
+        meta ? gst_structure_get_value(gst_custom_meta_get_structure(meta), element) : NULL;
+    return value ? gst_value_get_structure(value) : NULL;
 }
 
 /* NULL for any other message. Valid while the message is held. */
@@ -39,19 +36,27 @@ static inline const GstStructure *berth_gst_message_result(GstMessage *message) 
     return ours ? gst_message_get_structure(message) : NULL;
 }
 
+/* The field OUTPUT.PART, or NULL. */
+static inline const GValue *berth_gst_result_field(const GstStructure *result, const char *output,
+                                                   const char *part) {
+    gchar *field = g_strconcat(output, ".", part, NULL);
+    const GValue *value = gst_structure_get_value(result, field);
+    g_free(field);
+    return value;
+}
+
 /* The model's output of that name, valid as long as the result. FALSE where there is none, or
  * `result` is NULL. */
 static inline gboolean berth_gst_result_output(const GstStructure *result, const char *name,
                                                berth_gst_tensor *tensor) {
-    const GstStructure *output = berth_gst_member(berth_gst_member(result, "outputs"), name);
-    if (!output)
+    const GValue *shape = result ? berth_gst_result_field(result, name, "shape") : NULL;
+    if (!shape)
         return FALSE;
-    const GValue *shape = gst_structure_get_value(output, "shape");
-    tensor->type = gst_structure_get_string(output, "type");
+    tensor->type = g_value_get_string(berth_gst_result_field(result, name, "type"));
     tensor->rank = MIN(gst_value_array_get_size(shape), (guint)BERTH_GST_MAX_RANK);
     for (guint i = 0; i < tensor->rank; i++)
         tensor->dims[i] = g_value_get_int64(gst_value_array_get_value(shape, i));
-    tensor->data = gst_value_get_buffer(gst_structure_get_value(output, "data"));
+    tensor->data = gst_value_get_buffer(berth_gst_result_field(result, name, "data"));
     return TRUE;
 }
 
