@@ -27,6 +27,9 @@ BUILT: dict[str, Callable[[], bytes]] = {
     "resnet50": lambda: resnet(50, RandomWeights()),
     "resnet18-free": lambda: resnet(18, RandomWeights(), ("batch", 3, "height", "width")),
     "resnet18-imagenet": lambda: resnet(18, TimmWeights("timm/resnet18.a1_in1k")),
+    "resnet18-imagenet-batches": lambda: resnet(
+        18, TimmWeights("timm/resnet18.a1_in1k"), ("batch", 3, 224, 224)
+    ),
     "resnet50-imagenet": lambda: resnet(50, TimmWeights("timm/resnet50.a1_in1k")),
     "three-nodes": _three_nodes,
 }

@@ -1,0 +1,49 @@
+# The GStreamer element and the Ray example.
+
+GST_PACKAGES := libgstreamer-plugins-base1.0-dev gstreamer1.0-plugins-base gstreamer1.0-tools
+# For PyGObject, and the example's clip, decoder and encoder.
+GST_EXAMPLE_PACKAGES := libgirepository1.0-dev libcairo2-dev python3-imageio gstreamer1.0-libav \
+	gstreamer1.0-plugins-good
+
+.PHONY: gstreamer gstreamer-demo ray-demo test-gstreamer test-ray gstreamer-packages
+
+gstreamer: gstreamer-packages all
+
+gstreamer-demo: gstreamer .deps/venv/gstreamer.installed
+	VIRTUAL_ENV=$(CURDIR)/.deps/venv GST_PLUGIN_PATH=build/lib/gstreamer-1.0 \
+	$(PYTHON) -m examples.gstreamer.annotate build/annotated.webm $(DEMO_ARGS)
+
+ray-demo: all .deps/venv/ray.installed
+	PYTHONPATH=$(CURDIR)/build/python $(PYTHON) -m examples.ray.classify $(DEMO_ARGS)
+
+test: test-gstreamer test-ray
+
+# Plain on the newest ORT, and sanitized on the oldest.
+test-gstreamer: test-setup .deps/venv/gstreamer.installed
+	cmake --preset release -DBERTH_BUILD_TESTS=ON
+	cmake --build --preset release --target berth_python gst_restarts
+	$(PYTEST) tests/gst
+	cmake --preset asan
+	cmake --build --preset asan --target berth_python gst_restarts
+	$(WITH_ASAN) BERTH_BUILD=build/asan PYTHONPATH=.deps/ort-oldest \
+	$(PYTEST) --capture=sys tests/gst --ignore tests/gst/test_example.py
+
+test-ray: all .deps/venv/ray.installed
+	$(PYTEST) tests/ray
+
+# The docs' examples use both.
+test-install: .deps/venv/gstreamer.installed .deps/venv/ray.installed
+
+# CMake builds the element only if it finds GStreamer, so these come before it runs.
+test-packages: gstreamer-packages
+ifneq ($(filter bench,$(MAKECMDGOALS)),)
+build-packages: gstreamer-packages
+endif
+
+gstreamer-packages:
+	@scripts/install-packages.sh $(GST_PACKAGES)
+
+.deps/venv/gstreamer.installed: | gstreamer-example-packages
+.PHONY: gstreamer-example-packages
+gstreamer-example-packages: build-packages gstreamer-packages
+	@scripts/install-packages.sh $(GST_EXAMPLE_PACKAGES)

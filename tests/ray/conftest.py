@@ -1,0 +1,3 @@
+from devkit.serving import use_build
+
+use_build()
