@@ -36,6 +36,8 @@ GROUPS: dict[str, tuple[Benchmark, list[cases.Case]]] = {
     "serving": (_on_package("serving"), []),
     "pipeline": (_on_package("pipeline"), []),
     "calls": (_on_package("calls"), []),
+    "gstreamer": (_on_package("gstreamer"), []),
+    "ray": (_on_package("actors"), cases.WEIGHTS),
 }
 
 
