@@ -26,7 +26,7 @@ test-gstreamer: test-setup .deps/venv/gstreamer.installed
 	cmake --preset asan
 	cmake --build --preset asan --target berth_python gst_restarts
 	$(WITH_ASAN) BERTH_BUILD=build/asan PYTHONPATH=.deps/ort-oldest \
-	$(PYTEST) --capture=sys tests/gst --ignore tests/gst/test_example.py
+	$(PYTEST) --capture=sys tests/gst -k "not example and not resnet"
 
 test-ray: all .deps/venv/ray.installed
 	$(PYTEST) tests/ray

@@ -27,11 +27,13 @@ def test_resnet_on_a_1080p_frame(device, precision):
     assert_like_stock(result, model, tensor, precision)
 
 
-def test_the_options_reach_berth(save, tmp_path):
+@pytest.mark.parametrize("device", ["cpu", "cpu-stream"])
+def test_the_options_reach_berth(device, save, tmp_path):
     cache, frame = tmp_path / "packed", Frame()
     options = f"berth,cache_dir={cache},cache_limit_mb=64,fusion=off"
-    with Rig(save(MODEL), f'options="{options}"') as rig:
-        assert_like_stock(rig.result(frame), MODEL, frame.tensor())
+    with Rig(save(MODEL), f'device={device} options="{options}"') as rig:
+        result = rig.result(frame)
+    assert_like_stock(result, MODEL, frame.tensor())
     assert list(cache.iterdir())
 
 

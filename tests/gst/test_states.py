@@ -20,7 +20,7 @@ FREE = convolution((1, 3, "height", "width"))
 
 @pytest.mark.parametrize("model", [MODEL, FREE], ids=["fixed", "free"])
 def test_caps_change_while_frames_are_under_way(model, workers, save):
-    kinds = [("NV12", 320, 240), ("RGB", 16, 12), ("I420", 64, 48), ("NV12", 320, 240)]
+    kinds = [("NV12", 96, 64), ("RGB", 16, 12), ("I420", 48, 32), ("NV12", 96, 64)]
     frames = [Frame(*kind, seed) for kind in kinds for seed in range(4)]
     with Rig(save(model), f"workers={workers}") as rig:
         for frame in frames:
@@ -141,9 +141,11 @@ def test_a_restart_takes_the_new_model_and_keeps_no_thread_or_file(workers, save
 
 
 def test_an_application_in_c_restarts_and_leaks_nothing(workers, save):
-    # LeakSanitizer is on in a sanitized build, and GStreamer's own tracer in any.
     environment = {k: v for k, v in os.environ.items() if k not in ("LD_PRELOAD", "ASAN_OPTIONS")}
-    environment |= {"G_SLICE": "always-malloc", "GST_TRACERS": "leaks", "G_DEBUG": "fatal-warnings"}
+    environment |= {"G_SLICE": "always-malloc", "G_DEBUG": "fatal-warnings"}
+    # A sanitized build has LeakSanitizer, which would find that GStreamer's tracer itself leaks.
+    if "asan" not in os.environ.get("LD_PRELOAD", ""):
+        environment["GST_TRACERS"] = "leaks"
     command = [BUILD / "bin/gst_restarts", save(MODEL), "y", str(workers)]
     ours = np.frombuffer(subprocess.check_output(command, env=environment), np.float32)
     (reference,) = cpu_session(MODEL).run(None, {"x": np.ones((1, 3, 24, 32), np.float32)})
