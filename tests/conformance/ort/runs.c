@@ -53,13 +53,22 @@ TEST(the_kernels_read_and_write_the_producers_pages) {
 
 TEST(the_session_names_our_device_for_its_outputs) {
     const char *name = ort->GetKeyValue(ort->EpDevice_EpMetadata(ep_device), "device");
-    if (on_gpu && !strstr(name, ":0"))
-        skip_because("ONNX Runtime names a provider's first device, whichever the session has");
-    const OrtEpDevice *found = NULL;
-    assert_ort(ort->SessionGetEpDeviceForOutputs(session, &found, 1));
-    assert_ptr_equal(found, ep_device);
-    assert_ort(ort->SessionGetEpDeviceForInputs(session, &found, 1));
-    assert_ptr_equal(found, ep_device);
+    const OrtEpDevice *found[2] = {NULL, NULL};
+    assert_ort(ort->SessionGetEpDeviceForOutputs(session, &found[0], 1));
+    assert_ort(ort->SessionGetEpDeviceForInputs(session, &found[1], 1));
+    assert_ptr_equal(found[0], found[1]);
+    assert_string_equal(ort->EpDevice_EpName(found[0]), ort->EpDevice_EpName(ep_device));
+    if (!on_gpu || strstr(name, ":0")) {
+        assert_ptr_equal(found[0], ep_device);
+        return;
+    }
+    /* ONNX Runtime takes the first device with the provider's name. The memory tells them apart. */
+    const OrtMemoryInfo *place = NULL;
+    int different = 1;
+    assert_ort(ort->SessionGetMemoryInfoForOutputs(session, &place, 1));
+    assert_ort(ort->CompareMemoryInfo(
+        place, ort->EpDevice_MemoryInfo(ep_device, OrtDeviceMemoryType_DEFAULT), &different));
+    assert_int_equal(different, 0);
 }
 
 TEST(batches_of_any_size_are_views_on_one_import) {
