@@ -175,8 +175,10 @@ int main(int argc, char **argv) {
     bool staged = strcmp(argv[WAY], "staged") == 0;
     inference self = {0};
     open_session(&self, argv);
-    renderer *vulkan =
-        renderer_open(metadata(self.device, "uuid"), (size_t)(dims[1] * dims[2] * dims[3]), staged);
+    berth_device *device;
+    CHECK(berth_device_find(argv[DEVICE], &device));
+    renderer *vulkan = renderer_open(berth_device_id(device, BERTH_DEVICE_UUID),
+                                     (size_t)(dims[1] * dims[2] * dims[3]), staged);
     import_frames(&self, vulkan, dims, staged);
     import_timeline(&self, vulkan);
 
