@@ -72,12 +72,12 @@ static int prepare(const berth_gpu *gpu, const berth_gpu_layer *layer, berth_gpu
     /* Kept for good: destroying one waits for the whole GPU. */
     static void *handles[BERTH_GPU_MOST_DEVICES];
     cublas_call *self = (cublas_call *)call;
+    BERTH_LIBRARY_TRY(describe(layer, self));
+    BERTH_LIBRARY_TRY(state_preference(self));
     self->handle = handles[gpu->ordinal];
     if (!self->handle)
         BERTH_LIBRARY_TRY(api.open(&self->handle));
     handles[gpu->ordinal] = self->handle;
-    BERTH_LIBRARY_TRY(describe(layer, self));
-    BERTH_LIBRARY_TRY(state_preference(self));
     berth_cublas_advice advice[WAYS];
     int count = 0;
     BERTH_LIBRARY_TRY(api.advise(self->handle, self->product, self->filter, self->image,

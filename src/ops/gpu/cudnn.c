@@ -94,11 +94,11 @@ static int prepare(const berth_gpu *gpu, const berth_gpu_layer *layer, berth_gpu
     /* Kept for good: destroying one waits for the whole GPU. */
     static void *handles[BERTH_GPU_MOST_DEVICES];
     cudnn_call *self = (cudnn_call *)call;
+    BERTH_LIBRARY_TRY(describe(layer, self));
     self->handle = handles[gpu->ordinal];
     if (!self->handle)
         BERTH_LIBRARY_TRY(api.open(&self->handle));
     handles[gpu->ordinal] = self->handle;
-    BERTH_LIBRARY_TRY(describe(layer, self));
     return api.workspace(self->handle, self->image, self->filter, self->window, self->output,
                          algorithms[call->way], &call->workspace_bytes);
 }

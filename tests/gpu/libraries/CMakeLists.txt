@@ -27,3 +27,7 @@ berth_add_test(gpu_listing SOURCES test_listing.c LIBRARIES interop_support)
 berth_add_ort_test(gpu_tuning SOURCES test_tuning.c ../../conformance/ort/suite.c LIBRARIES interop_host)
 set_tests_properties(gpu_listing gpu_tuning.oldest gpu_tuning.newest PROPERTIES
   ENVIRONMENT_MODIFICATION LD_LIBRARY_PATH=path_list_prepend:${CMAKE_CURRENT_BINARY_DIR}/../standin/cuda)
+
+if(NOT BERTH_SANITIZE)
+  berth_add_test(gpu_real_libraries SOURCES test_real.c LIBRARIES interop_support berth_engine berth_base)
+endif()

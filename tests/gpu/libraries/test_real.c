@@ -1,0 +1,47 @@
+/* NVIDIA's real libraries, which take descriptors with no GPU. Each is skipped where it is not
+ * installed. */
+#include "interop/support.h"
+#include "ops/gpu/library.h"
+
+#include <dlfcn.h>
+
+/* Returns the library's own status. With no GPU that is at best a failure to make its handle. */
+static int prepare(const berth_gpu_library *library, const char *file, berth_gpu_layer layer) {
+    if (!dlopen(file, RTLD_LAZY))
+        skip_because("it is not installed");
+    /* It then has every part and every entry point. */
+    require(library->suits(&layer));
+    berth_gpu_call *call = calloc(1, library->call_size);
+    require(call);
+    call->library = library;
+    int status = library->prepare(&(berth_gpu){.ordinal = 0}, &layer, call);
+    berth_gpu_call_destroy(call);
+    return status;
+}
+
+TEST(cublas_takes_our_descriptors) {
+    enum { INVALID_VALUE = 7 };
+    const berth_window rows = {{1, 1, 1, 1, 1, 0, 0}, {197, 197, 1, 1, 1, 0, 0}};
+    for (int may_round = 0; may_round < 2; may_round++)
+        assert_int_not_equal(prepare(&berth_cublas, "libcublasLt.so.13",
+                                     (berth_gpu_layer){rows, 1, 384, 1536, may_round, 1, 1}),
+                             INVALID_VALUE);
+}
+
+TEST(cudnn_takes_our_descriptors_and_refuses_a_bad_one) {
+    enum { CATEGORY = 1000, BAD_PARAMETER = 2 };
+    const berth_window_axis axis = {56, 28, 3, 2, 1, 1, 1};
+    for (int variant = 0; variant < 3; variant++) {
+        berth_gpu_layer layer = {{axis, axis}, variant < 2 ? 1 : -1, 64, 128, variant % 2, 1, 1};
+        int status = prepare(&berth_cudnn, "libcudnn.so.9", layer);
+        assert_int_equal(status / CATEGORY == BAD_PARAMETER, variant == 2);
+    }
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(cublas_takes_our_descriptors),
+        cmocka_unit_test(cudnn_takes_our_descriptors_and_refuses_a_bad_one),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
