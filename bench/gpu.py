@@ -1,7 +1,8 @@
 """The suite at batch 1 on cuda:0, beside PyTorch. Arguments: a model's name and its engines.
 
 Each figure is the host's time for one synchronous call, on tensors that are on the GPU.
-Prints one line of JSON for each engine: the median and the spread, in microseconds.
+Prints one line of JSON for each engine: the median and the spread, in microseconds, and the
+seconds that it took to get ready.
 """
 
 import json
@@ -34,9 +35,9 @@ def bind_tensors(session: Any, inputs: dict[str, Any], output: Any) -> Any:
     return binding
 
 
-def berth(case: Case, precision: str, device: str) -> Run:
+def berth(case: Case, precision: str, device: str, tuning: str = "all") -> Run:
     model, feed = model_path(case.name), case.feeds()[0]
-    options = {"precision": precision}
+    options = {"precision": precision, "tuning": tuning}
     session = sessions.berth_session(model, ep_options=options, device=device)
     (expected,) = sessions.cpu_session(model, threads=0).run(None, feed)
     inputs = {name: torch.from_numpy(x).to(device) for name, x in feed.items()}
@@ -102,6 +103,9 @@ def pytorch(case: Case, dtype: Any, compiled: bool, device: str) -> Run:
 ENGINES: dict[str, Callable[[Case, str], Run]] = {
     "fast": lambda case, device: berth(case, "fast", device),
     "exact": lambda case, device: berth(case, "exact", device),
+    "fast-kernels": lambda case, device: berth(case, "fast", device, "kernels"),
+    "fast-untuned": lambda case, device: berth(case, "fast", device, "off"),
+    "exact-kernels": lambda case, device: berth(case, "exact", device, "kernels"),
     "torch-fp16": lambda case, device: pytorch(case, torch.float16, False, device),
     "torch-fp32": lambda case, device: pytorch(case, torch.float32, False, device),
     "torch-compile": lambda case, device: pytorch(case, torch.float16, True, device),
@@ -120,18 +124,20 @@ def median_microseconds(run: Run, seconds: float = 0.1) -> float:
 def main(name: str, *engines: str) -> None:
     torch.set_grad_enabled(False)
     case = next(case for case in SUITE if case.name == name)
-    runs = {}
+    runs, ready = {}, {}
     for engine in engines:
         # One engine's failure must not cost the figures of the others.
         try:
+            start = time.perf_counter()
             runs[engine] = ENGINES[engine](case, sessions.DEVICE)
+            ready[engine] = time.perf_counter() - start
         except Exception:
             traceback.print_exc()
     rounds = [{engine: median_microseconds(run) for engine, run in runs.items()} for _ in range(5)]
     for engine in runs:
         times = [medians[engine] for medians in rounds]
-        spread = max(times) - min(times)
-        print(json.dumps({"engine": engine, "median": statistics.median(times), "spread": spread}))
+        figures = {"median": statistics.median(times), "spread": max(times) - min(times)}
+        print(json.dumps({"engine": engine, **figures, "ready": ready[engine]}))
 
 
 if __name__ == "__main__":

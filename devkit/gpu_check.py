@@ -11,6 +11,7 @@ import signal
 import statistics
 import subprocess
 import sys
+import sysconfig
 import tempfile
 import time
 from collections.abc import Callable, Iterable, Sequence
@@ -29,6 +30,9 @@ LOGS = ROOT / "build/gpu-check"
 BUDGET_SECONDS = 560
 NAMES = [case.name for case in SUITE]
 PEERS = {"fast": ("torch-fp16", 1.5), "exact": ("torch-fp32", 1.0)}
+# What is lost without the libraries, and with no measuring at all.
+VARIANTS = ["fast-kernels", "fast-untuned", "exact-kernels"]
+TESTS = ["gpu", "gpu_halves", "random_graphs", "special_values", "empty_tensors", "onnx_node_cases"]
 LEAST_VULKAN_GAIN = 5
 PYTEST = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider"]
 
@@ -91,10 +95,18 @@ class Check:
         return output
 
     def run_each(
-        self, label: str, names: Iterable[str], command: Callable[[str], Command], seconds: float
+        self,
+        label: str,
+        names: Iterable[str],
+        command: Callable[[str], Command],
+        seconds: float,
+        **environment: str,
     ) -> None:
+        def run(name: str) -> None:
+            self.run(f"{label}-{name}", command(name), seconds, **environment)
+
         with ThreadPoolExecutor(os.cpu_count()) as pool:
-            list(pool.map(lambda name: self.run(f"{label}-{name}", command(name), seconds), names))
+            list(pool.map(run, names))
 
     def probes(self) -> None:
         probe = self.build / "tests/gpu/test_gpu_probe"
@@ -110,23 +122,36 @@ class Check:
         self.run_each("export", NAMES, lambda name: [sys.executable, "-c", export, name], 90)
         self.run_each(
             "test",
-            ["gpu", "random_graphs", "special_values", "empty_tensors", "onnx_node_cases"],
+            TESTS,
             lambda name: [*PYTEST, f"tests/python/test_{name}.py", "-k", "not isa_cap"],
             90,
         )
+        # Alone on the GPU, as it looks at what was measured.
+        self.run("test-gpu_tuning", [*PYTEST, "-rs", "tests/python/test_gpu_tuning.py"], 30)
+
+    def layers(self) -> None:
+        output = self.run("layers", [sys.executable, "-m", "devkit.gpu_layers", *NAMES], 45)
+        print("\n".join(output.splitlines()[-2 * len(NAMES) : -1]), flush=True)
 
     def sanitizer(self) -> None:
         program = shutil.which("compute-sanitizer")
         if not program:
             self.note("sanitizer", False, "compute-sanitizer is not on the PATH")
             return
-        tests = [*PYTEST, "tests/python/test_random_graphs.py", "tests/python/test_gpu.py"]
-        tests += ["-k", "fast_precision or without_fusion or cutting or rounds"]
+        files = "random_graphs", "gpu", "gpu_halves"
+        tests = [*PYTEST, *(f"tests/python/test_{name}.py" for name in files)]
+        tests += ["-k", "fast_precision or without_fusion or cutting or rounds or halves"]
         commands: dict[str, Command] = {tool: [tool, *tests] for tool in ("memcheck", "racecheck")}
         commands["images"] = ["memcheck", self.build / "tests/gpu/test_gpu_devices"]
         # Some tests make the driver refuse.
         options = ["--error-exitcode=1", "--report-api-errors=no", "--tool"]
-        self.run_each("sanitizer", commands, lambda name: [program, *options, *commands[name]], 75)
+        self.run_each(
+            "sanitizer",
+            commands,
+            lambda name: [program, *options, *commands[name]],
+            75,
+            BERTH_TUNING="off",
+        )
 
     def vulkan(self) -> None:
         rates = {}
@@ -162,7 +187,16 @@ class Check:
 
     def speed(self) -> None:
         engines = [engine for ours, (peer, _) in PEERS.items() for engine in (ours, peer)]
-        times = {name: self.time_engines(name, *engines) for name in NAMES}
+        times = {name: self.time_engines(name, *engines, *VARIANTS) for name in NAMES}
+        columns = [*PEERS, *VARIANTS]
+        rows = [
+            [
+                name,
+                *("{median:.0f} ({ready:.1f})".format(**t[c]) if c in t else "" for c in columns),
+            ]
+            for name, t in times.items()
+        ]
+        print("\n" + tabulate(rows, ["µs (s to get ready)", *columns], "pipe"), flush=True)
         for ours, (peer, least) in PEERS.items():
             gain = self.compare(ours, peer, times)
             self.note(f"speed-{ours}", gain >= least, f"{gain:.2f}x {peer}; the target is {least}x")
@@ -177,7 +211,7 @@ class Check:
 
 
 # What matters most comes first, in case time runs out.
-STEPS = ["probes", "conformance", "models", "vulkan", "speed", "sanitizer", "compiled"]
+STEPS = ["probes", "conformance", "models", "vulkan", "speed", "layers", "sanitizer", "compiled"]
 
 
 def main(folder: str, *steps: str) -> str | None:
@@ -194,8 +228,15 @@ def main(folder: str, *steps: str) -> str | None:
     return take_steps(build, steps or STEPS)
 
 
+def library_path() -> str:
+    """With PyTorch's own cuBLASLt and cuDNN, so that both sides have the same."""
+    folders = sorted(Path(sysconfig.get_path("purelib")).glob("nvidia/*/lib"))
+    return ":".join(filter(None, [*map(str, folders), os.environ.get("LD_LIBRARY_PATH")]))
+
+
 def take_steps(build: Path, steps: Sequence[str]) -> str | None:
     os.environ |= {
+        "LD_LIBRARY_PATH": library_path(),
         "BERTH_DEVICE": DEVICE,
         "BERTH_WHOLE_SUITE": "1",
         "BERTH_TORCH_ON_GPU": "1",

@@ -66,12 +66,22 @@ static void upload(void) {
     DO(stream_wait, other);
 }
 
-static void launch(void) {
+static void launch_on(void *stream) {
     berth_conversion job = {
         .plane = {.data = memory->address, .slices = 1, .width = 1, .height = 1},
         .tensor = (float *)memory->address};
-    DO(launch, gpu->kernels[BERTH_GPU_IMAGE_MODULE][0], 1, 1, 1, BERTH_GPU_THREADS, 1, 1, 0,
-       waiting, (void *[]){&job}, NULL);
+    DO(launch, gpu->kernels[BERTH_GPU_IMAGE_MODULE][0], 1, 1, 1, BERTH_GPU_THREADS, 1, 1, 0, stream,
+       (void *[]){&job}, NULL);
+}
+
+static void launch(void) {
+    launch_on(waiting);
+}
+
+static void launch_graph(void *graph) {
+    void *replay = NULL;
+    DO(replay_create, &replay, graph, 0);
+    DO(replay_launch, replay, waiting);
 }
 
 static void build_graph(void) {
@@ -81,11 +91,21 @@ static void build_graph(void) {
                                    {BERTH_GPU_THREADS, 1, 1},
                                    .arguments = (void *[]){&job}};
     void *graph = NULL;
-    void *replay = NULL;
     DO(graph_create, &graph, 0);
     DO(graph_add, &(void *){NULL}, graph, NULL, 0, &node);
-    DO(replay_create, &replay, graph, 0);
-    DO(replay_launch, replay, waiting);
+    launch_graph(graph);
+}
+
+static void capture(void) {
+    void *part = NULL;
+    void *graph = NULL;
+    DO(capture_begin, other, BERTH_CUDA_CAPTURE_RELAXED);
+    launch_on(other);
+    DO(capture_end, other, &part);
+    DO(graph_create, &graph, 0);
+    DO(graph_add_graph, &(void *){NULL}, graph, NULL, 0, part);
+    DO(graph_destroy, part);
+    launch_graph(graph);
 }
 
 static void deallocate(void) {
@@ -111,6 +131,7 @@ static const struct {
     {"upload", "Does an upload on another stream pass a pending wait?", upload, true},
     {"launch", "Does a first launch return behind a pending wait?", launch, true},
     {"graph", "Can a graph be built and launched behind a pending wait?", build_graph, true},
+    {"capture", "Can a captured call join a graph behind a pending wait?", capture, true},
     {"free", "Does a free pass a pending wait?", deallocate, false},
     {"load", "Does loading a module pass a pending wait?", load, false},
 };

@@ -1,6 +1,7 @@
 """The package and the command on a GPU, or on the stand-in for its driver."""
 
 import json
+import re
 import subprocess
 
 import numpy as np
@@ -8,6 +9,7 @@ import onnxruntime_ep_berth as berth
 import pytest
 
 import small_models
+from devkit.builder import GraphBuilder
 from devkit.serving import BERTH, serve
 
 GPUS = [name for name in berth.devices() if not name.startswith("cpu")]
@@ -50,3 +52,12 @@ def test_the_command_serves_and_explains(device, save, socket_path):
             assert (client.run({"x": np.full((2, 256), value)})["y"] == 2 * value).all()
     report = json.loads(subprocess.check_output([BERTH, "explain", model, "-d", device, "--json"]))
     assert [copy["bytes"] for copy in report["copies"]] == [1024, 1024]
+
+
+def test_explain_names_what_measuring_chose(device, save):
+    graph = GraphBuilder()
+    graph.output(graph.op("MatMul", graph.input("x", [3, 2048]), np.ones((2048, 8), np.float32)))
+    command = [BERTH, "explain", save(graph.serialize()), "-d", device, "--json"]
+    (layer,) = json.loads(subprocess.check_output(command))["layers"]
+    measured = re.fullmatch(r"(product|cuBLASLt) .* \(guess .*; kernel .*\)", layer["kernel"])
+    assert bool(measured) == device.startswith("cuda")

@@ -131,14 +131,17 @@ FORKING_HOST = """
 import ctypes, os, sys
 import numpy as np
 from devkit.models import model_path
-from devkit.sessions import berth_session
+from devkit.sessions import berth_devices, berth_session
 
 model, feed = model_path("three-nodes"), {"features": np.ones((1, 64), np.float32)}
 (expected,) = berth_session(model, device="cpu").run(None, feed)
-NOT_INITIALIZED = 3
-assert ctypes.CDLL("libcuda.so.1").cuDeviceGetCount(ctypes.byref(ctypes.c_int())) == NOT_INITIALIZED
+cuda, NOT_INITIALIZED = ctypes.CDLL("libcuda.so.1"), 3
+assert cuda.cuDeviceGetCount(ctypes.byref(ctypes.c_int())) == NOT_INITIALIZED
 if os.fork() == 0:
     (found,) = berth_session(model, device="cuda:0").run(None, feed)
+    listed, text = berth_devices()["cuda:0"].ep_metadata, ctypes.create_string_buffer(96)
+    cuda.cuDeviceGetPCIBusId(text, len(text), 0)
+    assert listed["pci"] == "pci:" + text.value.decode()
     os._exit(not np.allclose(found, expected, atol=1e-4))
 sys.exit(os.wait()[1] != 0)
 """
@@ -146,7 +149,7 @@ sys.exit(os.wait()[1] != 0)
 
 @pytest.mark.skipif(DEVICE != "cuda:0", reason="only CUDA can be listed without starting it")
 def test_a_child_can_use_cuda_after_its_parent_has_registered_the_plugin():
-    environment = os.environ | {"STANDIN_MACHINE": "alike"}
+    environment = os.environ | {"CUDA_DEVICE_ORDER": "PCI_BUS_ID", "STANDIN_CARDS": "10"}
     subprocess.run([sys.executable, "-c", FORKING_HOST], cwd=ROOT, env=environment, check=True)
 
 

@@ -1,13 +1,16 @@
 """The parts of `make gpu-check` that can be tried with no GPU."""
 
 import os
+import re
 import subprocess
 import sys
 
 import pytest
+from test_gpu_tuning import STANDINS, product
 
 from devkit import ROOT
 from devkit.gpu_check import frames_per_second
+from devkit.gpu_layers import layers_of, summary_of, table_of
 from devkit.sessions import DEVICE, plugin_path
 
 pytestmark = pytest.mark.skipif(DEVICE == "cpu", reason="`make test-gpu` builds what it needs")
@@ -33,3 +36,11 @@ def test_without_a_real_gpu_the_check_says_so_and_fails(library_path):
     )
     assert result.returncode == 1
     assert ("stand-in" if library_path else "no CUDA device") in result.stderr
+
+
+@pytest.mark.skipif(not STANDINS, reason="needs the stand-ins")
+def test_the_report_on_layers_has_each_sides_time_and_why_a_library_lost(monkeypatch):
+    monkeypatch.setenv("STANDIN_LIBRARY", "wrong")
+    layers = layers_of(*product(), tuning="all")
+    assert re.search(r"product 3x38x1032 in \d+ blocks .* guess .*; kernel ", table_of(layers))
+    assert re.fullmatch(r"1 product \d+ µs, cuBLASLt failed: off by .*", summary_of(layers))
