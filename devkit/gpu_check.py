@@ -120,12 +120,14 @@ class Check:
     def models(self) -> None:
         export = "import sys, devkit.models as models; print(models.model_path(sys.argv[1]))"
         self.run_each("export", NAMES, lambda name: [sys.executable, "-c", export, name], 90)
-        self.run_each(
-            "test",
-            TESTS,
-            lambda name: [*PYTEST, f"tests/python/test_{name}.py", "-k", "not isa_cap"],
-            90,
-        )
+        # Each model has a process of its own, as measuring its layers takes seconds.
+        parts = {name: (name, "not isa_cap and not suite_model") for name in TESTS}
+        parts |= {name: ("gpu", f"suite_model and {name}") for name in NAMES}
+        commands = {
+            name: [*PYTEST, f"tests/python/test_{file}.py", "-k", chosen]
+            for name, (file, chosen) in parts.items()
+        }
+        self.run_each("test", commands, lambda name: commands[name], 90)
         # Alone on the GPU, as it looks at what was measured.
         self.run("test-gpu_tuning", [*PYTEST, "-rs", "tests/python/test_gpu_tuning.py"], 30)
 

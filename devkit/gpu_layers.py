@@ -46,7 +46,8 @@ def layers_of(model: Model, *feeds: Feed, **options: str) -> list[Layer]:
             os.dup2(saved, 2)
             os.close(saved)
         log.seek(0)
-        return [Layer(*texts, float(time)) for *texts, time in LINE.findall(log.read())]
+        lines = LINE.findall(log.read())
+    return [Layer(name, kernel, notes, float(time)) for name, kernel, notes, time in lines]
 
 
 def table_of(layers: list[Layer]) -> str:
