@@ -2,8 +2,8 @@ pkg_check_modules(jansson REQUIRED IMPORTED_TARGET jansson)
 pkg_check_modules(stb REQUIRED stb)
 
 # Hosting ONNX Runtime, which a benchmark does too.
-add_library(berth_host STATIC command.c hosting.c model.c report.c runtime.c ../src/os/linux/process.c)
-target_include_directories(berth_host PUBLIC ${CMAKE_CURRENT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/src)
+add_library(berth_host STATIC command.c hosting.c model.c report.c runtime.c ../src/os/${BERTH_OS}/process.c)
+target_include_directories(berth_host PUBLIC ${CMAKE_CURRENT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/src PRIVATE ${BERTH_OS})
 target_link_libraries(berth_host PUBLIC onnxruntime_ep_berth OnnxRuntime::headers PkgConfig::jansson)
 
 # The last place that it looks for ONNX Runtime in is that of the build's own.
@@ -31,8 +31,9 @@ add_executable(berth_cli
   serve_client.c
   stb_image.c
   trial.c
-  ../src/os/linux/listener.c
-  ../src/serve/connection.c)
+  ../src/os/${BERTH_OS}/listener.c
+  ../src/serve/connection.c
+  ${BERTH_PROGRAM_SOURCES})
 set_target_properties(berth_cli PROPERTIES OUTPUT_NAME berth)
 target_link_libraries(berth_cli PRIVATE berth_host berth_base berth_weights m)
 target_include_directories(berth_cli SYSTEM PRIVATE ${stb_INCLUDE_DIRS})

@@ -8,9 +8,9 @@
 
 static json_t *describe(berth_handle folder, const berth_cache_entry *entry) {
     char last_used[32] = "";
-    struct tm parts;
-    if (gmtime_r(&(time_t){entry->used_ns / 1000000000}, &parts))
-        (void)strftime(last_used, sizeof last_used, "%Y-%m-%dT%H:%M:%SZ", &parts);
+    const struct tm *parts = gmtime(&(time_t){entry->used_ns / 1000000000});
+    if (parts)
+        (void)strftime(last_used, sizeof last_used, "%Y-%m-%dT%H:%M:%SZ", parts);
     return json_pack("{ss# sI ss sb}", "key", entry->name, BERTH_CACHE_KEY_DIGITS, "bytes",
                      (json_int_t)entry->bytes, "last_used", last_used, "in_use",
                      berth_os_folder_is_in_use(folder, entry->name));

@@ -52,9 +52,10 @@ static berth_status read_ep_options(const berth_cli_arguments *arguments, OrtKey
         size_t length = strcspn(option, "=");
         if (length == 0 || !option[length])
             return BERTH_FAIL(BERTH_INVALID_ARGUMENT, "--option is \"%s\", not KEY=VALUE", option);
-        char *key = strndup(option, length);
+        char *key = strdup(option);
         if (!key)
             return BERTH_NO_MEMORY();
+        key[length] = '\0';
         ort->AddKeyValuePair(pairs, key, option + length + 1);
         free(key);
     }

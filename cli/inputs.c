@@ -127,10 +127,12 @@ static berth_status make_up_input(const berth_cli_arguments *arguments,
     if (!(tensor->data = malloc(tensor->size + 1)))
         return BERTH_NO_MEMORY();
     const berth_element_info *element = berth_element_describe(tensor->type);
-    unsigned seed = 1;
-    for (size_t i = 0; i < tensor->size / element->size; i++)
+    uint32_t noise = 1;
+    for (size_t i = 0; i < tensor->size / element->size; i++) {
+        noise = noise * 1664525 + 1013904223; /* the same on every system, unlike rand */
         berth_element_set(tensor->type, tensor->data, i,
-                          element->kind == 'f' ? 2.0 * rand_r(&seed) / RAND_MAX - 1 : 1);
+                          element->kind == 'f' ? 2.0 * noise / UINT32_MAX - 1 : 1);
+    }
     return BERTH_OK;
 }
 

@@ -1,4 +1,5 @@
 #include "command.h"
+#include "os/process.h"
 #include "report.h"
 
 #include <stdlib.h>
@@ -79,6 +80,7 @@ static int dispatch(int argc, char **argv) {
 
 int main(int argc, char **argv) {
     int result = EXIT_SUCCESS;
+    berth_os_streams_prepare();
     if (argc < 2) {
         list_commands(stderr);
         result = EXIT_USAGE;

@@ -1,5 +1,7 @@
 #include "model.h"
 
+#include "os/process.h"
+
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -34,9 +36,12 @@ static berth_status create_session(const berth_cli_runtime *runtime,
         ORT_TRY(ort->AddSessionConfigEntry(options, "session.force_spinning_stop", "1"));
     if (desc->device)
         BERTH_TRY(add_berth(runtime, desc, options));
-    return BERTH_IN_CONTEXT(
-        berth_cli_check(ort->CreateSession(runtime->env, desc->path, options, session)),
-        "cannot load the model");
+    ORTCHAR_T *path = NULL;
+    berth_status status = berth_os_path_native(desc->path, &path);
+    if (status == BERTH_OK)
+        status = berth_cli_check(ort->CreateSession(runtime->env, path, options, session));
+    free(path);
+    return BERTH_IN_CONTEXT(status, "cannot load the model");
 }
 
 static berth_status read_shape(const OrtTensorTypeAndShapeInfo *info, berth_tensor_info *tensor) {

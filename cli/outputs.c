@@ -5,10 +5,10 @@
 #include "report.h"
 
 #include <ctype.h>
-#include <limits.h>
 #include <math.h>
 #include <string.h>
 
+enum { PATH_CAPACITY = 4096 };
 enum { SHOWN = 8, TOP = 5, MAX_FILE_NAME = 200 };
 
 const berth_cli_option berth_cli_output_options[] = {
@@ -87,12 +87,12 @@ static json_t *top_of(const berth_tensor_info *tensor) {
 }
 
 static berth_status choose_path(const char *asked, const char *name, size_t count,
-                                const json_t *earlier, char path[PATH_MAX]) {
+                                const json_t *earlier, char path[PATH_CAPACITY]) {
     const char *ending = strrchr(asked, '.');
     if (ending && strcmp(ending, ".json") == 0)
         return BERTH_FAIL(BERTH_INVALID_ARGUMENT, "for JSON, use --json >%s", asked);
     if (ending && strcmp(ending, ".npy") == 0) {
-        (void)snprintf(path, PATH_MAX, "%s", asked);
+        (void)snprintf(path, PATH_CAPACITY, "%s", asked);
         return count == 1
                    ? BERTH_OK
                    : BERTH_FAIL(BERTH_INVALID_ARGUMENT,
@@ -105,12 +105,12 @@ static berth_status choose_path(const char *asked, const char *name, size_t coun
     for (char *c = plain; *c; c++)
         if (!isalnum((unsigned char)*c) && *c != '-')
             *c = '_';
-    int length =
-        strcmp(plain, name) == 0 && *name
-            ? snprintf(path, PATH_MAX, "%s/%s.npy", asked, plain)
-            : snprintf(path, PATH_MAX, "%s/%s.%zu.npy", asked, plain, json_array_size(earlier) - 1);
-    return length < PATH_MAX ? BERTH_OK
-                             : BERTH_FAIL(BERTH_INVALID_ARGUMENT, "--output is too long");
+    int length = strcmp(plain, name) == 0 && *name
+                     ? snprintf(path, PATH_CAPACITY, "%s/%s.npy", asked, plain)
+                     : snprintf(path, PATH_CAPACITY, "%s/%s.%zu.npy", asked, plain,
+                                json_array_size(earlier) - 1);
+    return length < PATH_CAPACITY ? BERTH_OK
+                                  : BERTH_FAIL(BERTH_INVALID_ARGUMENT, "--output is too long");
 }
 
 berth_status berth_cli_output_add(const berth_cli_arguments *arguments,
@@ -129,7 +129,7 @@ berth_status berth_cli_output_add(const berth_cli_arguments *arguments,
         json_object_set_new(entry, "more", count_of(tensor) > most ? json_true() : NULL);
         return BERTH_OK;
     }
-    char path[PATH_MAX];
+    char path[PATH_CAPACITY];
     BERTH_TRY(choose_path(asked, tensor->name, count, outputs, path));
     json_object_set_new(entry, "file", berth_cli_text(path));
     return berth_npy_write(path, tensor);

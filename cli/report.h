@@ -18,7 +18,7 @@ void berth_cli_put_list(const json_t *list);
 void berth_cli_put_json(const json_t *report);
 
 /* Replaces the line of progress on standard error, if that is a terminal. */
-__attribute__((format(printf, 1, 2))) void berth_cli_progress(const char *format, ...);
+BERTH_PRINTF(1, 2) void berth_cli_progress(const char *format, ...);
 void berth_cli_progress_end(void);
 
 #endif

@@ -2,6 +2,7 @@
 
 #include "os/library.h"
 #include "os/process.h"
+#include "places.h"
 
 #include <berth/ort.h>
 
@@ -10,9 +11,6 @@
 #include <string.h>
 
 enum { API_VERSION = 24 };
-
-#define IN_WHEEL "python3*/*-packages/onnxruntime/capi/libonnxruntime.so.*"
-#define IN_PREFIX "lib*/libonnxruntime.so*"
 
 const OrtApi *ort;
 
@@ -39,7 +37,9 @@ static berth_status load(const char *name, berth_cli_runtime *runtime) {
         return BERTH_FAIL(BERTH_INVALID_ARGUMENT, "%s is not ONNX Runtime", name);
     const OrtApiBase *base = ((const OrtApiBase *(*)(void))entry)();
     runtime->version = base->GetVersionString();
-    runtime->path = berth_os_library_path(entry);
+    free(runtime->path);
+    if (!(runtime->path = berth_os_library_path(entry)))
+        return BERTH_NO_MEMORY();
     /* Asked for an API that it lacks, it would print a complaint of its own. */
     bool old = strncmp(runtime->version, "1.", 2) == 0 &&
                strtol(runtime->version + 2, NULL, 10) < API_VERSION;
@@ -52,14 +52,7 @@ static berth_status load(const char *name, berth_cli_runtime *runtime) {
 
 /* Takes the first that loads and is new enough. */
 static berth_status search(const char *setting, berth_cli_runtime *runtime) {
-    const struct {
-        const char *folder, *pattern;
-    } places[] = {
-        {getenv("ONNXRUNTIME_ROOT"), IN_PREFIX},        {getenv("VIRTUAL_ENV"), "lib/" IN_WHEEL},
-        {getenv("CONDA_PREFIX"), "lib/" IN_WHEEL},      {getenv("CONDA_PREFIX"), IN_PREFIX},
-        {getenv("HOME"), ".local/lib/" IN_WHEEL},       {"/usr/local", "lib/" IN_WHEEL},
-        {BERTH_BUILD_ORT_FOLDER, "libonnxruntime.so*"},
-    };
+    const struct { const char *folder, *pattern; } places[] = {BERTH_ORT_PLACES};
     char problem[BERTH_ERROR_CAPACITY] = "cannot find ONNX Runtime";
     for (size_t i = 0; i < BERTH_COUNT_OF(places); i++) {
         const char *folder = places[i].folder;
@@ -72,7 +65,7 @@ static berth_status search(const char *setting, berth_cli_runtime *runtime) {
             return status;
         (void)snprintf(problem, sizeof problem, "%s", berth_last_error());
     }
-    berth_status status = load("libonnxruntime.so.1", runtime);
+    berth_status status = load(BERTH_ORT_LIBRARY, runtime);
     if (status == BERTH_OK)
         return status;
     return BERTH_FAIL(BERTH_UNSUPPORTED,
@@ -98,8 +91,9 @@ berth_status berth_cli_runtime_start(const berth_cli_runtime_desc *desc,
 
     /* We are linked to the plugin, so the loader has found it. ONNX Runtime would take a relative
      * path as relative to itself. */
-    const char *plugin = berth_os_library_path((const void *)berth_ep_copied_bytes);
+    char *plugin = berth_os_library_path((const void *)berth_ep_copied_bytes);
     runtime->plugin_path = plugin ? berth_os_path_absolute(plugin) : NULL;
+    free(plugin);
     if (!runtime->plugin_path)
         return BERTH_FAIL(BERTH_SYSTEM_ERROR, "cannot find the plugin's file");
     ORT_TRY(ort->CreateEnvWithCustomLogger(pass_message, (void *)desc->log, runtime->log_level,
@@ -107,13 +101,17 @@ berth_status berth_cli_runtime_start(const berth_cli_runtime_desc *desc,
     /* A process has one environment, in which someone may have registered the plugin. */
     if (berth_cli_runtime_device(runtime, "cpu"))
         return BERTH_OK;
-    return berth_cli_check(
-        ort->RegisterExecutionProviderLibrary(runtime->env, "berth", runtime->plugin_path));
+    ORTCHAR_T *path = NULL;
+    BERTH_TRY(berth_os_path_native(runtime->plugin_path, &path));
+    OrtStatus *status = ort->RegisterExecutionProviderLibrary(runtime->env, "berth", path);
+    free(path);
+    return berth_cli_check(status);
 }
 
 void berth_cli_runtime_close(berth_cli_runtime *runtime) {
     if (runtime->env)
         ort->ReleaseEnv(runtime->env);
+    free(runtime->path);
     free(runtime->plugin_path);
 }
 

@@ -16,8 +16,7 @@ typedef void berth_cli_logger(OrtLoggingLevel level, const char *message);
 typedef struct berth_cli_runtime {
     OrtEnv *env;
     const char *version;
-    const char *path;
-    char *plugin_path;
+    char *path, *plugin_path;
     berth_cli_logger *log;
     OrtLoggingLevel log_level;
 } berth_cli_runtime;

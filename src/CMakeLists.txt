@@ -28,30 +28,21 @@ add_library(berth_base OBJECT
   core/semaphore.c
   core/status.c
   core/stream.c
-  os/linux/cpu.c
-  os/linux/dma.c
-  os/linux/file.c
-  os/linux/library.c
-  os/linux/socket.c
-  os/linux/thread.c
-  os/linux/wait.c
+  os/${BERTH_OS}/cpu.c
+  os/${BERTH_OS}/fence.c
+  os/${BERTH_OS}/file.c
+  os/${BERTH_OS}/library.c
+  os/${BERTH_OS}/socket.c
+  os/${BERTH_OS}/thread.c
+  os/${BERTH_OS}/wait.c
   serve/client.c
   serve/protocol.c
   serve/shape.c)
 target_include_directories(berth_base PUBLIC ${PROJECT_SOURCE_DIR}/include ${CMAKE_CURRENT_SOURCE_DIR})
-target_link_libraries(berth_base PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
-# Only for the kernel's own header, drm.h: the library is not linked.
-pkg_check_modules(libdrm REQUIRED libdrm)
-target_include_directories(berth_base SYSTEM PRIVATE ${libdrm_INCLUDE_DIRS})
+berth_add_system_to_base()
 
 add_subdirectory(kernels/frame)
 berth_embed_gpu_module(image berth_base backends/gpu/transfer.c)
-
-function(berth_export_only target map)
-  target_link_options(${target} PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/${map})
-  set_property(TARGET ${target} APPEND PROPERTY LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/${map})
-  target_include_directories(${target} INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
-endfunction()
 
 add_library(berth SHARED)
 target_link_libraries(berth PRIVATE berth_base)
@@ -62,7 +53,6 @@ add_subdirectory(kernels)
 add_subdirectory(weights)
 add_subdirectory(ops)
 
-find_library(PTHREADPOOL pthreadpool REQUIRED)
 add_library(onnxruntime_ep_berth SHARED
   ort/allocator.c
   ort/api.c
@@ -90,9 +80,14 @@ add_library(onnxruntime_ep_berth SHARED
   ort/transfer.c
   ort/terminate.c
   ort/view.c
-  ort/workers.c)
-target_link_libraries(onnxruntime_ep_berth PRIVATE berth_base berth_engine OnnxRuntime::headers ${PTHREADPOOL})
+  ort/workers.c
+  os/${BERTH_OS}/pool.c)
+target_link_libraries(onnxruntime_ep_berth PRIVATE berth_base berth_engine OnnxRuntime::headers)
 target_compile_definitions(onnxruntime_ep_berth PRIVATE BERTH_VERSION="${PROJECT_VERSION}")
-# Tensors and handles call back into the plugin when released, even after it was unregistered.
-target_link_options(onnxruntime_ep_berth PRIVATE LINKER:-z,nodelete)
+# That keeps it loaded: tensors and handles call back when released, even after it was unregistered.
+berth_add_system_to_plugin()
 berth_export_only(onnxruntime_ep_berth ort/plugin.map)
+
+foreach(library berth onnxruntime_ep_berth)
+  target_include_directories(${library} INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
+endforeach()

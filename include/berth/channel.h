@@ -33,7 +33,11 @@ typedef struct berth_slot {
 } berth_slot;
 
 /* The producer's end: makes the ring and sends it over a connected socket. The caller keeps its
- * handle to the socket, but leaves the traffic on it to the channel. */
+ * handle to the socket, but leaves the traffic on it to the channel.
+ *
+ * On Windows the socket is a duplex named pipe with PIPE_TYPE_MESSAGE, FILE_FLAG_OVERLAPPED and
+ * buffers of 4 KiB or more. This process must itself have opened its end, and the consumer must
+ * accept before this end is released. */
 BERTH_API berth_status berth_channel_offer(berth_handle socket, const berth_channel_desc *desc,
                                            berth_channel **channel);
 /* The consumer's end. Refuses a ring of more than `max_size` bytes. */
@@ -57,7 +61,8 @@ BERTH_API berth_status berth_channel_receive(berth_channel *channel, uint64_t ti
 BERTH_API berth_status berth_channel_complete(berth_channel *channel);
 
 /* For a poll loop. After a call with a timeout of 0 has returned BERTH_TIMEOUT, this handle turns
- * readable when the peer submits, completes or goes. Do not read from it or close it. */
+ * readable when the peer submits, completes or goes. Do not read from it or close it. On Windows it
+ * is an event, which turns signalled. */
 BERTH_API berth_handle berth_channel_poll_handle(const berth_channel *channel);
 
 /* What these return belongs to the channel. */

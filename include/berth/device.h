@@ -22,19 +22,21 @@ typedef enum berth_memory_type {
     /* What a graphics API exported. The CPU devices take any fd that can be mapped, and step over
      * the header that Mesa's software drivers put before the data. */
     BERTH_MEMORY_OPAQUE_FD = 1,
-    /* A memfd, POSIX shared memory or a file, from its first byte whatever that holds. */
+    /* A memfd, POSIX shared memory or a file, from its first byte whatever that holds. On Windows,
+     * a file mapping. */
     BERTH_MEMORY_RAW_FD = 2,
     BERTH_MEMORY_DMA_BUF = 3,
     /* `pointer`, in this process. The caller keeps it valid until all work on it has finished. */
     BERTH_MEMORY_HOST_POINTER = 4,
-    /* `name`, as for shm_open. */
+    /* `name`, as for shm_open or OpenFileMapping. Names and paths are UTF-8. */
     BERTH_MEMORY_SHARED_NAME = 5,
     /* `name`, a file's path. */
     BERTH_MEMORY_FILE_PATH = 6,
-    /* The rest belong to GPU drivers. The CPU devices take none of them. A Win32 or Direct3D type
-     * is a `handle`, or else a UTF-16 name in `pointer`. An NvSci type is its object, in `pointer`.
-     */
+    /* On a GPU, what Vulkan exported. The CPU devices take a file mapping's handle. */
     BERTH_MEMORY_OPAQUE_WIN32 = 7,
+    /* The rest belong to GPU drivers. The CPU devices take none of them. On a GPU, a Win32 or
+     * Direct3D type is a `handle`, or else, unless it is KMT, a UTF-16 name in `pointer`. An NvSci
+     * type is its object, in `pointer`. */
     BERTH_MEMORY_OPAQUE_WIN32_KMT = 8,
     BERTH_MEMORY_D3D12_HEAP = 9,
     BERTH_MEMORY_D3D12_RESOURCE = 10,
@@ -48,14 +50,15 @@ typedef enum berth_semaphore_type {
      * which needs a render node. */
     BERTH_SEMAPHORE_TIMELINE_FD = 1,
     BERTH_SEMAPHORE_BINARY_FD = 2,
-    /* Berth's own. */
+    /* Berth's own, on Windows too. */
     BERTH_SEMAPHORE_KEYED_MUTEX_FD = 3,
     /* A Linux fence. Only its driver signals it, once, and every wait after that passes. */
     BERTH_SEMAPHORE_SYNC_FILE = 4,
-    /* The rest belong to GPU drivers. The CPU devices take none of them. They are passed as the
-       memory types are. */
+    /* Berth's own of that kind, or Vulkan's where a GPU's driver takes that. */
     BERTH_SEMAPHORE_TIMELINE_WIN32 = 5,
     BERTH_SEMAPHORE_BINARY_WIN32 = 6,
+    /* The rest belong to GPU drivers, and are passed as the memory types are. The CPU devices take
+     * only a D3D12 fence. */
     BERTH_SEMAPHORE_BINARY_WIN32_KMT = 7,
     BERTH_SEMAPHORE_D3D12_FENCE = 8,
     BERTH_SEMAPHORE_D3D11_FENCE = 9,
@@ -65,6 +68,17 @@ typedef enum berth_semaphore_type {
      */
     BERTH_SEMAPHORE_NVSCISYNC = 12,
 } berth_semaphore_type;
+
+/* This system's own of each pair, for code that is to run on both. */
+#ifdef _WIN32
+#define BERTH_MEMORY_OPAQUE_NATIVE BERTH_MEMORY_OPAQUE_WIN32
+#define BERTH_SEMAPHORE_TIMELINE_NATIVE BERTH_SEMAPHORE_TIMELINE_WIN32
+#define BERTH_SEMAPHORE_BINARY_NATIVE BERTH_SEMAPHORE_BINARY_WIN32
+#else
+#define BERTH_MEMORY_OPAQUE_NATIVE BERTH_MEMORY_OPAQUE_FD
+#define BERTH_SEMAPHORE_TIMELINE_NATIVE BERTH_SEMAPHORE_TIMELINE_FD
+#define BERTH_SEMAPHORE_BINARY_NATIVE BERTH_SEMAPHORE_BINARY_FD
+#endif
 
 /* What tells one GPU from another in every API. Bytes are in hexadecimal, in their own order. */
 typedef enum berth_device_id_kind {

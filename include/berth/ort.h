@@ -12,6 +12,13 @@
 extern "C" {
 #endif
 
+/* Declared as imported, a function has its address in the plugin and not in a stub. */
+#if defined(_WIN32) && !defined(onnxruntime_ep_berth_EXPORTS)
+#define BERTH_EP_API __declspec(dllimport)
+#else
+#define BERTH_EP_API BERTH_API
+#endif
+
 #define BERTH_EP_CPU "BerthExecutionProvider"
 #define BERTH_EP_CPU_STREAM "BerthStreamExecutionProvider"
 #define BERTH_EP_CUDA "BerthCudaExecutionProvider"
@@ -21,7 +28,7 @@ extern "C" {
  * of berth_stream_lend. Any other stream's handle is not a driver's. */
 #define BERTH_ORT_STREAM_LEND "lend"
 
-/* An fd, as a descriptor's native_handle. The caller keeps it: the plugin duplicates. */
+/* An fd or a berth_handle, as a native_handle. The caller keeps it: the plugin duplicates. */
 #define BERTH_ORT_FD(fd) ((void *)(intptr_t)(fd))
 
 /* Values of OrtExternalMemoryHandleType. The small ones are ONNX Runtime's own, which the
@@ -32,7 +39,8 @@ extern "C" {
 #define BERTH_ORT_MEMORY_RAW_FD 0x42520001   /* never searched for a driver's header */
 #define BERTH_ORT_MEMORY_INPUT_FD 0x42520002 /* a raw fd, mapped read-only: for inputs alone */
 #define BERTH_ORT_MEMORY_DMA_BUF 0x42520003
-#define BERTH_ORT_MEMORY_DEDICATED_FD 0x42520004 /* an opaque fd of a dedicated allocation */
+#define BERTH_ORT_MEMORY_DEDICATED_FD 0x42520004    /* an opaque fd of a dedicated allocation */
+#define BERTH_ORT_MEMORY_DEDICATED_WIN32 0x42520005 /* the same for a Win32 handle */
 
 /* Values of OrtExternalSemaphoreType, likewise. */
 #define BERTH_ORT_SEMAPHORE_TIMELINE_WIN32 1
@@ -40,6 +48,20 @@ extern "C" {
 #define BERTH_ORT_SEMAPHORE_BINARY_FD 0x42520001
 #define BERTH_ORT_SEMAPHORE_KEYED_MUTEX_FD 0x42520002 /* the value is the key */
 #define BERTH_ORT_SEMAPHORE_SYNC_FILE 0x42520003
+#define BERTH_ORT_SEMAPHORE_BINARY_WIN32 0x42520004
+
+/* This system's own of each pair. The raw, input and keyed-mutex types take a HANDLE on Windows. */
+#ifdef _WIN32
+#define BERTH_ORT_MEMORY_OPAQUE_NATIVE BERTH_ORT_MEMORY_OPAQUE_WIN32
+#define BERTH_ORT_MEMORY_DEDICATED_NATIVE BERTH_ORT_MEMORY_DEDICATED_WIN32
+#define BERTH_ORT_SEMAPHORE_TIMELINE_NATIVE BERTH_ORT_SEMAPHORE_TIMELINE_WIN32
+#define BERTH_ORT_SEMAPHORE_BINARY_NATIVE BERTH_ORT_SEMAPHORE_BINARY_WIN32
+#else
+#define BERTH_ORT_MEMORY_OPAQUE_NATIVE BERTH_ORT_MEMORY_OPAQUE_FD
+#define BERTH_ORT_MEMORY_DEDICATED_NATIVE BERTH_ORT_MEMORY_DEDICATED_FD
+#define BERTH_ORT_SEMAPHORE_TIMELINE_NATIVE BERTH_ORT_SEMAPHORE_TIMELINE_FD
+#define BERTH_ORT_SEMAPHORE_BINARY_NATIVE BERTH_ORT_SEMAPHORE_BINARY_FD
+#endif
 
 /* A run config entry, for languages whose binding cannot set a run's stream. Its value is
  * "ID TURNS RECEIPTS VALUE", where TURNS and RECEIPTS are the fds of two Berth timelines.
@@ -67,7 +89,7 @@ struct OrtValue;
  * nothing is copied either where another provider computes it and the model declares its shape by
  * numbers and by the names of input dimensions. Any other output is copied once, and on a device
  * with streams that copy waits for the queued work. */
-BERTH_API struct OrtStatus *
+BERTH_EP_API struct OrtStatus *
 berth_ep_run_into(struct OrtSession *session, const struct OrtRunOptions *options,
                   const char *const *input_names, const struct OrtValue *const *inputs,
                   size_t input_count, const char *const *output_names,
@@ -75,7 +97,7 @@ berth_ep_run_into(struct OrtSession *session, const struct OrtRunOptions *option
 
 /* Bytes of tensors that the plugin has merely moved, in all sessions of this process: transfers
  * to and from its devices, and changes of layout at the edge of a region. */
-BERTH_API uint64_t berth_ep_copied_bytes(void);
+BERTH_EP_API uint64_t berth_ep_copied_bytes(void);
 
 #ifdef __cplusplus
 }

@@ -6,7 +6,11 @@
 extern "C" {
 #endif
 
+#ifdef _WIN32
+#define BERTH_API /* the libraries list their exports in .def files */
+#else
 #define BERTH_API __attribute__((visibility("default")))
+#endif
 
 typedef enum berth_status {
     BERTH_OK = 0,

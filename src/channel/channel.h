@@ -3,6 +3,7 @@
 #define BERTH_CHANNEL_CHANNEL_H
 
 #include "core/semaphore.h"
+#include "os/socket.h"
 
 typedef enum berth_channel_end { BERTH_PRODUCER, BERTH_CONSUMER } berth_channel_end;
 
@@ -18,7 +19,7 @@ struct berth_channel {
     berth_channel_end end;
     berth_channel_desc desc;
     size_t first_slot, slot_size, result_offset, size;
-    berth_handle socket;
+    berth_os_link link;
     long process; /* that opened this end */
     berth_memory *memory;
     berth_semaphore *timelines[2]; /* by the end that signals it */

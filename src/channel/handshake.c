@@ -1,6 +1,5 @@
 /* Opening and closing a channel. */
 #include "channel/channel.h"
-#include "os/socket.h"
 #include "os/thread.h"
 #include "os/wait.h"
 
@@ -97,8 +96,7 @@ static berth_status send_offer(berth_channel *self, const berth_channel_desc *de
     offer message = {MAGIC, PROTOCOL_VERSION, (uint32_t)desc->slots, desc->frame_size,
                      desc->result_size};
     if (status == BERTH_OK)
-        status =
-            berth_os_socket_send(self->socket, &message, sizeof message, handles, HANDLE_COUNT);
+        status = berth_os_link_send(&self->link, &message, sizeof message, handles, HANDLE_COUNT);
     close_handles(handles);
     return status;
 }
@@ -106,27 +104,27 @@ static berth_status send_offer(berth_channel *self, const berth_channel_desc *de
 static berth_status receive_offer(berth_channel *self, size_t max_size, uint64_t timeout_ns) {
     offer message;
     berth_handle handles[HANDLE_COUNT];
-    BERTH_TRY(berth_os_socket_receive(self->socket, &message, sizeof message, handles, HANDLE_COUNT,
-                                      berth_os_deadline(timeout_ns)));
+    BERTH_TRY(berth_os_socket_receive(self->link.socket, &message, sizeof message, handles,
+                                      HANDLE_COUNT, berth_os_deadline(timeout_ns)));
     berth_status status = take_ring(self, &message, max_size, handles);
     close_handles(handles);
     return BERTH_IN_CONTEXT(status, "the peer's offer");
 }
 
 static berth_status open_end(berth_channel_end end, berth_handle socket, berth_channel **result) {
-    berth_handle duplicate = BERTH_NO_HANDLE;
-    BERTH_TRY(berth_os_socket_duplicate(socket, &duplicate));
+    berth_os_link link;
+    BERTH_TRY(berth_os_link_open(socket, &link));
     *result = malloc(sizeof **result);
     if (!*result) {
-        berth_os_handle_close(duplicate);
+        berth_os_link_close(&link);
         return BERTH_NO_MEMORY();
     }
-    **result = (berth_channel){.end = end, .socket = duplicate, .process = berth_os_process_id()};
+    **result = (berth_channel){.end = end, .link = link, .process = berth_os_process_id()};
     return BERTH_OK;
 }
 
 static void free_channel(berth_channel *self) {
-    berth_os_handle_close(self->socket);
+    berth_os_link_close(&self->link);
     berth_memory_release(self->memory);
     berth_semaphore_release(self->timelines[BERTH_PRODUCER]);
     berth_semaphore_release(self->timelines[BERTH_CONSUMER]);
@@ -164,7 +162,7 @@ void berth_channel_release(berth_channel *channel) {
     /* A child that tidies up what it inherited must not end its parent's channel. */
     if (channel->process == berth_os_process_id()) {
         berth_channel_abandon(channel, channel->end);
-        berth_os_socket_hang_up(channel->socket);
+        berth_os_link_hang_up(&channel->link);
     }
     free_channel(channel);
 }

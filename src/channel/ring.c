@@ -1,6 +1,5 @@
 /* Frames on their way round an open channel. */
 #include "channel/channel.h"
-#include "os/socket.h"
 #include "os/wait.h"
 
 #include <inttypes.h>
@@ -35,7 +34,7 @@ static berth_status wait_for_peer(berth_channel *self, uint64_t number, uint64_t
                                      (berth_wait_limit){last ? deadline : until, NULL});
         if (status != BERTH_TIMEOUT)
             break;
-        if (!berth_os_socket_drain(self->socket))
+        if (!berth_os_link_drain(&self->link))
             berth_channel_abandon(self, berth_channel_peer(self));
         /* Drain, ask, then look once more: a signal after that look finds the request. */
         if (timeout_ns == 0)
@@ -77,7 +76,7 @@ static berth_status pass_on(berth_channel *self, berth_channel_end end) {
     _Atomic uint32_t *wanted = doorbell(self, berth_channel_peer(self));
     /* A full socket is readable already, and a closed one shows at the next wait. */
     if (atomic_load(wanted) && atomic_exchange(wanted, 0))
-        (void)berth_os_socket_send(self->socket, "", 1, NULL, 0);
+        (void)berth_os_socket_send(self->link.socket, "", 1);
     return BERTH_OK;
 }
 
@@ -124,7 +123,7 @@ berth_status berth_channel_complete(berth_channel *channel) {
 }
 
 berth_handle berth_channel_poll_handle(const berth_channel *channel) {
-    return channel ? channel->socket : BERTH_NO_HANDLE;
+    return channel ? channel->link.poll : BERTH_NO_HANDLE;
 }
 
 const berth_channel_desc *berth_channel_describe(const berth_channel *channel) {

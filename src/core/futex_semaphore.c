@@ -29,11 +29,12 @@ typedef struct header {
     char magic[8];
     uint32_t version;
     uint32_t kind;
+    uint64_t wake_name;
 } header;
 
 typedef struct shared_state {
     header header;
-    char unused[48];
+    char unused[40];
     /* What moves has a cache line to itself. */
     alignas(64) _Atomic uint64_t value;
     _Atomic uint32_t wake_word; /* odd while somebody sleeps on it */
@@ -50,6 +51,7 @@ typedef struct futex_semaphore {
     berth_semaphore base;
     shared_state *state;
     berth_handle file; /* none where the state is on the heap */
+    berth_os_word wake_word;
     /* What we have seen stays true for us, whatever a peer writes afterwards. */
     _Atomic uint64_t highest;
     _Atomic uint32_t failure;
@@ -148,19 +150,16 @@ static berth_status wait_for(berth_semaphore *semaphore, uint64_t value, berth_w
         if (status != BERTH_TIMEOUT || cancelled)
             break;
         bool recheck = self->file != BERTH_NO_HANDLE && limit.deadline_ns - now > RECHECK_NS;
-        berth_os_word_sleep(&self->state->wake_word, word,
-                            recheck ? now + RECHECK_NS : limit.deadline_ns);
+        berth_os_word_sleep(self->wake_word, word, recheck ? now + RECHECK_NS : limit.deadline_ns);
         status = try_wait(self, value);
     }
     return status;
 }
 
 static void wake_sleepers(berth_semaphore *semaphore) {
-    _Atomic uint32_t *word = &((futex_semaphore *)semaphore)->state->wake_word;
-    if (atomic_load(word) & 1) {
-        atomic_fetch_add(word, 1);
-        berth_os_word_wake_all(word);
-    }
+    berth_os_word word = ((futex_semaphore *)semaphore)->wake_word;
+    if (atomic_load(word.address) & 1)
+        berth_os_word_wake_all(word, atomic_fetch_add(word.address, 1));
 }
 
 static berth_status store_signal(futex_semaphore *self, uint64_t value) {
@@ -213,7 +212,7 @@ static berth_status export_handle(const berth_semaphore *semaphore, berth_handle
 static void destroy(berth_semaphore *semaphore) {
     futex_semaphore *self = (futex_semaphore *)semaphore;
     if (self->file == BERTH_NO_HANDLE)
-        free(self->state);
+        berth_os_heap_free_aligned(self->state);
     else
         berth_os_pages_unmap(self->state, sizeof *self->state);
     berth_os_handle_close(self->file);
@@ -231,36 +230,41 @@ static const berth_semaphore_ops futex_ops = {
 };
 
 /* Takes the file, also on failure. */
-static berth_status wrap(berth_handle file, berth_semaphore_kind kind, berth_semaphore **result) {
+static berth_status wrap(berth_handle file, header what, berth_semaphore **result) {
     futex_semaphore *self = malloc(sizeof *self);
     if (!self) {
         berth_os_handle_close(file);
         return BERTH_NO_MEMORY();
     }
-    *self = (futex_semaphore){.base = {1, &futex_ops, kind, NULL}, .file = file};
+    *self = (futex_semaphore){.base = {1, &futex_ops, what.kind, NULL}, .file = file};
     void *state = NULL;
     berth_status status = BERTH_OK;
     if (file != BERTH_NO_HANDLE)
         status = berth_os_file_map(file, sizeof *self->state, true, &state);
-    else if ((state = aligned_alloc(alignof(shared_state), sizeof *self->state)))
+    else if ((state = berth_os_heap_allocate_aligned(alignof(shared_state), sizeof *self->state)))
         memset(state, 0, sizeof *self->state);
     else
         status = BERTH_NO_MEMORY();
     self->state = state;
-    if (status == BERTH_OK)
-        *result = &self->base;
-    else
+    if (status != BERTH_OK) {
         destroy(&self->base);
-    return status;
+        return status;
+    }
+    self->wake_word = (berth_os_word){&self->state->wake_word, what.wake_name};
+    *result = &self->base;
+    return BERTH_OK;
 }
 
 berth_status berth_futex_semaphore_create(berth_semaphore_kind kind, bool shared,
                                           berth_semaphore **semaphore) {
     berth_handle file = BERTH_NO_HANDLE;
-    if (shared)
+    header made = {MAGIC, LAYOUT_VERSION, kind, 0};
+    if (shared) {
+        BERTH_TRY(berth_os_word_name_create(&made.wake_name));
         BERTH_TRY(berth_os_file_create("berth-semaphore", sizeof(shared_state), &file));
-    BERTH_TRY(wrap(file, kind, semaphore));
-    ((futex_semaphore *)*semaphore)->state->header = (header){MAGIC, LAYOUT_VERSION, kind};
+    }
+    BERTH_TRY(wrap(file, made, semaphore));
+    ((futex_semaphore *)*semaphore)->state->header = made;
     return BERTH_OK;
 }
 
@@ -284,7 +288,7 @@ berth_status berth_futex_semaphore_import(berth_handle handle, berth_semaphore_k
     if (found.version != LAYOUT_VERSION)
         return BERTH_FAIL(BERTH_UNSUPPORTED, "the semaphore's layout is version %u; ours is %d",
                           found.version, LAYOUT_VERSION);
-    if (found.kind != kind)
+    if (found.kind != (uint32_t)kind)
         return BERTH_FAIL(BERTH_INVALID_ARGUMENT, "type asks for %s, but handle %" PRIdPTR " is %s",
                           kind_name(kind), handle, kind_name(found.kind));
     if (!info.sealed || !info.writable)
@@ -292,5 +296,5 @@ berth_status berth_futex_semaphore_import(berth_handle handle, berth_semaphore_k
                           info.sealed ? "writable" : "sealed against shrinking");
     berth_handle file = BERTH_NO_HANDLE;
     BERTH_TRY(berth_os_handle_duplicate(handle, &file));
-    return wrap(file, kind, semaphore);
+    return wrap(file, found, semaphore);
 }

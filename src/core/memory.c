@@ -4,26 +4,61 @@
 #include "os/file.h"
 
 #include <pthread.h>
-#include <search.h>
 #include <stdlib.h>
+#include <string.h>
 
-/* Every mapping of ours, by address. They cannot overlap; borrowed pages could. */
-static void *mappings;
+/* Every mapping of ours, in the order of their addresses. They cannot overlap; borrowed pages
+ * could.
+ */
+static berth_memory **mappings;
+static size_t mapping_count;
 static pthread_rwlock_t mappings_lock = PTHREAD_RWLOCK_INITIALIZER;
 
-static int compare_ranges(const void *left, const void *right) {
-    const berth_memory *a = left;
-    const berth_memory *b = right;
-    if ((uintptr_t)a->address < (uintptr_t)b->address)
-        return (uintptr_t)b->address - (uintptr_t)a->address < a->size ? 0 : -1;
-    return (uintptr_t)a->address - (uintptr_t)b->address < b->size ? 0 : 1;
+/* Each of these three with the lock held. */
+
+/* The place of the first that ends above the address. */
+static size_t place_of(const void *address) {
+    size_t low = 0;
+    for (size_t high = mapping_count; low < high;) {
+        size_t middle = low + (high - low) / 2;
+        if ((uintptr_t)mappings[middle]->address + mappings[middle]->size > (uintptr_t)address)
+            high = middle;
+        else
+            low = middle + 1;
+    }
+    return low;
+}
+
+static bool list(berth_memory *memory) {
+    berth_memory **grown = realloc(mappings, (mapping_count + 1) * sizeof *mappings);
+    if (!grown)
+        return false;
+    mappings = grown;
+    size_t place = place_of(memory->address);
+    memmove(mappings + place + 1, mappings + place, (mapping_count++ - place) * sizeof *mappings);
+    mappings[place] = memory;
+    return true;
+}
+
+static void unlist(const berth_memory *memory) {
+    size_t place = place_of(memory->address);
+    /* A driver may give two imports of one object the same addresses. */
+    if (place == mapping_count || mappings[place] != memory)
+        for (place = 0; mappings[place] != memory; place++) {
+        }
+    memmove(mappings + place, mappings + place + 1, (--mapping_count - place) * sizeof *mappings);
+    if (mapping_count == 0) {
+        free(mappings);
+        mappings = NULL;
+    }
 }
 
 berth_memory *berth_memory_find(const void *address) {
-    const berth_memory key = {.address = (char *)address, .size = 1};
     pthread_rwlock_rdlock(&mappings_lock);
-    berth_memory **node = tfind(&key, &mappings, compare_ranges);
-    berth_memory *memory = node ? *node : NULL;
+    size_t place = place_of(address);
+    bool inside =
+        place < mapping_count && (uintptr_t)mappings[place]->address <= (uintptr_t)address;
+    berth_memory *memory = inside ? mappings[place] : NULL;
     size_t count = memory ? atomic_load(&memory->references) : 0;
     /* At zero it is being destroyed, and only waits for our lock. */
     while (count && !atomic_compare_exchange_weak(&memory->references, &count, count + 1)) {
@@ -42,7 +77,7 @@ static berth_status publish(berth_memory *filled, berth_memory **result) {
     }
     if (memory && !memory->borrowed) {
         pthread_rwlock_wrlock(&mappings_lock);
-        listed = tsearch(memory, &mappings, compare_ranges) != NULL;
+        listed = list(memory);
         pthread_rwlock_unlock(&mappings_lock);
     }
     if (!listed) {
@@ -91,7 +126,13 @@ static berth_status check_desc(const berth_device *device, const berth_memory_de
         return BERTH_FAIL(BERTH_INVALID_ARGUMENT, "size is 0, and a pointer does not tell its own");
     if (desc->flags & BERTH_MEMORY_SEALED)
         return BERTH_FAIL(BERTH_INVALID_ARGUMENT, "flags ask for seals, which a pointer lacks");
-    return berth_os_pages_check(desc->pointer, desc->size, !(desc->flags & BERTH_MEMORY_READ_ONLY));
+    bool write = !(desc->flags & BERTH_MEMORY_READ_ONLY);
+    size_t usable = 0;
+    BERTH_TRY(berth_os_pages_count(desc->pointer, desc->size, write, &usable));
+    if (usable < desc->size)
+        return BERTH_FAIL(BERTH_INVALID_ARGUMENT, "pointer %p has %zu %s bytes, but size is %zu",
+                          desc->pointer, usable, write ? "writable" : "readable", desc->size);
+    return BERTH_OK;
 }
 
 berth_status berth_memory_import(berth_device *device, const berth_memory_desc *desc,
@@ -140,7 +181,7 @@ void berth_memory_release(berth_memory *memory) {
         return;
     if (!memory->borrowed) {
         pthread_rwlock_wrlock(&mappings_lock);
-        tdelete(memory, &mappings, compare_ranges);
+        unlist(memory);
         pthread_rwlock_unlock(&mappings_lock);
     }
     memory->device->backend->memory_destroy(memory);

@@ -18,6 +18,12 @@ berth_status berth_desc_check(const void *desc, size_t known) {
     return BERTH_OK;
 }
 
+berth_status berth_handle_or_name_check(berth_handle handle, const void *name) {
+    if (!handle == !name)
+        return BERTH_FAIL(BERTH_INVALID_ARGUMENT, "give either a handle, or a name in `pointer`");
+    return BERTH_OK;
+}
+
 berth_status berth_range_check(size_t offset, size_t size, size_t limit) {
     if (offset > limit || size > limit - offset)
         return BERTH_FAIL(BERTH_INVALID_ARGUMENT,

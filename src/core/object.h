@@ -4,6 +4,8 @@
 
 #include "core/status.h"
 
+#include <berth/device.h>
+
 #include <stdatomic.h>
 #include <stdbool.h>
 #include <stddef.h>
@@ -30,6 +32,9 @@ static inline bool berth_references_drop(berth_references *references) {
 /* Checks a struct that begins with its size against the `known` size of ours. A newer caller's is
  * larger, which is fine while the fields that we lack are zero. */
 berth_status berth_desc_check(const void *desc, size_t known);
+
+/* A Win32 or Direct3D object is given by exactly one of these. */
+berth_status berth_handle_or_name_check(berth_handle handle, const void *name);
 
 /* Refuses a range that does not lie within `limit` bytes. */
 berth_status berth_range_check(size_t offset, size_t size, size_t limit);

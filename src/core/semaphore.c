@@ -16,9 +16,9 @@ berth_status berth_semaphore_create(berth_semaphore_kind kind, berth_semaphore *
 /* The kind of Berth's own semaphores that a type takes, or 0. */
 static berth_semaphore_kind own_kind(berth_semaphore_type type) {
     switch (type) {
-    case BERTH_SEMAPHORE_TIMELINE_FD:
+    case BERTH_SEMAPHORE_TIMELINE_NATIVE:
         return BERTH_TIMELINE;
-    case BERTH_SEMAPHORE_BINARY_FD:
+    case BERTH_SEMAPHORE_BINARY_NATIVE:
         return BERTH_BINARY;
     case BERTH_SEMAPHORE_KEYED_MUTEX_FD:
         return BERTH_KEYED_MUTEX;

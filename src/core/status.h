@@ -2,13 +2,15 @@
 #ifndef BERTH_CORE_STATUS_H
 #define BERTH_CORE_STATUS_H
 
+#include "os/platform.h"
+
 #include <berth/status.h>
 
 enum { BERTH_ERROR_CAPACITY = 512 };
 
 /* Sets this thread's message. berth_last_error() may be among the arguments, to add context. */
-__attribute__((format(printf, 1, 2))) void berth_set_error(const char *format, ...);
-__attribute__((format(printf, 1, 2))) void berth_prefix_error(const char *format, ...);
+BERTH_PRINTF(1, 2) void berth_set_error(const char *format, ...);
+BERTH_PRINTF(1, 2) void berth_prefix_error(const char *format, ...);
 
 /* A macro, so that static analysis sees which status comes back. */
 #define BERTH_FAIL(status, ...) (berth_set_error(__VA_ARGS__), (status))

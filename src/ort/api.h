@@ -44,7 +44,7 @@ static inline OrtStatus *berth_ort_status(berth_status status) {
 
 /* Both accept a NULL logger. `berth explain` reads some messages back: see cli/explain_log.c. */
 bool berth_ort_logs(const OrtLogger *logger, OrtLoggingLevel level);
-__attribute__((format(printf, 3, 4))) void
-berth_ort_log(const OrtLogger *logger, OrtLoggingLevel level, const char *format, ...);
+BERTH_PRINTF(3, 4)
+void berth_ort_log(const OrtLogger *logger, OrtLoggingLevel level, const char *format, ...);
 
 #endif

@@ -45,6 +45,7 @@ static berth_memory_type memory_type(OrtExternalMemoryHandleType type) {
     case ORT_EXTERNAL_MEMORY_HANDLE_TYPE_D3D12_HEAP:
         return BERTH_MEMORY_D3D12_HEAP;
     case BERTH_ORT_MEMORY_OPAQUE_WIN32:
+    case BERTH_ORT_MEMORY_DEDICATED_WIN32:
         return BERTH_MEMORY_OPAQUE_WIN32;
     case BERTH_ORT_MEMORY_OPAQUE_FD:
     case BERTH_ORT_MEMORY_DEDICATED_FD:
@@ -80,9 +81,10 @@ static berth_status open_memory(const importer *self, const OrtExternalMemoryDes
     berth_memory_desc ours = {
         .struct_size = sizeof ours,
         .type = memory_type(desc->handle_type),
-        .flags = (int)desc->handle_type == BERTH_ORT_MEMORY_INPUT_FD       ? BERTH_MEMORY_READ_ONLY
-                 : (int)desc->handle_type == BERTH_ORT_MEMORY_DEDICATED_FD ? BERTH_MEMORY_DEDICATED
-                                                                           : 0,
+        .flags = (int)desc->handle_type == BERTH_ORT_MEMORY_INPUT_FD ? BERTH_MEMORY_READ_ONLY
+                 : (int)desc->handle_type == BERTH_ORT_MEMORY_DEDICATED_NATIVE
+                     ? BERTH_MEMORY_DEDICATED
+                     : 0,
         .handle = (berth_handle)desc->native_handle,
         .pointer =
             (int)desc->handle_type == BERTH_ORT_MEMORY_HOST_ALLOCATION ? desc->native_handle : NULL,
@@ -154,6 +156,8 @@ static berth_semaphore_type semaphore_type(OrtExternalSemaphoreType type) {
         return BERTH_SEMAPHORE_D3D12_FENCE;
     case BERTH_ORT_SEMAPHORE_TIMELINE_WIN32:
         return BERTH_SEMAPHORE_TIMELINE_WIN32;
+    case BERTH_ORT_SEMAPHORE_BINARY_WIN32:
+        return BERTH_SEMAPHORE_BINARY_WIN32;
     case BERTH_ORT_SEMAPHORE_TIMELINE_FD:
         return BERTH_SEMAPHORE_TIMELINE_FD;
     case BERTH_ORT_SEMAPHORE_BINARY_FD:

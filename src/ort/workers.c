@@ -1,9 +1,9 @@
 #include "ort/workers.h"
 
 #include "core/object.h"
+#include "os/pool.h"
 #include "os/thread.h"
 
-#include <pthreadpool.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -13,7 +13,7 @@ struct berth_ort_workers {
     long process; /* after a fork the pool has no threads, and must be left alone */
 
     pthread_mutex_t pool_lock;
-    pthreadpool_t pool;
+    berth_os_pool *pool;
     void (*body)(void *argument, size_t i);
     void *argument;
     /* The pool orders its threads where ThreadSanitizer cannot see it. This does so in view. */
@@ -49,7 +49,7 @@ void berth_ort_workers_release(berth_ort_workers *workers) {
     if (!berth_references_drop(&workers->references))
         return;
     if (workers->process == berth_os_process_id())
-        pthreadpool_destroy(workers->pool);
+        berth_os_pool_destroy(workers->pool);
     pthread_mutex_destroy(&workers->pool_lock);
     pthread_mutex_destroy(&workers->logger_lock);
     free(workers);
@@ -77,8 +77,7 @@ static void parallel_for(void *pool, void (*body)(void *argument, size_t i), voi
     self->body = body;
     self->argument = argument;
     atomic_fetch_add(&self->handovers, 1);
-    /* Without the flag the pool spins for milliseconds after each run. */
-    pthreadpool_parallelize_1d(self->pool, run_item, self, count, PTHREADPOOL_FLAG_YIELD_WORKERS);
+    berth_os_pool_run(self->pool, run_item, self, count);
     (void)atomic_load(&self->handovers);
 }
 
@@ -107,7 +106,7 @@ berth_status berth_ort_workers_run(berth_ort_workers *workers, berth_plan *plan,
         return berth_plan_run(plan, &run);
     /* Started from here, the pool's threads inherit the stream's blocked signals. */
     if (!workers->pool)
-        workers->pool = pthreadpool_create(workers->threads);
+        workers->pool = berth_os_pool_create(workers->threads);
     if (workers->pool)
         run.threads = (berth_threads){parallel_for, workers};
     berth_status status = berth_plan_run(plan, &run);

@@ -28,15 +28,20 @@ berth_status berth_os_file_inspect(berth_handle file, berth_os_file_info *info);
 /* True if all the bytes were there. */
 bool berth_os_file_read(berth_handle file, uint64_t offset, void *bytes, size_t size);
 berth_status berth_os_file_map(berth_handle file, size_t size, bool write, void **address);
+berth_status berth_os_dma_buf_sync(berth_handle buffer, bool begin, bool write);
 
 size_t berth_os_page_size(void);
 /* Zeroed pages of this process alone. */
 berth_status berth_os_pages_allocate(size_t size, void **address);
 /* Ends either kind of mapping. Accepts NULL. */
 void berth_os_pages_unmap(void *address, size_t size);
-/* Refuses a range that is not wholly mapped with that access. Touches no page. */
-berth_status berth_os_pages_check(const void *address, size_t size, bool write);
+/* Counts the bytes from `address` on that are mapped with that access, until it has `size` or more.
+ * Touches no page. */
+berth_status berth_os_pages_count(const void *address, size_t size, bool write, size_t *usable);
 
+/* `size` is a multiple of the alignment. NULL where there is no memory. */
+void *berth_os_heap_allocate_aligned(size_t alignment, size_t size);
+void berth_os_heap_free_aligned(void *address);
 /* Hands the C library's free pages back to the system. */
 void berth_os_heap_trim(void);
 

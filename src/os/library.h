@@ -8,7 +8,7 @@
 berth_status berth_os_library_open(const char *name, void **library);
 /* NULL where it has none of that name. */
 void *berth_os_library_symbol(void *library, const char *name);
-/* The file of the loaded library that holds an address, or NULL. */
-const char *berth_os_library_path(const void *address);
+/* The file of the loaded library that holds an address, as a string to free, or NULL. */
+char *berth_os_library_path(const void *address);
 
 #endif

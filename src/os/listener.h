@@ -5,9 +5,9 @@
 #include "os/file.h"
 
 typedef struct berth_os_listener {
-    berth_handle socket;
+    berth_handle socket; /* for berth_os_wait_either */
     const char *path;
-    uint64_t inode;
+    uintptr_t identity; /* the system's own: what tells our socket from another at that path */
 } berth_os_listener;
 
 /* A socket for berth_os_socket_connect, whose file has that mode from the start. It replaces a

@@ -6,12 +6,17 @@
 
 #include <stdio.h>
 
+/* Makes standard input give bytes as they are, and the terminal show UTF-8. */
+void berth_os_streams_prepare(void);
 /* Leaves a variable that is set as it is. */
 void berth_os_variable_default(const char *name, const char *value);
 bool berth_os_is_terminal(FILE *stream);
 
 /* One that exists is fine. */
 berth_status berth_os_folder_make(const char *path);
+
+/* A path as the system's own calls take it, and ONNX Runtime's. The caller frees it. */
+berth_status berth_os_path_native(const char *path, berth_os_char **native);
 
 /* These two return a string to free, or NULL where there is no such file. */
 char *berth_os_path_absolute(const char *path);

@@ -5,8 +5,8 @@
 
 #include "os/file.h"
 
-/* Maps the next published segment that may be the one meant: the caller checks its content.
- * `cursor` starts at 0. */
+/* Maps the next published segment that may be the one meant: the caller checks its content. On
+ * Windows that includes those which are still being written. `cursor` starts at 0. */
 bool berth_os_segment_find(uint32_t number, size_t size, int *cursor, void **address);
 
 /* Maps a new, zeroed segment for writing. One caller at a time gets a number, until it publishes or

@@ -2,6 +2,8 @@
 #ifndef BERTH_OS_WAIT_H
 #define BERTH_OS_WAIT_H
 
+#include "core/status.h"
+
 #include <stdatomic.h>
 #include <stdint.h>
 
@@ -16,14 +18,21 @@ static inline uint64_t berth_os_deadline(uint64_t timeout_ns) {
     return deadline;
 }
 
-/* Sleeps while the word holds `expected`. May return early. */
-void berth_os_word_sleep(_Atomic uint32_t *word, uint32_t expected, uint64_t deadline_ns);
-void berth_os_word_wake_all(_Atomic uint32_t *word);
+/* May return early. */
+void berth_os_sleep(uint64_t duration_ns);
 
-static inline void berth_os_sleep(uint64_t duration_ns) {
-    _Atomic uint32_t word = 0;
-    berth_os_word_sleep(&word, 0, berth_os_deadline(duration_ns));
-}
+typedef struct berth_os_word {
+    _Atomic uint32_t *address;
+    /* What all processes know it by, where the system does not go by the address. 0 for a word of
+     * this process alone. */
+    uint64_t name;
+} berth_os_word;
+
+berth_status berth_os_word_name_create(uint64_t *name);
+/* Sleeps while the word holds `expected`. May return early. */
+void berth_os_word_sleep(berth_os_word word, uint32_t expected, uint64_t deadline_ns);
+/* For a word that has just been changed from `before`. */
+void berth_os_word_wake_all(berth_os_word word, uint32_t before);
 
 /* One turn of a spin. */
 static inline void berth_os_pause(void) {

@@ -39,7 +39,7 @@ static berth_status shake_hands(berth_client *self, berth_handle socket,
     berth_wire_hello hello = {desc->input_capacity ? desc->input_capacity : DEFAULT_CAPACITY,
                               desc->output_capacity ? desc->output_capacity : DEFAULT_CAPACITY};
     BERTH_TRY(berth_rooms_lay_out(&self->model, hello, &self->rooms));
-    BERTH_TRY(berth_os_socket_send(socket, &hello, sizeof hello, NULL, 0));
+    BERTH_TRY(berth_os_socket_send(socket, &hello, sizeof hello));
     berth_channel_desc ring = {sizeof ring, desc->slots ? desc->slots : DEFAULT_SLOTS,
                                self->rooms.frame_size, self->rooms.result_size};
     BERTH_TRY(berth_channel_offer(socket, &ring, &self->channel));

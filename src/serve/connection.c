@@ -9,7 +9,7 @@
 void berth_connection_refuse(berth_handle socket) {
     berth_wire_welcome welcome = {BERTH_SERVE_MAGIC, .version = BERTH_SERVE_VERSION};
     berth_verdict_write(BERTH_FAILED, &welcome.verdict);
-    (void)berth_os_socket_send(socket, &welcome, sizeof welcome, NULL, 0);
+    (void)berth_os_socket_send(socket, &welcome, sizeof welcome);
 }
 
 static berth_status allocate(berth_connection *self, size_t slots) {
@@ -49,11 +49,11 @@ berth_status berth_connection_open(berth_handle socket, const berth_signature *m
     *connection = (berth_connection){.model = model};
     berth_wire_welcome welcome;
     BERTH_TRY(berth_welcome_write(model, &welcome));
-    BERTH_TRY(berth_os_socket_send(socket, &welcome, sizeof welcome, NULL, 0));
+    BERTH_TRY(berth_os_socket_send(socket, &welcome, sizeof welcome));
     berth_status status = take_ring(connection, socket, limits);
     berth_wire_verdict verdict = {0};
     berth_verdict_write(status, &verdict);
-    berth_status sent = berth_os_socket_send(socket, &verdict, sizeof verdict, NULL, 0);
+    berth_status sent = berth_os_socket_send(socket, &verdict, sizeof verdict);
     return status == BERTH_OK ? sent : status;
 }
 

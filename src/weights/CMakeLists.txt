@@ -7,8 +7,8 @@ add_library(berth_weights STATIC
   memory_shelf.c
   table.c
   weights.c
-  ../os/linux/folder.c
-  ../os/linux/segment.c
+  ../os/${BERTH_OS}/folder.c
+  ../os/${BERTH_OS}/segment.c
   packer_digest.c)
 target_include_directories(berth_weights PUBLIC ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)
 target_compile_options(berth_weights PRIVATE -Wno-missing-field-initializers)

@@ -86,9 +86,12 @@ void berth_bundle_seal(const berth_bundle *bundle, void *memory) {
 }
 
 bool berth_bundle_is_intact(const berth_bundle *bundle, const void *memory) {
+    const char *found = (const char *)memory + bundle->bytes - sizeof(seal);
+    /* One that is still being written, or is another's, is not worth a checksum. */
+    if (memcmp(found + offsetof(seal, key), &bundle->key, sizeof bundle->key) != 0)
+        return false;
     seal expected = seal_for(bundle, memory);
-    return memcmp((const char *)memory + bundle->bytes - sizeof expected, &expected,
-                  sizeof expected) == 0;
+    return memcmp(found, &expected, sizeof expected) == 0;
 }
 
 void berth_bundle_hand_out(const berth_bundle *bundle, const void *memory) {

@@ -45,8 +45,7 @@ static berth_status ask(source *from, request *self) {
             from->no_waiting_until = now + grudge_ns;
         if (now < from->no_waiting_until)
             break;
-        _Atomic uint32_t never_woken = 0;
-        berth_os_word_sleep(&never_woken, 0, now + poll_ns);
+        berth_os_sleep(poll_ns);
     }
     char *obstacle = self->account->obstacle;
     if (status != BERTH_OK && !*obstacle)

@@ -14,7 +14,7 @@ berth_add_test(kernel_handles SOURCES test_kernel_handles.c LIBRARIES interop_su
 target_include_directories(test_kernel_handles SYSTEM PRIVATE ${libdrm_INCLUDE_DIRS})
 
 berth_add_test(system_faults SOURCES test_system_faults.c process.c support.c LIBRARIES berth_base)
-foreach(call malloc aligned_alloc tsearch mmap memfd_create ftruncate fcntl sendmsg pthread_create)
+foreach(call malloc aligned_alloc realloc mmap memfd_create ftruncate fcntl sendmsg pthread_create)
   target_link_options(test_system_faults PRIVATE LINKER:--wrap=${call})
 endforeach()
 

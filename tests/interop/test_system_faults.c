@@ -25,12 +25,11 @@ static bool is_faulty(void) {
     }
 
 typedef void *thread_body(void *argument);
-typedef int comparison(const void *a, const void *b);
 
 // clang-format off
 WRAP(void *, malloc, NULL, (size_t size), (size))
 WRAP(void *, aligned_alloc, NULL, (size_t alignment, size_t size), (alignment, size))
-WRAP(void *, tsearch, NULL, (const void *key, void **root, comparison *by), (key, root, by))
+WRAP(void *, realloc, NULL, (void *block, size_t size), (block, size))
 WRAP(void *, mmap, MAP_FAILED, (void *at, size_t size, int access, int flags, int fd, off_t offset),
      (at, size, access, flags, fd, offset))
 WRAP(int, memfd_create, -1, (const char *name, unsigned flags), (name, flags))

@@ -54,7 +54,8 @@ static void relay_offer(int from, int to) {
     berth_handle handles[OFFER_HANDLES];
     EXPECT(!berth_os_socket_receive(from, offer, sizeof offer, handles, OFFER_HANDLES, 0));
     tamper(FUZZ_OFFER, offer, sizeof offer);
-    EXPECT(!berth_os_socket_send(to, offer, sizeof offer, handles, OFFER_HANDLES));
+    EXPECT(!berth_os_link_send(&(berth_os_link){.socket = to}, offer, sizeof offer, handles,
+                               OFFER_HANDLES));
     for (size_t i = 0; i < OFFER_HANDLES; i++)
         berth_handle_close(handles[i]);
 }
@@ -106,7 +107,7 @@ static berth_status test_server(void) {
     berth_channel_desc ring = {sizeof ring, 2, rooms.frame_size, rooms.result_size};
     EXPECT(!berth_channel_offer(relay[0], &ring, &client));
     tamper(FUZZ_HELLO, &hello, sizeof hello);
-    EXPECT(!berth_os_socket_send(wire[0], &hello, sizeof hello, NULL, 0));
+    EXPECT(!berth_os_socket_send(wire[0], &hello, sizeof hello));
     relay_offer(relay[1], wire[0]);
 
     berth_connection server;
@@ -130,14 +131,14 @@ static void *play_server(void *listener) {
     EXPECT(!berth_welcome_write(&model, &welcome));
     tamper(FUZZ_WELCOME, &welcome,
            offsetof(berth_wire_welcome, tensors) + 4 * sizeof *welcome.tensors);
-    EXPECT(!berth_os_socket_send(socket, &welcome, sizeof welcome, NULL, 0));
+    EXPECT(!berth_os_socket_send(socket, &welcome, sizeof welcome));
     berth_wire_hello hello;
     berth_wire_verdict verdict = {0};
     berth_channel *channel = NULL;
     berth_slot slot;
     if (!berth_os_socket_receive(socket, &hello, sizeof hello, NULL, 0, BERTH_FOREVER) &&
         !berth_channel_accept(socket, limits.bytes, BERTH_FOREVER, &channel) &&
-        !berth_os_socket_send(socket, &verdict, sizeof verdict, NULL, 0) &&
+        !berth_os_socket_send(socket, &verdict, sizeof verdict) &&
         !berth_channel_receive(channel, BERTH_FOREVER, &slot)) {
         berth_wire_reply *reply = slot.result;
         reply->outputs[0] = (berth_wire_shape){BERTH_FLOAT32, 2, {3, 4}};

@@ -1,4 +1,5 @@
 #include "backends/cpu/backend.h"
+#include "backends/handle_types.h"
 
 static const berth_backend backend = {
     .memory_create = berth_cpu_memory_create,
@@ -20,19 +21,17 @@ static const berth_backend backend = {
     .stream_destroy = berth_cpu_stream_destroy,
 };
 
+/* No D3D12 heap or resource: Direct3D shares none that the CPU can reach. */
 enum {
-    MEMORY_EXPORTS = BERTH_BIT(BERTH_MEMORY_OPAQUE_FD) | BERTH_BIT(BERTH_MEMORY_RAW_FD),
-    MEMORY_IMPORTS = MEMORY_EXPORTS | BERTH_BIT(BERTH_MEMORY_DMA_BUF) |
-                     BERTH_BIT(BERTH_MEMORY_HOST_POINTER) | BERTH_BIT(BERTH_MEMORY_SHARED_NAME) |
-                     BERTH_BIT(BERTH_MEMORY_FILE_PATH),
-    SEMAPHORE_IMPORTS =
-        BERTH_BIT(BERTH_SEMAPHORE_TIMELINE_FD) | BERTH_BIT(BERTH_SEMAPHORE_BINARY_FD) |
-        BERTH_BIT(BERTH_SEMAPHORE_KEYED_MUTEX_FD) | BERTH_BIT(BERTH_SEMAPHORE_SYNC_FILE),
+    MEMORY_EXPORTS = BERTH_MEMORY_BIT(OPAQUE_NATIVE) | BERTH_MEMORY_BIT(RAW_FD),
+    MEMORY_IMPORTS = MEMORY_EXPORTS | (BERTH_SYSTEM_MEMORY & BERTH_MEMORY_BIT(DMA_BUF)) |
+                     BERTH_MEMORY_BIT(HOST_POINTER) | BERTH_MEMORY_BIT(SHARED_NAME) |
+                     BERTH_MEMORY_BIT(FILE_PATH),
 };
 
 static berth_device devices[] = {
-    {"cpu", &backend, MEMORY_IMPORTS, MEMORY_EXPORTS, SEMAPHORE_IMPORTS, false, {0}},
-    {"cpu-stream", &backend, MEMORY_IMPORTS, MEMORY_EXPORTS, SEMAPHORE_IMPORTS, true, {0}},
+    {"cpu", &backend, MEMORY_IMPORTS, MEMORY_EXPORTS, BERTH_HOST_SEMAPHORES, false, {0}},
+    {"cpu-stream", &backend, MEMORY_IMPORTS, MEMORY_EXPORTS, BERTH_HOST_SEMAPHORES, true, {0}},
 };
 
 berth_device *berth_cpu_device_at(size_t index) {

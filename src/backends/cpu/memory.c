@@ -1,7 +1,7 @@
 #include "core/memory.h"
 
 #include "backends/cpu/backend.h"
-#include "os/dma.h"
+#include "os/file.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -98,6 +98,9 @@ berth_status berth_cpu_memory_import(berth_memory *memory, const berth_memory_de
         memory->size = desc->size;
         return BERTH_OK;
     }
+    if (desc->type == BERTH_MEMORY_OPAQUE_WIN32 && desc->pointer)
+        return BERTH_FAIL(BERTH_INVALID_ARGUMENT,
+                          "a file mapping's name goes in `name`, as BERTH_MEMORY_SHARED_NAME");
     berth_handle file = BERTH_NO_HANDLE;
     if (desc->type == BERTH_MEMORY_SHARED_NAME)
         BERTH_TRY(berth_os_file_open_shared(desc->name, !memory->read_only, &file));

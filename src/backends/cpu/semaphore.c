@@ -2,10 +2,9 @@
 #include "core/semaphore.h"
 
 #include "backends/cpu/backend.h"
-#include "os/dma.h"
+#include "os/fence.h"
 #include "os/wait.h"
 
-#include <inttypes.h>
 #include <stdlib.h>
 
 /* Nothing can interrupt these waits, so a cancelled one ends with its slice. */
@@ -13,52 +12,50 @@ enum { SLICE_NS = 50 * 1000 * 1000 };
 
 typedef struct driver_semaphore {
     berth_semaphore base;
-    berth_os_syncobj object; /* of a sync_file, `node` is the fence itself */
-    bool sync_file;
+    berth_os_fence fence;
 } driver_semaphore;
 
-static berth_status wait_until(const driver_semaphore *self, uint64_t value, uint64_t deadline_ns) {
-    if (self->sync_file)
-        return berth_os_sync_file_wait(self->object.node, deadline_ns);
-    if (self->base.kind == BERTH_TIMELINE)
-        return value == 0 ? BERTH_OK : berth_os_syncobj_wait(self->object, value, deadline_ns);
-    BERTH_TRY(berth_os_syncobj_wait(self->object, 0, deadline_ns));
-    return berth_os_syncobj_reset(self->object);
+static const berth_os_fence *fence_of(const berth_semaphore *semaphore) {
+    return &((const driver_semaphore *)semaphore)->fence;
 }
 
 static berth_status wait_for(berth_semaphore *semaphore, uint64_t value, berth_wait_limit limit) {
-    for (;;) {
+    berth_handle ticket = BERTH_NO_HANDLE;
+    berth_status status = BERTH_TIMEOUT;
+    for (bool last = false; status == BERTH_TIMEOUT && !last;) {
         bool cancelled = limit.cancelled && atomic_load(limit.cancelled);
         uint64_t until = berth_os_deadline(cancelled ? 0 : SLICE_NS);
         if (!limit.cancelled || until > limit.deadline_ns)
             until = limit.deadline_ns;
-        berth_status status = wait_until((driver_semaphore *)semaphore, value, until);
-        if (status != BERTH_TIMEOUT || cancelled || until == limit.deadline_ns)
-            return status;
+        status = berth_os_fence_wait(fence_of(semaphore), value, until, &ticket);
+        last = cancelled || until == limit.deadline_ns;
     }
+    berth_os_handle_close(ticket);
+    return status;
 }
 
 static berth_status read_value(berth_semaphore *semaphore, uint64_t *value) {
-    return berth_os_syncobj_query(((driver_semaphore *)semaphore)->object, value);
+    return berth_os_fence_query(fence_of(semaphore), value);
 }
 
 static berth_status signal_with(berth_semaphore *semaphore, uint64_t value) {
-    berth_os_syncobj object = ((driver_semaphore *)semaphore)->object;
-    if (semaphore->kind == BERTH_BINARY)
-        return berth_os_syncobj_signal(object, 0);
-    uint64_t old = 0;
-    BERTH_TRY(read_value(semaphore, &old));
-    BERTH_TRY(berth_timeline_check_rise(old, value));
-    return value == old ? BERTH_OK : berth_os_syncobj_signal(object, value);
+    if (semaphore->kind == BERTH_TIMELINE) {
+        uint64_t old = 0;
+        BERTH_TRY(read_value(semaphore, &old));
+        BERTH_TRY(berth_timeline_check_rise(old, value));
+        if (value == old)
+            return BERTH_OK;
+    }
+    return berth_os_fence_signal(fence_of(semaphore), value);
 }
 
 static void destroy(berth_semaphore *semaphore) {
-    berth_os_handle_close(((driver_semaphore *)semaphore)->object.node);
+    berth_os_fence_close(fence_of(semaphore));
     free(semaphore);
 }
 
-static const berth_semaphore_ops sync_file_ops = {.wait = wait_for, .destroy = destroy};
-static const berth_semaphore_ops syncobj_ops = {
+static const berth_semaphore_ops wait_only_ops = {.wait = wait_for, .destroy = destroy};
+static const berth_semaphore_ops all_ops = {
     .wait = wait_for,
     .signal = signal_with,
     .value = read_value,
@@ -68,25 +65,17 @@ static const berth_semaphore_ops syncobj_ops = {
 berth_status berth_cpu_semaphore_import(berth_device *device, const berth_semaphore_desc *desc,
                                         berth_semaphore **semaphore) {
     (void)device; /* both CPU devices can use it */
-    bool sync_file = desc->type == BERTH_SEMAPHORE_SYNC_FILE;
-    berth_os_syncobj object = {0};
-    if (sync_file)
-        BERTH_TRY(berth_os_sync_file_import(desc->handle, &object.node));
-    else
-        BERTH_TRY(BERTH_IN_CONTEXT(berth_os_syncobj_import(desc->handle, &object),
-                                   "handle %" PRIdPTR " is not a Berth semaphore", desc->handle));
+    if (desc->type == BERTH_SEMAPHORE_D3D12_FENCE)
+        BERTH_TRY(berth_handle_or_name_check(desc->handle, desc->pointer));
+    berth_os_fence fence;
+    BERTH_TRY(berth_os_fence_import(desc, &fence));
     driver_semaphore *self = malloc(sizeof *self);
     if (!self) {
-        berth_os_handle_close(object.node);
+        berth_os_fence_close(&fence);
         return BERTH_NO_MEMORY();
     }
-    berth_semaphore_kind kind =
-        desc->type == BERTH_SEMAPHORE_TIMELINE_FD ? BERTH_TIMELINE : BERTH_BINARY;
-    *self = (driver_semaphore){
-        {1, sync_file ? &sync_file_ops : &syncobj_ops, kind, NULL},
-        object,
-        sync_file,
-    };
+    *self = (driver_semaphore){{1, fence.wait_only ? &wait_only_ops : &all_ops, fence.kind, NULL},
+                               fence};
     *semaphore = &self->base;
     return BERTH_OK;
 }

@@ -4,8 +4,13 @@
 static bool load(berth_gpu_driver *driver) {
 #define SYMBOL(ours, cuda, ...) {#cuda, offsetof(berth_gpu_driver, ours)},
     static const berth_gpu_symbol symbols[] = {BERTH_GPU_CALLS(SYMBOL) BERTH_CUDA_CALLS(SYMBOL)};
-    static const char *const libraries[] = {"libcuda.so.1", NULL};
+    static const char *const libraries[] = {BERTH_CUDA_LIBRARIES, NULL};
     return berth_gpu_symbols_load(libraries, symbols, BERTH_COUNT_OF(symbols), driver) == BERTH_OK;
+}
+
+/* A GPU that computes only, in TCC mode, has none, and Direct3D cannot use it. */
+static bool has_luid(const berth_gpu *gpu) {
+    return gpu->driver->device_luid((char[8]){0}, &(unsigned){0}, gpu->handle) == 0;
 }
 
 static bool describe(berth_gpu *gpu) {
@@ -14,19 +19,27 @@ static bool describe(berth_gpu *gpu) {
     int version = berth_gpu_attribute(gpu, BERTH_CUDA_MAJOR_VERSION);
     gpu->processors = berth_gpu_attribute(gpu, BERTH_CUDA_PROCESSORS);
     gpu->has_half_products = version >= AMPERE;
-    device->memory_imports = BERTH_BIT(BERTH_MEMORY_OPAQUE_FD);
-    if (berth_gpu_attribute(gpu, BERTH_CUDA_REGISTERS_HOST_MEMORY))
-        device->memory_imports |= BERTH_BIT(BERTH_MEMORY_RAW_FD);
-    if (berth_gpu_attribute(gpu, BERTH_CUDA_EXPORTS_FD))
-        device->memory_exports = BERTH_BIT(BERTH_MEMORY_OPAQUE_FD);
-    gpu->driver_semaphores = BERTH_BIT(BERTH_SEMAPHORE_BINARY_FD);
+    uint32_t memory = BERTH_MEMORY_BIT(OPAQUE_NATIVE) | BERTH_MEMORY_BIT(OPAQUE_WIN32_KMT);
+    uint32_t semaphores =
+        BERTH_SEMAPHORE_BIT(BINARY_NATIVE) | BERTH_SEMAPHORE_BIT(BINARY_WIN32_KMT);
     if (berth_gpu_attribute(gpu, BERTH_CUDA_HAS_TIMELINES))
-        gpu->driver_semaphores |= BERTH_BIT(BERTH_SEMAPHORE_TIMELINE_FD);
+        semaphores |= BERTH_SEMAPHORE_BIT(TIMELINE_NATIVE);
     if (berth_gpu_attribute(gpu, BERTH_CUDA_INTEGRATED)) {
-        device->memory_imports |= BERTH_BIT(BERTH_MEMORY_NVSCIBUF);
-        device->memory_imports |= version >= THOR ? BERTH_BIT(BERTH_MEMORY_DMA_BUF) : 0;
-        gpu->driver_semaphores |= BERTH_BIT(BERTH_SEMAPHORE_NVSCISYNC);
+        memory |= BERTH_MEMORY_BIT(NVSCIBUF) | (version >= THOR ? BERTH_MEMORY_BIT(DMA_BUF) : 0);
+        semaphores |= BERTH_SEMAPHORE_BIT(NVSCISYNC);
     }
+    if (has_luid(gpu)) {
+        memory |= BERTH_DIRECT3D_MEMORY;
+        semaphores |= BERTH_SEMAPHORE_BIT(D3D12_FENCE) | BERTH_SEMAPHORE_BIT(D3D11_FENCE) |
+                      BERTH_SEMAPHORE_BIT(D3D11_KEYED_MUTEX) |
+                      BERTH_SEMAPHORE_BIT(D3D11_KEYED_MUTEX_KMT);
+    }
+    device->memory_imports = memory & BERTH_SYSTEM_MEMORY;
+    if (berth_gpu_attribute(gpu, BERTH_CUDA_REGISTERS_HOST_MEMORY))
+        device->memory_imports |= BERTH_MEMORY_BIT(RAW_FD);
+    if (berth_gpu_attribute(gpu, BERTH_CUDA_EXPORTS_FD))
+        device->memory_exports = BERTH_MEMORY_BIT(OPAQUE_FD) & BERTH_SYSTEM_MEMORY;
+    gpu->driver_semaphores = semaphores & BERTH_SYSTEM_SEMAPHORES;
     device->semaphore_imports |= gpu->driver_semaphores;
     return version >= OLDEST && gpu->processors > 0;
 }
@@ -58,5 +71,5 @@ static berth_status load_module(const berth_gpu *gpu, const berth_gpu_code *code
 }
 
 const berth_gpu_vendor berth_cuda_vendor = {
-    "cuda", 0x10DE, true, load, describe, enter, leave, copy, load_module,
+    "cuda", 0x10DE, true, true, load, describe, enter, leave, copy, load_module,
 };

@@ -48,7 +48,7 @@ typedef enum berth_gpu_handle_kind {
     BERTH_GPU_BY_OBJECT,
 } berth_gpu_handle_kind;
 
-/* `duplicate` is the fd that this made, if any. */
+/* `duplicate` is the fd or the NT handle that this made, if any. */
 berth_status berth_gpu_handle_prepare(berth_gpu_handle_kind kind, berth_handle handle,
                                       void *pointer, berth_gpu_handle *prepared,
                                       berth_handle *duplicate);

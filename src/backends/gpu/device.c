@@ -115,12 +115,6 @@ berth_status berth_gpu_start(berth_gpu *gpu) {
 }
 
 static void add_devices(const berth_gpu_vendor *vendor, berth_gpu_driver *driver) {
-    enum {
-        /* The host works these, for every device. */
-        HOST_SEMAPHORES =
-            BERTH_BIT(BERTH_SEMAPHORE_TIMELINE_FD) | BERTH_BIT(BERTH_SEMAPHORE_BINARY_FD) |
-            BERTH_BIT(BERTH_SEMAPHORE_KEYED_MUTEX_FD) | BERTH_BIT(BERTH_SEMAPHORE_SYNC_FILE),
-    };
     if (!vendor->load(driver))
         return;
     /* CUDA counts its devices only once someone has started it, and then nothing is left to spare.
@@ -134,7 +128,7 @@ static void add_devices(const berth_gpu_vendor *vendor, berth_gpu_driver *driver
     for (int ordinal = 0; ordinal < count && ordinal < BERTH_GPU_MOST_DEVICES; ordinal++) {
         berth_gpu *gpu = &gpus[gpu_count];
         *gpu = (berth_gpu){
-            .device = {gpu->name, &backend, .semaphore_imports = HOST_SEMAPHORES,
+            .device = {gpu->name, &backend, .semaphore_imports = BERTH_HOST_SEMAPHORES,
                        .has_streams = true},
             .vendor = vendor,
             .driver = driver,

@@ -149,6 +149,14 @@ typedef struct berth_cuda_kernel_node {
 
 enum { BERTH_HIP_PROCESSORS = 63, BERTH_HIP_HAS_VIRTUAL_MEMORY = 89, BERTH_HIP_COPY_ANY = 4 };
 
+/* The start of hipDeviceProp_t, with room for more than the rest. */
+typedef struct berth_hip_properties {
+    char name[256], uuid[16];
+    uint64_t luid;
+    uint32_t node_mask;
+    char rest[4096];
+} berth_hip_properties;
+
 /* Our name, CUDA's, HIP's, and the parameters. Each call returns 0 or an error's number. */
 // clang-format off
 #define BERTH_GPU_CALLS(X) \
@@ -237,6 +245,7 @@ enum { BERTH_HIP_PROCESSORS = 63, BERTH_HIP_HAS_VIRTUAL_MEMORY = 89, BERTH_HIP_C
 #define BERTH_HIP_CALLS(X) \
     X(current_device, , hipGetDevice, int *) \
     X(choose_device, , hipSetDevice, int) \
+    X(device_properties, , hipGetDevicePropertiesR0600, void *, int) \
     X(copy_by_kind, , hipMemcpyAsync, void *, const void *, size_t, int, void *)
 
 #define BERTH_HIPRTC_CALLS(X) \

@@ -14,7 +14,7 @@ typedef struct holdings {
     void *mipmap;
     void *buffer; /* allocated, or mapped from `external` */
     void *external;
-    berth_handle fd;
+    berth_handle fd; /* or an NT handle */
     /* Pages that can be exported, and the addresses that they are mapped at. */
     bool mapped;
     void *range, *pages;
@@ -196,13 +196,13 @@ static berth_status import_external(berth_gpu *gpu, berth_memory *memory, const 
         if (held->pages)
             return status;
     }
-    if (result == BERTH_GPU_OUT_OF_MEMORY && !takes_fd)
+    if (result == BERTH_GPU_OUT_OF_MEMORY && !takes_fd && type->by == BERTH_GPU_BY_FD)
         return BERTH_FAIL(BERTH_INVALID_ARGUMENT, "the handle is not a dma-buf, which %s needs",
                           gpu->name);
     BERTH_TRY(BERTH_IN_CONTEXT(berth_gpu_check(gpu, result, "memory_import"),
                                "the handle, size or flags are not those of this GPU's memory (the "
                                "host's goes in as a raw fd)"));
-    if (takes_fd)
+    if (takes_fd && type->by == BERTH_GPU_BY_FD)
         held->fd = BERTH_NO_HANDLE;
     /* Once and whole: mappings that overlap need not see each other's writes. */
     BERTH_TRY(BERTH_GPU_CALL(gpu, memory_map, &held->buffer, held->external,
@@ -267,7 +267,7 @@ static berth_status map_mipmap(berth_gpu *gpu, berth_memory *tiled, const void *
 
 berth_status berth_gpu_memory_tile(berth_memory *tiled, const berth_tiling *tiling) {
     if (!berth_gpu_of(tiled->device)->driver->mipmap_map)
-        return BERTH_FAIL(BERTH_UNSUPPORTED, "on Linux, HIP maps only images that lie row by row");
+        return BERTH_FAIL(BERTH_UNSUPPORTED, "a HIP device maps only images that lie row by row");
     if (!((const holdings *)tiling->whole->state)->external)
         return BERTH_FAIL(BERTH_INVALID_ARGUMENT,
                           "a tiled image lies only in memory that a graphics API exported");

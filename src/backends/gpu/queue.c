@@ -108,12 +108,10 @@ berth_status berth_gpu_queue_settle(berth_gpu_queue *queue, uint64_t count,
             last_hope = now;
         if (now >= limit.deadline_ns || now - last_hope > GRACE_NS)
             return BERTH_TIMEOUT;
-        _Atomic uint32_t never = 0;
         if (now - start < SPIN_NS)
             berth_os_pause();
         else
-            berth_os_word_sleep(&never, 0,
-                                now + berth_min((int64_t)(now - start) / 64, LONGEST_SLEEP_NS));
+            berth_os_sleep((uint64_t)berth_min((int64_t)(now - start) / 64, LONGEST_SLEEP_NS));
     }
     return BERTH_OK;
 }

@@ -1,6 +1,7 @@
 /* Semaphores that a GPU's driver imports, and that only its streams can work. */
 #include "backends/cpu/backend.h"
 #include "backends/gpu/backend.h"
+#include "backends/gpu/vendor.h"
 #include "os/file.h"
 
 #include <stdlib.h>
@@ -10,6 +11,7 @@ typedef struct driver_semaphore {
     berth_gpu_litter litter;
     void *external;
     int type;
+    berth_handle kept; /* no driver takes over an NT handle */
 } driver_semaphore;
 
 static const struct semaphore_type {
@@ -47,14 +49,18 @@ berth_status berth_gpu_handle_prepare(berth_gpu_handle_kind kind, berth_handle h
     } else if (kind == BERTH_GPU_BY_OBJECT) {
         BERTH_REQUIRE(pointer);
         prepared->object = pointer;
-    } else if (!handle == !pointer || (kind == BERTH_GPU_BY_HANDLE && pointer)) {
-        return BERTH_FAIL(BERTH_INVALID_ARGUMENT, "%s",
-                          kind == BERTH_GPU_BY_HANDLE
-                              ? "this type needs a handle, and has no name"
-                              : "give either a handle, or a name in `pointer`");
-    } else {
+    } else if (kind == BERTH_GPU_BY_HANDLE) {
+        /* A KMT handle is a number for the whole system, which nobody owns. */
+        if (!handle || pointer)
+            return BERTH_FAIL(BERTH_INVALID_ARGUMENT, "this type needs a handle, and has no name");
         prepared->win32.handle = (void *)handle;
+    } else {
+        BERTH_TRY(berth_handle_or_name_check(handle, pointer));
         prepared->win32.name = pointer;
+        if (handle) {
+            BERTH_TRY(berth_os_handle_duplicate(handle, duplicate));
+            prepared->win32.handle = (void *)*duplicate;
+        }
     }
     return BERTH_OK;
 }
@@ -79,6 +85,7 @@ static berth_status refuse_value(berth_semaphore *semaphore, uint64_t *value) {
 static void destroy(const berth_gpu *gpu, berth_gpu_litter *litter) {
     driver_semaphore *self = (void *)((char *)litter - offsetof(driver_semaphore, litter));
     (void)gpu->driver->semaphore_destroy(self->external);
+    berth_os_handle_close(self->kept);
     free(self);
 }
 
@@ -94,6 +101,10 @@ berth_status berth_gpu_semaphore_import(berth_device *device, const berth_semaph
     if (!(gpu->driver_semaphores & BERTH_BIT(desc->type)))
         return berth_cpu_semaphore_import(device, desc, semaphore);
     const struct semaphore_type *type = &types[desc->type];
+    if (type->by == BERTH_GPU_BY_HANDLE_OR_NAME && desc->pointer &&
+        !gpu->vendor->takes_semaphore_names)
+        return BERTH_FAIL(BERTH_UNSUPPORTED, "%s opens no semaphore by its name: give its handle",
+                          gpu->name);
     berth_gpu_semaphore_desc theirs = {.type = type->type};
     berth_handle duplicate = BERTH_NO_HANDLE;
     BERTH_TRY(berth_gpu_handle_prepare(type->by, desc->handle, desc->pointer, &theirs.handle,
@@ -108,11 +119,14 @@ berth_status berth_gpu_semaphore_import(berth_device *device, const berth_semaph
         free(self);
         /* A driver calls a bad handle anything from an unknown error to a failure of the system. */
         if (status != BERTH_OUT_OF_MEMORY)
-            berth_prefix_error("the handle is not a Berth semaphore");
+            berth_prefix_error("the handle is not a Berth semaphore, nor one of this GPU's");
         return status == BERTH_SYSTEM_ERROR ? BERTH_INVALID_ARGUMENT : status;
     }
-    *self =
-        (driver_semaphore){{1, &ops, type->kind, device}, {NULL, destroy}, external, type->type};
+    *self = (driver_semaphore){{1, &ops, type->kind, device},
+                               {NULL, destroy},
+                               external,
+                               type->type,
+                               type->by == BERTH_GPU_BY_FD ? BERTH_NO_HANDLE : duplicate};
     *semaphore = &self->base;
     return BERTH_OK;
 }

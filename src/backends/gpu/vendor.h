@@ -3,12 +3,15 @@
 #define BERTH_BACKENDS_GPU_VENDOR_H
 
 #include "backends/gpu/device.h"
+#include "backends/handle_types.h"
 
 struct berth_gpu_vendor {
     const char *name;
     uint32_t pci_id;
     /* A successful import consumes the fd. Otherwise it must stay open while the import lives. */
     bool takes_fd;
+    /* It opens a semaphore by its name too. */
+    bool takes_semaphore_names;
     /* Opens the library. False if it is not installed, or too old. */
     bool (*load)(berth_gpu_driver *driver);
     /* Fills in the device's abilities. False if our kernels cannot run on it. */

@@ -39,7 +39,7 @@ static berth_status build(const compiler *rtc, void *program, const char *archit
 berth_status berth_hip_compile(const char *source, const char *architecture, char **binary) {
 #define SYMBOL(ours, cuda, hip, ...) {#hip, offsetof(compiler, ours)},
     static const berth_gpu_symbol symbols[] = {BERTH_HIPRTC_CALLS(SYMBOL)};
-    static const char *const libraries[] = {"libhiprtc.so.7", "libhiprtc.so.6", NULL};
+    static const char *const libraries[] = {BERTH_HIPRTC_LIBRARIES, NULL};
     compiler rtc;
     BERTH_TRY(
         BERTH_IN_CONTEXT(berth_gpu_symbols_load(libraries, symbols, BERTH_COUNT_OF(symbols), &rtc),

@@ -1,22 +1,46 @@
 /* AMD's GPUs, through the HIP runtime of ROCm 6 or later. */
 #include "backends/gpu/vendor.h"
 
-/* Only these versions are named: the descriptors of ROCm 5 are laid out differently. */
+#include <string.h>
+
+static const berth_gpu_driver *runtime;
+
+/* HIP has no call for this alone. Where there is no LUID, it gives zeros. */
+static int read_luid(char *luid, unsigned *node_mask, int device) {
+    berth_hip_properties properties = {0};
+    int result = runtime->device_properties(&properties, device);
+    memcpy(luid, &properties.luid, sizeof properties.luid);
+    *node_mask = properties.node_mask;
+    return result == 0 && properties.luid == 0 ? BERTH_GPU_NOT_SUPPORTED : result;
+}
+
+/* Only ROCm 6 and 7 are named: the descriptors of ROCm 5 are laid out differently. */
 static bool load(berth_gpu_driver *driver) {
 #define SYMBOL(ours, cuda, hip, ...) {#hip, offsetof(berth_gpu_driver, ours)},
     static const berth_gpu_symbol symbols[] = {BERTH_GPU_CALLS(SYMBOL) BERTH_HIP_CALLS(SYMBOL)};
-    static const char *const libraries[] = {"libamdhip64.so.7", "libamdhip64.so.6", NULL};
+    static const char *const libraries[] = {BERTH_HIP_LIBRARIES, NULL};
+    runtime = driver;
+    driver->device_luid = read_luid;
     return berth_gpu_symbols_load(libraries, symbols, BERTH_COUNT_OF(symbols), driver) == BERTH_OK;
 }
 
 /* On Linux HIP takes no semaphore, and some builds abort when offered one. The host works AMD's
- * own instead, as the DRM syncobjs that they are. */
+ * own instead, as the DRM syncobjs that they are. On Windows it takes only these three: it would
+ * open Vulkan's timeline as if that were a KMT handle. */
 static bool describe(berth_gpu *gpu) {
+    enum {
+        MEMORY = BERTH_MEMORY_BIT(OPAQUE_NATIVE) | BERTH_MEMORY_BIT(DMA_BUF) |
+                 BERTH_MEMORY_BIT(OPAQUE_WIN32_KMT) | BERTH_DIRECT3D_MEMORY,
+        SEMAPHORES = BERTH_SEMAPHORE_BIT(BINARY_WIN32) | BERTH_SEMAPHORE_BIT(BINARY_WIN32_KMT) |
+                     BERTH_SEMAPHORE_BIT(D3D12_FENCE),
+    };
+    berth_device *device = &gpu->device;
     gpu->processors = berth_gpu_attribute(gpu, BERTH_HIP_PROCESSORS);
-    gpu->device.memory_imports = BERTH_BIT(BERTH_MEMORY_OPAQUE_FD) |
-                                 BERTH_BIT(BERTH_MEMORY_DMA_BUF) | BERTH_BIT(BERTH_MEMORY_RAW_FD);
+    device->memory_imports = (MEMORY & BERTH_SYSTEM_MEMORY) | BERTH_MEMORY_BIT(RAW_FD);
     if (berth_gpu_attribute(gpu, BERTH_HIP_HAS_VIRTUAL_MEMORY))
-        gpu->device.memory_exports = BERTH_BIT(BERTH_MEMORY_OPAQUE_FD);
+        device->memory_exports = BERTH_MEMORY_BIT(OPAQUE_FD) & BERTH_SYSTEM_MEMORY;
+    gpu->driver_semaphores = SEMAPHORES & BERTH_SYSTEM_SEMAPHORES;
+    device->semaphore_imports |= gpu->driver_semaphores;
     return gpu->processors > 0;
 }
 
@@ -45,5 +69,5 @@ static berth_status load_module(const berth_gpu *gpu, const berth_gpu_code *code
 }
 
 const berth_gpu_vendor berth_hip_vendor = {
-    "hip", 0x1002, false, load, describe, enter, leave, copy, load_module,
+    "hip", 0x1002, false, false, load, describe, enter, leave, copy, load_module,
 };

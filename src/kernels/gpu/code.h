@@ -4,11 +4,10 @@
 
 #include "backends/gpu/device.h"
 
-#define BERTH_GPU_EMBED(module, form)                                             \
-    __asm__(".pushsection .rodata\n"                                              \
-            "berth_" #module "_" #form ":\n"                                      \
-            ".incbin \"" BERTH_GPU_CODE_DIR "/" #module "." #form "\"\n.byte 0\n" \
-            ".popsection");                                                       \
+#define BERTH_GPU_EMBED(module, form)                                                 \
+    __asm__(BERTH_OS_BEGIN_DATA "berth_" #module "_" #form ":\n"                      \
+                                ".incbin \"" BERTH_GPU_CODE_DIR "/" #module "." #form \
+                                "\"\n.byte 0\n" BERTH_OS_END_DATA);                   \
     extern const char berth_##module##_##form[] __attribute__((visibility("hidden")))
 
 /* Defines berth_gpu_<module>_code, from its slot and the names of its kernels. */

@@ -1,4 +1,4 @@
-#include "os/dma.h"
+#include "os/linux/dma.h"
 
 #include "os/linux/error.h"
 #include "os/linux/poll.h"

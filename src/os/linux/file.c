@@ -123,7 +123,7 @@ void berth_os_pages_unmap(void *address, size_t size) {
         munmap(address, size);
 }
 
-berth_status berth_os_pages_check(const void *address, size_t size, bool write) {
+berth_status berth_os_pages_count(const void *address, size_t size, bool write, size_t *usable) {
     /* Nothing else tells a page's protection without touching the page. */
     FILE *maps = fopen("/proc/self/maps", "re");
     if (!maps)
@@ -144,11 +144,16 @@ berth_status berth_os_pages_check(const void *address, size_t size, bool write) 
     }
     free(line);
     (void)fclose(maps);
-    if (reached - start < size)
-        return BERTH_FAIL(BERTH_INVALID_ARGUMENT, "pointer %p has %zu %s bytes, but size is %zu",
-                          address, (size_t)(reached - start), write ? "writable" : "readable",
-                          size);
+    *usable = reached - start;
     return BERTH_OK;
+}
+
+void *berth_os_heap_allocate_aligned(size_t alignment, size_t size) {
+    return aligned_alloc(alignment, size);
+}
+
+void berth_os_heap_free_aligned(void *address) {
+    free(address);
 }
 
 void berth_os_heap_trim(void) {

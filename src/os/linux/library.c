@@ -1,7 +1,7 @@
 #include "os/library.h"
 
 #include <dlfcn.h>
-#include <stddef.h>
+#include <string.h>
 
 berth_status berth_os_library_open(const char *name, void **library) {
     *library = dlopen(name, RTLD_NOW | RTLD_LOCAL);
@@ -12,7 +12,7 @@ void *berth_os_library_symbol(void *library, const char *name) {
     return dlsym(library, name);
 }
 
-const char *berth_os_library_path(const void *address) {
+char *berth_os_library_path(const void *address) {
     Dl_info info;
-    return dladdr(address, &info) ? info.dli_fname : NULL;
+    return dladdr(address, &info) ? strdup(info.dli_fname) : NULL;
 }

@@ -37,7 +37,7 @@ static berth_status bind_with_mode(int fd, const struct sockaddr_un *address, un
     struct stat file;
     if (bound != 0 || listen(fd, SOMAXCONN) != 0 || lstat(listener->path, &file) != 0)
         return berth_os_fail("listen");
-    listener->inode = file.st_ino;
+    listener->identity = file.st_ino;
     return BERTH_OK;
 }
 
@@ -61,7 +61,7 @@ berth_status berth_os_listener_accept(const berth_os_listener *listener, berth_h
 
 void berth_os_listener_close(berth_os_listener *listener) {
     struct stat file;
-    if (lstat(listener->path, &file) == 0 && file.st_ino == listener->inode)
+    if (lstat(listener->path, &file) == 0 && file.st_ino == listener->identity)
         unlink(listener->path);
     berth_os_handle_close(listener->socket);
     listener->socket = BERTH_NO_HANDLE;

@@ -9,6 +9,9 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+/* They are like that from the start. */
+void berth_os_streams_prepare(void) {}
+
 void berth_os_variable_default(const char *name, const char *value) {
     setenv(name, value, 0);
 }
@@ -20,6 +23,11 @@ bool berth_os_is_terminal(FILE *stream) {
 berth_status berth_os_folder_make(const char *path) {
     return mkdir(path, ACCESSPERMS) == 0 || errno == EEXIST ? BERTH_OK
                                                             : berth_os_fail("make the folder");
+}
+
+berth_status berth_os_path_native(const char *path, berth_os_char **native) {
+    *native = strdup(path);
+    return *native ? BERTH_OK : BERTH_NO_MEMORY();
 }
 
 char *berth_os_path_absolute(const char *path) {

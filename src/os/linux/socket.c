@@ -28,20 +28,26 @@ berth_status berth_os_socket_connect(const char *path, berth_handle *socket) {
     return status;
 }
 
-berth_status berth_os_socket_duplicate(berth_handle socket, berth_handle *duplicate) {
-    BERTH_TRY(berth_os_handle_duplicate(socket, duplicate));
+berth_status berth_os_link_open(berth_handle socket, berth_os_link *link) {
+    berth_handle duplicate = BERTH_NO_HANDLE;
+    BERTH_TRY(berth_os_handle_duplicate(socket, &duplicate));
     struct sockaddr peer = {0};
-    if (getpeername((int)*duplicate, &peer, &(socklen_t){sizeof peer}) == 0 &&
-        peer.sa_family == AF_UNIX)
+    if (getpeername((int)duplicate, &peer, &(socklen_t){sizeof peer}) == 0 &&
+        peer.sa_family == AF_UNIX) {
+        *link = (berth_os_link){duplicate, duplicate, NULL};
         return BERTH_OK;
-    berth_os_handle_close(*duplicate);
-    *duplicate = BERTH_NO_HANDLE;
+    }
+    berth_os_handle_close(duplicate);
     return BERTH_FAIL(BERTH_INVALID_ARGUMENT, "handle %" PRIdPTR " is not a connected Unix socket",
                       socket);
 }
 
-void berth_os_socket_hang_up(berth_handle socket) {
-    shutdown((int)socket, SHUT_RDWR);
+void berth_os_link_close(const berth_os_link *link) {
+    berth_os_handle_close(link->socket);
+}
+
+void berth_os_link_hang_up(const berth_os_link *link) {
+    shutdown((int)link->socket, SHUT_RDWR);
 }
 
 static berth_status fail_on_socket(const char *action) {
@@ -50,8 +56,8 @@ static berth_status fail_on_socket(const char *action) {
     return berth_os_fail(action);
 }
 
-berth_status berth_os_socket_send(berth_handle socket, const void *bytes, size_t size,
-                                  const berth_handle *handles, size_t handle_count) {
+berth_status berth_os_link_send(const berth_os_link *link, const void *bytes, size_t size,
+                                const berth_handle *handles, size_t handle_count) {
     control room = {0};
     struct msghdr message = {.msg_iov = &(struct iovec){(void *)bytes, size}, .msg_iovlen = 1};
     if (handle_count > 0) {
@@ -66,9 +72,13 @@ berth_status berth_os_socket_send(berth_handle socket, const void *bytes, size_t
         message.msg_control = room.bytes;
         message.msg_controllen = CMSG_SPACE(length);
     }
-    if (sendmsg((int)socket, &message, MSG_DONTWAIT | MSG_NOSIGNAL) < 0)
+    if (sendmsg((int)link->socket, &message, MSG_DONTWAIT | MSG_NOSIGNAL) < 0)
         return fail_on_socket("send to the peer");
     return BERTH_OK;
+}
+
+berth_status berth_os_socket_send(berth_handle socket, const void *bytes, size_t size) {
+    return berth_os_link_send(&(berth_os_link){.socket = socket}, bytes, size, NULL, 0);
 }
 
 /* Keeps up to `capacity` of the fds that came and closes the rest. Returns how many came. */
@@ -119,11 +129,11 @@ berth_status berth_os_socket_receive(berth_handle socket, void *bytes, size_t si
                       size, handle_count);
 }
 
-bool berth_os_socket_drain(berth_handle socket) {
+bool berth_os_link_drain(const berth_os_link *link) {
     /* Once only, or a peer that floods us would keep us here. With no room given for handles,
      * the kernel closes any that came. */
     char bytes[256];
-    (void)recv((int)socket, bytes, sizeof bytes, MSG_DONTWAIT);
-    struct pollfd state = {.fd = (int)socket, .events = POLLRDHUP};
+    (void)recv((int)link->socket, bytes, sizeof bytes, MSG_DONTWAIT);
+    struct pollfd state = {.fd = (int)link->socket, .events = POLLRDHUP};
     return poll(&state, 1, 0) <= 0;
 }

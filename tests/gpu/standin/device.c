@@ -148,6 +148,11 @@ int driver_device_uuid(void *uuid, int device) {
     return 0;
 }
 
+int driver_device_properties(void *properties, int device) {
+    ((berth_hip_properties *)properties)->luid = device ? 0 : UINT64_C(0xADADADADADADADAD);
+    return 0;
+}
+
 int driver_device_luid(char *luid, unsigned *node_mask, int device) {
     memset(luid, 0xBC, 8);
     *node_mask = 1;

@@ -1,11 +1,9 @@
 /* The kernel's objects for sharing with devices: dma-buf, sync_file and DRM syncobj.
  * A wait returns BERTH_TIMEOUT, with no message, at its deadline. */
-#ifndef BERTH_OS_DMA_H
-#define BERTH_OS_DMA_H
+#ifndef BERTH_OS_LINUX_DMA_H
+#define BERTH_OS_LINUX_DMA_H
 
 #include "os/file.h"
-
-berth_status berth_os_dma_buf_sync(berth_handle buffer, bool begin, bool write);
 
 berth_status berth_os_sync_file_import(berth_handle handle, berth_handle *fence);
 berth_status berth_os_sync_file_wait(berth_handle fence, uint64_t deadline_ns);

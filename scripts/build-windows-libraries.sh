@@ -1,0 +1,42 @@
+#!/usr/bin/env bash
+# Fills the folder $1 with the libraries that a Windows build needs: Jansson and cmocka, cross-built
+# from Debian's source packages, and xxHash and stb_image, which are only headers.
+set -euo pipefail
+
+toolchain=$(realpath "$(dirname "$0")/../cmake/mingw-w64.cmake")
+mkdir -p "$1"/{include,lib/pkgconfig}
+root=$(realpath "$1")
+work=$(mktemp -d)
+trap 'rm -rf "$work"' EXIT
+cd "$work"
+
+# The system's own Debian archive, with lists of our own so that nothing outside changes.
+mkdir -p lists/partial
+apt-get indextargets --no-release-info --format 'deb-src [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] $(REPO_URI) $(RELEASE) main' \
+    'Created-By: Packages' "Release: $(. /etc/os-release && echo "$VERSION_CODENAME")" | sort -u >sources.list
+apt=(apt-get -qq -o Dir::Etc::SourceList="$work/sources.list" -o Dir::Etc::SourceParts=-
+    -o Dir::State::Lists="$work/lists" -o Dir::Cache="$work" -o APT::Sandbox::User="$(id -un)")
+"${apt[@]}" update
+"${apt[@]}" source --download-only jansson cmocka
+
+build() {
+    dpkg-source --extract --no-check "$1"_*.dsc "$1"
+    cmake -G Ninja -S "$1" -B "$1.build" --toolchain "$toolchain" -DCMAKE_BUILD_TYPE=MinSizeRel \
+        -DCMAKE_INSTALL_PREFIX="$root" -DCMAKE_INSTALL_LIBDIR=lib "${@:2}"
+    cmake --build "$1.build" --target install
+}
+quietly() {
+    "$@" >"$2.log" 2>&1 || { cat "$2.log" && false; }
+}
+quietly build jansson -DJANSSON_{BUILD_DOCS,EXAMPLES}=OFF -DJANSSON_WITHOUT_TESTS=ON &
+quietly build cmocka -DWITH_STATIC_LIB=ON -DWITH_EXAMPLES=OFF
+wait $!
+rm -r "$root"/{cmake,lib/cmake}
+mv "$root"/lib/libcmocka{-static,}.a
+rm -r "$root"/lib/libcmocka.dll.a "${root:?}"/bin
+
+cp /usr/include/{xxhash.h,stb/stb_image.h} "$root/include"
+for name in libxxhash stb; do
+    printf 'Name: %s\nDescription: Headers\nVersion: 0\nCflags: -I%s\n' "$name" "$root/include" \
+        >"$root/lib/pkgconfig/$name.pc"
+done

@@ -1,0 +1,16 @@
+#include "os/cpu.h"
+
+#include "os/windows/win32.h"
+
+size_t berth_os_cpu_count(void) {
+    return GetActiveProcessorCount(ALL_PROCESSOR_GROUPS);
+}
+
+void berth_os_yield(void) {
+    SwitchToThread();
+}
+
+/* Windows gives large pages only when they are allocated, and only to a privileged user. */
+void berth_os_pages_prefer_huge(void *address, size_t size) {
+    (void)address, (void)size;
+}
