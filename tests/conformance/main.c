@@ -17,7 +17,8 @@ int main(int argc, char **argv) {
         if (berth_memory_create(device, 1, &first) != BERTH_OK)
             return 1;
         berth_memory_release(first);
-        failures += test_memory() + test_semaphores() + test_images() + test_streams();
+        failures += test_memory() + test_system_handles() + test_semaphores() + test_images() +
+                    test_streams();
     }
     return failures != 0 || tested == 0 || tested < argc - 1;
 }

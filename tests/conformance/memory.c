@@ -1,23 +1,18 @@
 #include "conformance/suite.h"
 
-#include <fcntl.h>
-#include <stdio.h>
-#include <sys/mman.h>
-
 enum { SIZE = 8192 };
 
-/* Bytes written through the file show in the memory, and the other way round. */
-static void assert_same_pages(int fd, size_t file_offset, const berth_memory *memory) {
+void assert_same_pages(int fd, size_t file_offset, const berth_memory *memory) {
     char *data = berth_memory_data(memory);
     char seen = 0;
-    require(pwrite(fd, "a", 1, (off_t)file_offset + 100) == 1);
+    write_at(fd, file_offset + 100, "a", 1);
     assert_int_equal(data[100], 'a');
     data[101] = 'b';
-    require(pread(fd, &seen, 1, (off_t)file_offset + 101) == 1);
+    read_at(fd, file_offset + 101, &seen, 1);
     assert_int_equal(seen, 'b');
 }
 
-static void assert_refused(berth_handle handle, size_t size, uint32_t flags, const char *text) {
+void assert_refused(berth_handle handle, size_t size, uint32_t flags, const char *text) {
     berth_memory *memory = (berth_memory *)&handle;
     assert_fails(import_fd(device, BERTH_MEMORY_RAW_FD, handle, size, flags, &memory),
                  BERTH_INVALID_ARGUMENT, text);
@@ -32,8 +27,9 @@ TEST(created_memory_is_zeroed_shared_and_sealed) {
     berth_handle handle = -1;
     assert_ok(berth_memory_export(memory, BERTH_MEMORY_RAW_FD, &handle));
     assert_same_pages((int)handle, 0, memory);
-    assert_int_equal(ftruncate((int)handle, 1), -1);
-    assert_int_equal(fcntl((int)handle, F_ADD_SEALS, F_SEAL_FUTURE_WRITE), -1);
+    berth_memory *sealed = NULL;
+    assert_ok(import_fd(device, BERTH_MEMORY_RAW_FD, handle, SIZE, BERTH_MEMORY_SEALED, &sealed));
+    berth_memory_release(sealed);
     berth_handle_close(handle);
     assert_fails(berth_memory_export(memory, BERTH_MEMORY_D3D12_HEAP, &handle), BERTH_UNSUPPORTED,
                  "does not export");
@@ -45,10 +41,10 @@ TEST(created_memory_is_zeroed_shared_and_sealed) {
 TEST(an_import_outlives_the_callers_fd) {
     int fd = make_file(SIZE);
     berth_memory *memory = NULL;
-    assert_ok(import_fd(device, BERTH_MEMORY_OPAQUE_FD, fd, 0, 0, &memory));
+    assert_ok(import_fd(device, BERTH_MEMORY_OPAQUE_NATIVE, fd, 0, 0, &memory));
     assert_int_equal(berth_memory_size(memory), SIZE);
     assert_same_pages(fd, 0, memory);
-    close(fd);
+    close_handle(fd);
     berth_handle again = -1;
     assert_ok(berth_memory_export(memory, BERTH_MEMORY_RAW_FD, &again));
     assert_same_pages((int)again, 0, memory);
@@ -57,43 +53,9 @@ TEST(an_import_outlives_the_callers_fd) {
     berth_handle_close(again);
 }
 
-static void check_named(berth_memory_type type, const char *name, int fd,
-                        int (*remove_name)(const char *name)) {
-    require(fd >= 0 && ftruncate(fd, SIZE) == 0);
-    berth_memory_desc desc = {.struct_size = sizeof desc, .type = type, .name = name};
-    berth_memory *by_name = NULL;
-    berth_memory *by_fd = NULL;
-    berth_status status = berth_memory_import(device, &desc, &by_name);
-    remove_name(name);
-    assert_ok(status);
-    assert_same_pages(fd, 0, by_name);
-    assert_ok(import_fd(device, BERTH_MEMORY_OPAQUE_FD, fd, SIZE, 0, &by_fd));
-    assert_same_pages(fd, 0, by_fd);
-    berth_memory_release(by_name);
-    berth_memory_release(by_fd);
-    close(fd);
-    assert_fails(berth_memory_import(device, &desc, &by_name), BERTH_SYSTEM_ERROR, name);
-    desc.name = NULL;
-    assert_fails(berth_memory_import(device, &desc, &by_name), BERTH_INVALID_ARGUMENT, "name");
-}
-
-TEST(posix_shared_memory_imports) {
-    char name[64];
-    (void)snprintf(name, sizeof name, "/berth-test-%d", getpid());
-    check_named(BERTH_MEMORY_SHARED_NAME, name, shm_open(name, O_RDWR | O_CREAT | O_EXCL, 0600),
-                shm_unlink);
-}
-
-TEST(a_file_imports) {
-    char path[] = "berth-test-XXXXXX";
-    check_named(BERTH_MEMORY_FILE_PATH, path, mkstemp(path), unlink);
-}
-
 TEST(a_host_pointer_is_checked_against_its_pages) {
-    size_t page = (size_t)sysconf(_SC_PAGESIZE);
-    char *pages = mmap(NULL, 3 * page, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    require(mprotect(pages + page, page, PROT_READ) == 0);
-    require(mprotect(pages + 2 * page, page, PROT_NONE) == 0);
+    size_t page = page_size();
+    char *pages = make_pages(page);
     static const struct {
         size_t pages, extra;
         uint32_t flags;
@@ -119,7 +81,7 @@ TEST(a_host_pointer_is_checked_against_its_pages) {
         berth_memory_release(memory);
     }
     pages[0] = 1; /* still ours */
-    munmap(pages, 3 * page);
+    free_pages(pages, page);
     desc.pointer = NULL;
     desc.size = 1;
     assert_fails(berth_memory_import(device, &desc, &memory), BERTH_INVALID_ARGUMENT, "pointer");
@@ -127,18 +89,16 @@ TEST(a_host_pointer_is_checked_against_its_pages) {
 
 TEST(bad_handles_are_refused_and_left_alone) {
     int ends[2];
-    require(pipe(ends) == 0);
+    make_pipe(ends);
     int file = make_file(SIZE);
-    int empty = make_file(0);
     int write_only = reopen(file, O_WRONLY);
     int closed = make_file(SIZE);
-    close(closed);
-    assert_refused(-1, SIZE, 0, "handle -1 is not an open fd");
-    assert_refused(closed, SIZE, 0, "is not an open fd");
-    assert_refused(((berth_handle)1 << 32) + file, SIZE, 0, "is not an open fd");
+    close_handle(closed);
+    assert_refused(-1, SIZE, 0, "handle -1 is not an open");
+    assert_refused(closed, SIZE, 0, "is not an open");
+    assert_refused(((berth_handle)1 << 32) + file, SIZE, 0, "is not an open");
     assert_refused(ends[0], SIZE, 0, "is not shared memory");
     assert_refused(write_only, SIZE, BERTH_MEMORY_READ_ONLY, "not open for reading");
-    assert_refused(empty, 0, 0, "is empty");
     assert_refused(file, SIZE + 1, 0, "size is 8193, but the object holds 8192");
     assert_refused(file, SIZE_MAX, 0, "holds 8192");
     assert_refused(file, SIZE, BERTH_MEMORY_SEALED, "not sealed");
@@ -147,53 +107,26 @@ TEST(bad_handles_are_refused_and_left_alone) {
     if (berth_device_imports_memory(device, BERTH_MEMORY_DMA_BUF))
         assert_fails(import_fd(device, BERTH_MEMORY_DMA_BUF, file, SIZE, 0, &memory),
                      BERTH_INVALID_ARGUMENT, "not a dma-buf");
-    const int ours[] = {ends[0], ends[1], file, empty, write_only};
+    const int ours[] = {ends[0], ends[1], file, write_only};
     for (size_t i = 0; i < COUNT_OF(ours); i++)
-        assert_int_equal(close(ours[i]), 0);
+        assert_int_equal(close_handle(ours[i]), 0);
+}
+
+void assert_only_readable(int fd) {
+    assert_refused(fd, SIZE, 0, "is not writable");
+    berth_memory *memory = NULL;
+    assert_ok(import_fd(device, BERTH_MEMORY_RAW_FD, fd, 0, BERTH_MEMORY_READ_ONLY, &memory));
+    assert_int_equal(*(char *)berth_memory_data(memory), 'x');
+    assert_fails(berth_memory_begin_access(memory, true), BERTH_INVALID_ARGUMENT, "read-only");
+    berth_memory_release(memory);
 }
 
 TEST(a_read_only_object_needs_the_flag) {
-    int sealed = make_file(SIZE);
-    require(pwrite(sealed, "x", 1, 0) == 1);
-    const int fds[] = {reopen(sealed, O_RDONLY), sealed};
-    require(fcntl(sealed, F_ADD_SEALS, F_SEAL_FUTURE_WRITE) == 0);
-    for (size_t i = 0; i < COUNT_OF(fds); i++) {
-        assert_refused(fds[i], SIZE, 0, "is not writable");
-        berth_memory *memory = NULL;
-        assert_ok(
-            import_fd(device, BERTH_MEMORY_RAW_FD, fds[i], 0, BERTH_MEMORY_READ_ONLY, &memory));
-        assert_int_equal(*(char *)berth_memory_data(memory), 'x');
-        assert_fails(berth_memory_begin_access(memory, true), BERTH_INVALID_ARGUMENT, "read-only");
-        berth_memory_release(memory);
-        close(fds[i]);
-    }
-}
-
-TEST(only_an_opaque_fd_is_searched_for_a_header) {
-    enum { DATA = 4096 };
-    int fd = make_file(SIZE);
-    const uint64_t header[] = {SIZE, DATA};
-    require(pwrite(fd, header, sizeof header, 0) == sizeof header);
-    berth_memory *memory = NULL;
-    assert_ok(import_fd(device, BERTH_MEMORY_OPAQUE_FD, fd, 0, 0, &memory));
-    assert_same_pages(fd, 0, memory); /* the offset is not repeated, so this is just data */
-    berth_memory_release(memory);
-
-    require(pwrite(fd, &header[1], sizeof *header, DATA - sizeof *header) == sizeof *header);
-    assert_ok(import_fd(device, BERTH_MEMORY_OPAQUE_FD, fd, 0, 0, &memory));
-    assert_int_equal(berth_memory_size(memory), SIZE - DATA);
-    assert_same_pages(fd, DATA, memory);
-    berth_handle handle = -1;
-    assert_fails(berth_memory_export(memory, BERTH_MEMORY_RAW_FD, &handle), BERTH_UNSUPPORTED,
-                 "header");
-    berth_memory_release(memory);
-    assert_fails(import_fd(device, BERTH_MEMORY_OPAQUE_FD, fd, SIZE, 0, &memory),
-                 BERTH_INVALID_ARGUMENT, "4096 bytes after its driver's header");
-
-    assert_ok(import_fd(device, BERTH_MEMORY_RAW_FD, fd, SIZE, 0, &memory));
-    assert_same_pages(fd, 0, memory);
-    berth_memory_release(memory);
-    close(fd);
+    int file = make_file(SIZE);
+    int read_only = reopen(file, O_RDONLY);
+    write_at(file, 0, "x", 1);
+    assert_only_readable(read_only);
+    assert_int_equal(close_handle(file) | close_handle(read_only), 0);
 }
 
 TEST(a_type_is_unsupported_exactly_where_the_device_says_so) {
@@ -239,31 +172,16 @@ TEST(a_buffer_maps_exactly_when_it_lies_inside) {
     berth_memory_release(memory);
 }
 
-TEST(large_imports_touch_no_page_and_are_given_back) {
-    berth_memory *imports[64];
-    int fd = make_file((size_t)64 << 20);
-    for (size_t i = 0; i < COUNT_OF(imports); i++)
-        assert_ok(import_fd(device, BERTH_MEMORY_OPAQUE_FD, fd, 0, 0, &imports[i]));
-    assert_int_equal(lseek(fd, 0, SEEK_DATA), -1); /* it is still one hole */
-    for (size_t i = 0; i < COUNT_OF(imports); i++)
-        berth_memory_release(imports[i]);
-    close(fd);
-}
-
 int test_memory(void) {
     const struct CMUnitTest memory[] = {
         leak_checked(created_memory_is_zeroed_shared_and_sealed),
         leak_checked(an_import_outlives_the_callers_fd),
-        leak_checked(posix_shared_memory_imports),
-        leak_checked(a_file_imports),
         leak_checked(a_host_pointer_is_checked_against_its_pages),
         leak_checked(bad_handles_are_refused_and_left_alone),
         leak_checked(a_read_only_object_needs_the_flag),
-        leak_checked(only_an_opaque_fd_is_searched_for_a_header),
         leak_checked(a_type_is_unsupported_exactly_where_the_device_says_so),
         leak_checked(a_desc_may_grow_but_not_shrink),
         leak_checked(a_buffer_maps_exactly_when_it_lies_inside),
-        leak_checked(large_imports_touch_no_page_and_are_given_back),
     };
     /* The rest need the host to reach the device's own memory. tests/gpu has their like. */
     const struct CMUnitTest on_gpu[] = {

@@ -1,12 +1,11 @@
 #include "conformance/suite.h"
 
-#include <fcntl.h>
 #include <pthread.h>
 #include <stdatomic.h>
 
 static const berth_semaphore_type type_of[] = {
-    [BERTH_TIMELINE] = BERTH_SEMAPHORE_TIMELINE_FD,
-    [BERTH_BINARY] = BERTH_SEMAPHORE_BINARY_FD,
+    [BERTH_TIMELINE] = BERTH_SEMAPHORE_TIMELINE_NATIVE,
+    [BERTH_BINARY] = BERTH_SEMAPHORE_BINARY_NATIVE,
     [BERTH_KEYED_MUTEX] = BERTH_SEMAPHORE_KEYED_MUTEX_FD,
 };
 
@@ -19,7 +18,7 @@ static pair make_pair(berth_semaphore_kind kind) {
     pair both = {make_semaphore(kind), NULL};
     int fd = export_semaphore(both.made);
     assert_ok(import_semaphore(device, type_of[kind], fd, &both.imported));
-    assert_int_equal(close(fd), 0);
+    assert_int_equal(close_handle(fd), 0);
     return both;
 }
 
@@ -129,6 +128,37 @@ static void *play_in_thread(void *argument) {
     return NULL;
 }
 
+/* A child ends without releasing these. */
+static berth_semaphore *open_semaphore(const peer_gifts *gifts) {
+    berth_semaphore *semaphore = NULL;
+    (void)import_semaphore(NULL, type_of[gifts->numbers[0]], gifts->handles[0], &semaphore);
+    return semaphore;
+}
+
+static void *open_memory(int fd) {
+    berth_memory *memory = NULL;
+    (void)import_fd(NULL, BERTH_MEMORY_RAW_FD, fd, 0, 0, &memory);
+    return berth_memory_data(memory);
+}
+
+static pid_t start_with(peer_body *body, const berth_semaphore *semaphore,
+                        berth_semaphore_kind kind, const berth_memory *memory, uint64_t seat) {
+    berth_handle shared = 0;
+    if (memory)
+        assert_ok(berth_memory_export(memory, BERTH_MEMORY_RAW_FD, &shared));
+    peer_gifts gifts = {{export_semaphore(semaphore), (int)shared}, {kind, seat}};
+    pid_t peer = peer_start(body, gifts);
+    berth_handle_close(gifts.handles[0]);
+    if (memory)
+        berth_handle_close(shared);
+    return peer;
+}
+
+static int play_in_process(const peer_gifts *gifts) {
+    return play(&(player){open_semaphore(gifts), gifts->numbers[0], gifts->numbers[1],
+                          open_memory(gifts->handles[1]), 0});
+}
+
 static void take_turns(berth_semaphore_kind kind, bool in_processes) {
     pair both = make_pair(kind);
     berth_memory *memory = make_memory(NULL, sizeof(uint64_t));
@@ -141,7 +171,7 @@ static void take_turns(berth_semaphore_kind kind, bool in_processes) {
     for (size_t i = 0; i < PLAYERS; i++) {
         players[i] = (player){both.imported, kind, i, counter, 0};
         if (in_processes)
-            children[i] = child_start(play, &players[i]);
+            children[i] = start_with(play_in_process, both.made, kind, memory, i);
         else
             require(pthread_create(&threads[i], NULL, play_in_thread, &players[i]) == 0);
     }
@@ -162,15 +192,15 @@ TEST(every_kind_orders_threads_and_processes) {
     }
 }
 
-static int fail_soon(void *semaphore) {
+static int fail_soon(const peer_gifts *gifts) {
     sleep_ns(10 * MILLISECOND);
-    return berth_semaphore_fail(semaphore, "the \033camera broke");
+    return berth_semaphore_fail(open_semaphore(gifts), "the \033camera broke");
 }
 
 TEST(a_failure_wakes_waiters_and_lasts) {
     for (berth_semaphore_kind kind = BERTH_TIMELINE; kind <= BERTH_KEYED_MUTEX; kind++) {
         pair both = make_pair(kind);
-        pid_t child = child_start(fail_soon, both.made);
+        pid_t child = start_with(fail_soon, both.made, kind, NULL, 0);
         assert_fails(berth_semaphore_wait(both.imported, 1, PATIENCE), BERTH_FAILED,
                      "the ?camera broke");
         assert_int_equal(child_finish(child), 0);
@@ -189,20 +219,54 @@ TEST(a_failure_spares_what_was_signalled_before) {
     release_pair(timeline);
 }
 
-static int store_without_waking(void *state) {
+static int store_without_waking(const peer_gifts *gifts) {
+    char *state = open_memory(gifts->handles[0]);
     sleep_ns(10 * MILLISECOND);
-    atomic_store((_Atomic uint64_t *)((char *)state + SEMAPHORE_VALUE_OFFSET), 1);
+    atomic_store((_Atomic uint64_t *)(state + SEMAPHORE_VALUE_OFFSET), 1);
     return 0;
 }
 
 TEST(a_signaller_that_dies_before_its_wake_leaves_nobody_asleep) {
     pair timeline = make_pair(BERTH_TIMELINE);
-    berth_memory *shared = map_semaphore_state(timeline.made);
-    pid_t child = child_start(store_without_waking, berth_memory_data(shared));
+    pid_t child = start_with(store_without_waking, timeline.made, BERTH_TIMELINE, NULL, 0);
     assert_ok(berth_semaphore_wait(timeline.imported, 1, BERTH_FOREVER));
     assert_int_equal(child_finish(child), 0);
-    berth_memory_release(shared);
     release_pair(timeline);
+}
+
+enum { RELAYS = 240, LOOKS_AGAIN_AFTER = 100 * MILLISECOND };
+
+/* Each pause outlasts the others' spinning, so every turn has to wake several sleepers. Returns how
+ * many turns came so late that their wake may have been lost. */
+static int relay(const peer_gifts *gifts) {
+    berth_semaphore *timeline = open_semaphore(gifts);
+    uint64_t *signalled_ns = open_memory(gifts->handles[1]);
+    int late = 0;
+    for (uint64_t turn = gifts->numbers[1]; turn < RELAYS; turn += PLAYERS) {
+        if (berth_semaphore_wait(timeline, turn, PATIENCE) != BERTH_OK)
+            return RELAYS / PLAYERS;
+        late += turn >= PLAYERS && now_ns() - *signalled_ns > LOOKS_AGAIN_AFTER / 2;
+        sleep_ns(MILLISECOND);
+        *signalled_ns = now_ns();
+        (void)berth_semaphore_signal(timeline, turn + 1);
+    }
+    return late;
+}
+
+/* A sleeper that is not woken still gets there, by looking again. So only time tells. */
+TEST(a_signal_wakes_every_sleeper_in_other_processes) {
+    berth_semaphore *timeline = make_semaphore(BERTH_TIMELINE);
+    berth_memory *memory = make_memory(NULL, sizeof(uint64_t));
+    pid_t peers[PLAYERS];
+    for (size_t i = 0; i < PLAYERS; i++)
+        peers[i] = start_with(relay, timeline, BERTH_TIMELINE, memory, i);
+    int late = 0;
+    for (size_t i = 0; i < PLAYERS; i++)
+        late += child_finish(peers[i]);
+    assert_int_equal(timeline_value(timeline), RELAYS);
+    assert_in_range(late, 0, RELAYS / 10); /* a loaded machine delays some */
+    berth_memory_release(memory);
+    berth_semaphore_release(timeline);
 }
 
 TEST(scribbling_neither_turns_a_timeline_back_nor_undoes_a_failure) {
@@ -223,8 +287,8 @@ TEST(scribbling_neither_turns_a_timeline_back_nor_undoes_a_failure) {
     release_pair(timeline);
 }
 
-static void assert_refused(berth_semaphore_type type, int fd, berth_status status,
-                           const char *text) {
+static void assert_not_imported(berth_semaphore_type type, int fd, berth_status status,
+                                const char *text) {
     berth_semaphore *semaphore = (berth_semaphore *)&fd;
     assert_fails(import_semaphore(device, type, fd, &semaphore), status, text);
     assert_null(semaphore);
@@ -237,25 +301,25 @@ TEST(bad_handles_are_refused_and_left_alone) {
     int blank = make_file(SEMAPHORE_SIZE);
     int forged = make_file(SEMAPHORE_SIZE);
     char header[16];
-    require(pread(real, header, sizeof header, 0) == sizeof header);
-    require(pwrite(forged, header, sizeof header, 0) == sizeof header);
-    const berth_semaphore_type type = BERTH_SEMAPHORE_TIMELINE_FD;
-    assert_refused(type, -1, BERTH_INVALID_ARGUMENT, "not an open fd");
-    assert_refused(type, blank, BERTH_INVALID_ARGUMENT, "not a Berth semaphore");
-    assert_refused(type, forged, BERTH_INVALID_ARGUMENT, "not sealed");
-    assert_refused(type, read_only, BERTH_INVALID_ARGUMENT, "not writable");
-    assert_refused(BERTH_SEMAPHORE_BINARY_FD, real, BERTH_INVALID_ARGUMENT, "is a timeline");
-    assert_refused(BERTH_SEMAPHORE_SYNC_FILE, real, BERTH_INVALID_ARGUMENT, "not a sync_file");
-    require(pwrite(real, "\2", 1, 8) == 1);
-    assert_refused(type, real, BERTH_UNSUPPORTED, "version 2");
+    read_at(real, 0, header, sizeof header);
+    write_at(forged, 0, header, sizeof header);
+    const berth_semaphore_type type = BERTH_SEMAPHORE_TIMELINE_NATIVE;
+    assert_not_imported(type, -1, BERTH_INVALID_ARGUMENT, "not an open");
+    assert_not_imported(type, blank, BERTH_INVALID_ARGUMENT, "not a Berth semaphore");
+    assert_not_imported(type, forged, BERTH_INVALID_ARGUMENT, "not sealed");
+    assert_not_imported(type, read_only, BERTH_INVALID_ARGUMENT, "not writable");
+    assert_not_imported(BERTH_SEMAPHORE_BINARY_NATIVE, real, BERTH_INVALID_ARGUMENT,
+                        "is a timeline");
+    write_at(real, 8, "\2", 1);
+    assert_not_imported(type, real, BERTH_UNSUPPORTED, "version 2");
     for (unsigned other = 0; other < 70; other++)
-        assert_refused(other, -1,
-                       berth_device_imports_semaphore(device, other) ? BERTH_INVALID_ARGUMENT
-                                                                     : BERTH_UNSUPPORTED,
-                       "");
+        assert_not_imported(other, -1,
+                            berth_device_imports_semaphore(device, other) ? BERTH_INVALID_ARGUMENT
+                                                                          : BERTH_UNSUPPORTED,
+                            "");
     const int ours[] = {real, read_only, blank, forged};
     for (size_t i = 0; i < COUNT_OF(ours); i++)
-        assert_int_equal(close(ours[i]), 0);
+        assert_int_equal(close_handle(ours[i]), 0);
     berth_semaphore_release(timeline);
 }
 
@@ -278,6 +342,7 @@ int test_semaphores(void) {
         leak_checked(a_failure_wakes_waiters_and_lasts),
         leak_checked(a_failure_spares_what_was_signalled_before),
         leak_checked(a_signaller_that_dies_before_its_wake_leaves_nobody_asleep),
+        leak_checked(a_signal_wakes_every_sleeper_in_other_processes),
         leak_checked(scribbling_neither_turns_a_timeline_back_nor_undoes_a_failure),
         leak_checked(bad_handles_are_refused_and_left_alone),
         leak_checked(bad_arguments_are_refused),

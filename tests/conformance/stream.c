@@ -46,7 +46,7 @@ TEST(queued_work_holds_its_memory_and_semaphores) {
     berth_semaphore *gate = make_semaphore(BERTH_BINARY);
     berth_semaphore *unwatched = make_semaphore(BERTH_TIMELINE);
     berth_memory *to = make_memory(device, 16);
-    size_t mappings = count_mappings("berth-memory");
+    size_t mappings = count_memory_mappings();
     berth_memory *from = make_memory(device, 16);
     memcpy(berth_memory_data(from), "a late frame", 13);
     queue_wait(stream, gate, 0);
@@ -59,7 +59,7 @@ TEST(queued_work_holds_its_memory_and_semaphores) {
     assert_ok(berth_semaphore_signal(gate, 0));
     assert_ok(berth_stream_synchronize(stream, PATIENCE));
     assert_string_equal((char *)berth_memory_data(to) + 1, "late frame");
-    assert_int_equal(count_mappings("berth-memory"), mappings);
+    assert_int_equal(count_memory_mappings(), mappings);
     berth_stream_release(stream);
     berth_semaphore_release(gate);
     berth_memory_release(to);
@@ -230,6 +230,8 @@ static int use_inherited(void *stream) {
 }
 
 TEST(a_child_is_refused_its_parents_stream) {
+    if (!has_fork)
+        skip_because("this system has no fork");
     berth_stream *stream = make_stream();
     assert_int_equal(child_finish(child_start(use_inherited, stream)), 0);
     berth_stream_release(stream);

@@ -2,11 +2,9 @@
 #ifndef BERTH_TESTS_GPU_SUPPORT_H
 #define BERTH_TESTS_GPU_SUPPORT_H
 
+#include "backends/handle_types.h"
 #include "gpu/standin/control.h"
 #include "interop/support.h"
-
-#include <dlfcn.h>
-#include <sys/mman.h>
 
 static inline berth_device *device_named(const char *name) {
     berth_device *device = NULL;
@@ -20,10 +18,9 @@ static inline bool is_hip(const berth_device *device) {
 
 /* The stand-in for that device's driver, which must be on the library path. */
 static inline standin_control *standin_of(const berth_device *device) {
-    void *library = dlopen(is_hip(device) ? "libamdhip64.so.7" : "libcuda.so.1", RTLD_NOW);
-    standin_control *control = library ? dlsym(library, "standin") : NULL;
-    require(control);
-    return control;
+    static const char *const cuda[] = {BERTH_CUDA_LIBRARIES};
+    static const char *const hip[] = {BERTH_HIP_LIBRARIES};
+    return library_symbol(is_hip(device) ? *hip : *cuda, "standin");
 }
 
 /* What the stand-in takes for a graphics API's object, and its bytes as that API sees them. */
@@ -34,15 +31,14 @@ typedef struct foreign {
 } foreign;
 
 static inline foreign make_foreign(const char *name, size_t size) {
-    foreign made = {memfd_create(name, MFD_CLOEXEC), NULL, size};
-    require(made.fd >= 0 && ftruncate(made.fd, (off_t)size) == 0);
-    made.bytes = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, made.fd, 0);
-    return made;
+    int fd = make_named_file(name, size);
+    return (foreign){fd, map_file(fd, size), size};
 }
 
 /* Fails if its fd was taken from us. */
 static inline void release_foreign(foreign object) {
-    assert_int_equal(munmap(object.bytes, object.size) | close(object.fd), 0);
+    unmap_file(object.bytes, object.size);
+    assert_int_equal(close_handle(object.fd), 0);
 }
 
 static inline _Atomic uint64_t *state_of(foreign semaphore) {

@@ -13,7 +13,7 @@ TEST(sixty_four_large_imports_are_each_mapped_and_freed_once) {
     foreign object = make_foreign(STANDIN_MEMORY, (size_t)64 << 20);
     for (size_t i = 0; i < COUNT_OF(imports); i++)
         assert_ok(
-            import_fd(device, BERTH_MEMORY_OPAQUE_FD, object.fd, object.size, 0, &imports[i]));
+            import_fd(device, BERTH_MEMORY_OPAQUE_NATIVE, object.fd, object.size, 0, &imports[i]));
     assert_int_equal(driver->mapped_buffers, 64);
     assert_int_not_equal(driver->memory.handle.fd, object.fd);
     for (size_t i = 0; i < COUNT_OF(imports); i++)
@@ -23,7 +23,7 @@ TEST(sixty_four_large_imports_are_each_mapped_and_freed_once) {
 }
 
 TEST(a_bad_import_leaves_the_callers_fd_alone) {
-    const berth_memory_type type = BERTH_MEMORY_OPAQUE_FD;
+    const berth_memory_type type = BERTH_MEMORY_OPAQUE_NATIVE;
     foreign object = make_foreign(STANDIN_MEMORY, SIZE);
     int plain = make_file(SIZE);
     berth_memory *memory = NULL;
@@ -31,11 +31,12 @@ TEST(a_bad_import_leaves_the_callers_fd_alone) {
                  is_hip(device) ? "not a dma-buf" : "raw fd");
     assert_fails(import_fd(device, type, object.fd, SIZE + 1, 0, &memory), BERTH_INVALID_ARGUMENT,
                  "size");
-    assert_fails(import_fd(device, type, -1, SIZE, 0, &memory), BERTH_INVALID_ARGUMENT, "open fd");
+    assert_fails(import_fd(device, type, -1, SIZE, 0, &memory), BERTH_INVALID_ARGUMENT,
+                 "not an open");
     if (!is_hip(device))
         assert_fails(import_fd(device, type, object.fd, 0, 0, &memory), BERTH_INVALID_ARGUMENT,
                      "size is 0");
-    assert_int_equal(close(plain), 0);
+    assert_int_equal(close_handle(plain), 0);
     release_foreign(object);
 }
 
@@ -46,18 +47,19 @@ static berth_status use_everything(foreign pixels, foreign timeline, berth_memor
     berth_handle exported = -1;
     BERTH_TRY(berth_stream_create(device, stream));
     BERTH_TRY(berth_memory_create(device, SIZE, &memories[0]));
-    BERTH_TRY(berth_memory_export(memories[0], BERTH_MEMORY_OPAQUE_FD, &exported));
+    BERTH_TRY(berth_memory_export(memories[0], BERTH_MEMORY_OPAQUE_NATIVE, &exported));
     berth_status status =
-        import_fd(device, BERTH_MEMORY_OPAQUE_FD, exported, SIZE, 0, &memories[1]);
+        import_fd(device, BERTH_MEMORY_OPAQUE_NATIVE, exported, SIZE, 0, &memories[1]);
     berth_handle_close(exported);
     BERTH_TRY(status);
-    BERTH_TRY(import_fd(device, BERTH_MEMORY_OPAQUE_FD, pixels.fd, SIZE, 0, &memories[2]));
+    BERTH_TRY(import_fd(device, BERTH_MEMORY_OPAQUE_NATIVE, pixels.fd, SIZE, 0, &memories[2]));
     BERTH_TRY(import_fd(device, BERTH_MEMORY_RAW_FD, pixels.fd, SIZE, 0, &memories[3]));
     berth_image_desc desc = {sizeof desc, BERTH_FORMAT_R8, 4, 4,
                              .flags = is_hip(device) ? 0 : BERTH_IMAGE_TILED};
     BERTH_TRY(berth_image_map(memories[2], &desc, image));
     if (!is_hip(device)) {
-        BERTH_TRY(import_semaphore(device, BERTH_SEMAPHORE_TIMELINE_FD, timeline.fd, semaphore));
+        BERTH_TRY(
+            import_semaphore(device, BERTH_SEMAPHORE_TIMELINE_NATIVE, timeline.fd, semaphore));
         BERTH_TRY(queue_wait(*stream, *semaphore, 0));
     }
     berth_image_tensor_desc tensor = {sizeof tensor, .memory = memories[0]};
@@ -104,7 +106,7 @@ TEST(a_tiled_image_is_read_level_by_level) {
     foreign object = make_foreign(STANDIN_MEMORY, SIZE);
     berth_memory *memory = NULL;
     berth_image *image = NULL;
-    assert_ok(import_fd(device, BERTH_MEMORY_OPAQUE_FD, object.fd, SIZE, 0, &memory));
+    assert_ok(import_fd(device, BERTH_MEMORY_OPAQUE_NATIVE, object.fd, SIZE, 0, &memory));
     berth_image_desc desc = {sizeof desc,
                              BERTH_FORMAT_RG8,
                              6,
@@ -146,7 +148,7 @@ TEST(a_tiled_frame_is_converted) {
     berth_memory *memory = NULL;
     berth_image *image = NULL;
     memcpy(object.bytes, (uint8_t[]){0, 0, 255, 9, 255, 0, 0, 9}, 8);
-    assert_ok(import_fd(device, BERTH_MEMORY_OPAQUE_FD, object.fd, SIZE, 0, &memory));
+    assert_ok(import_fd(device, BERTH_MEMORY_OPAQUE_NATIVE, object.fd, SIZE, 0, &memory));
     berth_image_desc desc = {sizeof desc, BERTH_FORMAT_RGBA8, 1, 2, .flags = BERTH_IMAGE_TILED};
     assert_ok(berth_image_map(memory, &desc, &image));
     berth_frame_desc frame = {.struct_size = sizeof frame, .width = 1, .height = 2};
@@ -167,7 +169,7 @@ TEST(abilities_follow_the_hardware) {
     assert_false(berth_device_imports_memory(device, BERTH_MEMORY_DMA_BUF));
     assert_true(berth_device_imports_memory(amd, BERTH_MEMORY_DMA_BUF));
     assert_false(berth_device_imports_memory(device, BERTH_MEMORY_D3D12_HEAP));
-    assert_false(berth_device_exports_memory(small, BERTH_MEMORY_OPAQUE_FD));
+    assert_false(berth_device_exports_memory(small, BERTH_MEMORY_OPAQUE_NATIVE));
     assert_ptr_equal(device_named("pci:0000:fa:00.0"), small);
     assert_ptr_equal(device_named("uuid:10a1a2a3-a4a5-a6a7-a8a9-aaabacadaeaf"), amd);
     assert_ptr_equal(device_named("luid:bcbcbcbcbcbcbcbc"), device);
@@ -175,7 +177,7 @@ TEST(abilities_follow_the_hardware) {
     foreign timeline = make_foreign(STANDIN_SEMAPHORE, sizeof(uint64_t));
     berth_semaphore *semaphore = NULL;
     assert_int_not_equal(
-        import_semaphore(amd, BERTH_SEMAPHORE_TIMELINE_FD, timeline.fd, &semaphore), BERTH_OK);
+        import_semaphore(amd, BERTH_SEMAPHORE_TIMELINE_NATIVE, timeline.fd, &semaphore), BERTH_OK);
     release_foreign(timeline);
 }
 
@@ -212,7 +214,7 @@ TEST(each_memory_type_reaches_the_driver_as_its_own) {
     foreign vulkan = make_foreign(STANDIN_MEMORY, SIZE);
     for (uint32_t flags = 0; flags <= BERTH_MEMORY_DEDICATED; flags += BERTH_MEMORY_DEDICATED) {
         berth_memory *memory = NULL;
-        assert_ok(import_fd(device, BERTH_MEMORY_OPAQUE_FD, vulkan.fd, SIZE, flags, &memory));
+        assert_ok(import_fd(device, BERTH_MEMORY_OPAQUE_NATIVE, vulkan.fd, SIZE, flags, &memory));
         assert_int_equal(driver->memory.flags, flags != 0);
         berth_memory_release(memory);
     }

@@ -43,10 +43,10 @@ TEST(a_cold_process_waits_makes_a_session_runs_and_only_then_signals) {
     OrtSyncStream *stream = NULL;
     OrtRunOptions *options = NULL;
     OrtSession *session = NULL;
-    OrtExternalSemaphoreDescriptor desc = {ORT_API_VERSION, BERTH_ORT_SEMAPHORE_TIMELINE_FD,
+    OrtExternalSemaphoreDescriptor desc = {ORT_API_VERSION, BERTH_ORT_SEMAPHORE_TIMELINE_NATIVE,
                                            BERTH_ORT_FD(timeline.fd)};
     assert_ort(
-        import_memory(BERTH_ORT_MEMORY_DEDICATED_FD, BERTH_ORT_FD(frame.fd), SIZE, 0, &memory));
+        import_memory(BERTH_ORT_MEMORY_DEDICATED_NATIVE, BERTH_ORT_FD(frame.fd), SIZE, 0, &memory));
     assert_int_equal(driver->memory.flags, BERTH_GPU_DEDICATED);
     assert_ort(interop->ImportSemaphore(importer, &desc, &semaphore));
     assert_ort(ort->CreateSyncStreamForEpDevice(ep_device, NULL, &stream));

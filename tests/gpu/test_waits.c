@@ -36,11 +36,12 @@ static void close_scene(scene self) {
 }
 
 TEST(a_release_behind_a_wait_is_put_off_until_the_wait_ends) {
-    for (int type = BERTH_SEMAPHORE_TIMELINE_FD; type <= BERTH_SEMAPHORE_BINARY_FD; type++) {
+    for (int type = BERTH_SEMAPHORE_TIMELINE_NATIVE; type <= BERTH_SEMAPHORE_BINARY_NATIVE;
+         type++) {
         scene self = open_scene(type);
         foreign object = make_foreign(STANDIN_MEMORY, 4096);
         berth_memory *bystander = NULL;
-        assert_ok(import_fd(device, BERTH_MEMORY_OPAQUE_FD, object.fd, 4096, 0, &bystander));
+        assert_ok(import_fd(device, BERTH_MEMORY_OPAQUE_NATIVE, object.fd, 4096, 0, &bystander));
         assert_ok(queue_wait(self.stream, self.semaphore, 1));
         queue_copy(&self);
         berth_memory_release(bystander);
@@ -52,7 +53,7 @@ TEST(a_release_behind_a_wait_is_put_off_until_the_wait_ends) {
         *state_of(self.state) = 1;
         assert_ok(berth_stream_synchronize(self.stream, PATIENCE));
         assert_int_equal(self.bytes[1], 'x');
-        assert_int_equal(*state_of(self.state), type == BERTH_SEMAPHORE_TIMELINE_FD);
+        assert_int_equal(*state_of(self.state), type == BERTH_SEMAPHORE_TIMELINE_NATIVE);
         assert_int_equal(driver->mapped_buffers, 0);
         release_foreign(object);
         close_scene(self);
@@ -60,7 +61,7 @@ TEST(a_release_behind_a_wait_is_put_off_until_the_wait_ends) {
 }
 
 TEST(a_binary_signal_has_reached_the_driver_when_the_call_returns) {
-    scene self = open_scene(BERTH_SEMAPHORE_BINARY_FD);
+    scene self = open_scene(BERTH_SEMAPHORE_BINARY_NATIVE);
     assert_ok(queue_wait(self.stream, self.semaphore, 0));
     for (int i = 0; i < 100; i++)
         queue_copy(&self);
@@ -73,7 +74,7 @@ TEST(a_binary_signal_has_reached_the_driver_when_the_call_returns) {
 }
 
 TEST(after_a_failure_a_drivers_semaphore_is_left_unsignalled) {
-    scene self = open_scene(BERTH_SEMAPHORE_TIMELINE_FD);
+    scene self = open_scene(BERTH_SEMAPHORE_TIMELINE_NATIVE);
     berth_semaphore *producer = make_semaphore(BERTH_TIMELINE);
     self.bytes[0] = 'x';
     assert_ok(queue_signal(self.stream, self.semaphore, 1));
@@ -89,7 +90,7 @@ TEST(after_a_failure_a_drivers_semaphore_is_left_unsignalled) {
 }
 
 TEST(a_stream_that_is_stuck_can_be_released_and_is_cleared_up_later) {
-    scene self = open_scene(BERTH_SEMAPHORE_TIMELINE_FD);
+    scene self = open_scene(BERTH_SEMAPHORE_TIMELINE_NATIVE);
     berth_semaphore *done = make_semaphore(BERTH_TIMELINE);
     assert_ok(queue_wait(self.stream, self.semaphore, 1));
     assert_ok(queue_signal(self.stream, done, 1));
@@ -106,7 +107,7 @@ TEST(a_stream_that_is_stuck_can_be_released_and_is_cleared_up_later) {
 }
 
 TEST(what_a_driver_cannot_do_is_refused) {
-    scene self = open_scene(BERTH_SEMAPHORE_TIMELINE_FD);
+    scene self = open_scene(BERTH_SEMAPHORE_TIMELINE_NATIVE);
     berth_stream *other = make_stream(device_named("cuda:1"));
     void *native = NULL;
     assert_fails(
@@ -128,7 +129,7 @@ static berth_status fill_first_byte(void *native, char *bytes, unsigned char val
 }
 
 TEST(work_of_the_callers_own_keeps_its_place_on_a_lent_stream) {
-    scene self = open_scene(BERTH_SEMAPHORE_TIMELINE_FD);
+    scene self = open_scene(BERTH_SEMAPHORE_TIMELINE_NATIVE);
     berth_semaphore *ready = make_semaphore(BERTH_TIMELINE);
     berth_semaphore *done = make_semaphore(BERTH_TIMELINE);
     void *native = NULL;

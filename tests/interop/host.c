@@ -1,6 +1,5 @@
 #include "interop/host.h"
 
-#include <dlfcn.h>
 #include <pthread.h>
 #include <stdio.h>
 
@@ -62,24 +61,22 @@ const char *plugin_path(void) {
     return path;
 }
 
-static void *look_up(const char *path, const char *name) {
-    void *library = path ? dlopen(path, RTLD_NOW) : NULL;
-    void *symbol = library ? dlsym(library, name) : NULL;
-    if (!symbol)
-        stop_test(path ? dlerror() : "BERTH_TEST_ORT is not set", __FILE__, __LINE__);
-    return symbol;
+const OrtApiBase *api_base(void) {
+    const char *path = getenv("BERTH_TEST_ORT");
+    require(path);
+    __typeof__(OrtGetApiBase) *get_base = library_symbol(path, "OrtGetApiBase");
+    return get_base();
 }
 
 void host_open(void) {
-    __typeof__(OrtGetApiBase) *get_base = look_up(getenv("BERTH_TEST_ORT"), "OrtGetApiBase");
-    print_message("ONNX Runtime %s\n", get_base()->GetVersionString());
-    ort = get_base()->GetApi(ORT_API_VERSION);
+    print_message("ONNX Runtime %s\n", api_base()->GetVersionString());
+    ort = api_base()->GetApi(ORT_API_VERSION);
     require(ort);
     interop = ort->GetInteropApi();
     assert_ort(ort->CreateEnvWithCustomLogger(read_log, NULL, ORT_LOGGING_LEVEL_WARNING, "", &env));
-    assert_ort(ort->RegisterExecutionProviderLibrary(env, "berth", plugin_path()));
-    plugin_copied_bytes = look_up(plugin_path(), "berth_ep_copied_bytes");
-    plugin_run_into = look_up(plugin_path(), "berth_ep_run_into");
+    assert_ort(ort->RegisterExecutionProviderLibrary(env, "berth", system_path(plugin_path())));
+    plugin_copied_bytes = library_symbol(plugin_path(), "berth_ep_copied_bytes");
+    plugin_run_into = library_symbol(plugin_path(), "berth_ep_run_into");
 }
 
 void host_close(void) {

@@ -26,6 +26,7 @@ void check_ort_failure(OrtStatus *status, OrtErrorCode code, const char *text, c
 
 /* Opens $BERTH_TEST_ORT and registers $BERTH_TEST_PLUGIN as "berth". */
 void host_open(void);
+const OrtApiBase *api_base(void);
 void host_close(void);
 const char *plugin_path(void);
 /* The last one of that name. */

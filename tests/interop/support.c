@@ -1,9 +1,5 @@
 #include "interop/support.h"
 
-#include <fcntl.h>
-#include <stdio.h>
-#include <sys/mman.h>
-
 void stop_test(const char *message, const char *file, int line) {
     print_error("%s:%d: %s\n", file, line, message);
     _fail(file, line);
@@ -25,10 +21,6 @@ void check_failure(berth_status found, berth_status wanted, const char *text, co
 
 static size_t fds_before, mappings_before;
 
-size_t count_shared_mappings(void) {
-    return count_mappings("/memfd:") + count_mappings("berth-test");
-}
-
 int note_resources(void **state) {
     (void)state;
     fds_before = count_fds();
@@ -49,22 +41,16 @@ void skip_because(const char *reason) {
     abort();
 }
 
-int make_file(size_t size) {
-    int fd = memfd_create("berth-test", MFD_CLOEXEC | MFD_ALLOW_SEALING);
-    require(fd >= 0 && ftruncate(fd, (off_t)size) == 0);
-    return fd;
+void read_at(int fd, size_t offset, void *bytes, size_t size) {
+    char *all = map_file(fd, offset + size);
+    memcpy(bytes, all + offset, size);
+    unmap_file(all, offset + size);
 }
 
-int reopen(int fd, int flags) {
-    char path[64];
-    (void)snprintf(path, sizeof path, "/proc/self/fd/%d", fd);
-    int other = open(path, flags | O_CLOEXEC);
-    require(other >= 0);
-    return other;
-}
-
-void assert_still_open(int fd) {
-    require(fcntl(fd, F_GETFD) >= 0);
+void write_at(int fd, size_t offset, const void *bytes, size_t size) {
+    char *all = map_file(fd, offset + size);
+    memcpy(all + offset, bytes, size);
+    unmap_file(all, offset + size);
 }
 
 berth_status import_fd(berth_device *device, berth_memory_type type, berth_handle handle,
@@ -115,6 +101,6 @@ berth_memory *map_semaphore_state(const berth_semaphore *semaphore) {
     int fd = export_semaphore(semaphore);
     berth_memory *state = NULL;
     assert_ok(import_fd(NULL, BERTH_MEMORY_RAW_FD, fd, SEMAPHORE_SIZE, 0, &state));
-    close(fd);
+    berth_handle_close(fd);
     return state;
 }

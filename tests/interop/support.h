@@ -6,6 +6,7 @@
 
 #include <berth/berth.h>
 
+#include <fcntl.h>
 #include <setjmp.h>
 #include <stdarg.h>
 #include <stdlib.h>
@@ -33,16 +34,33 @@ void check_message(const char *message, const char *text, const char *file, int 
 #define TEST(name) static void name(__attribute__((unused)) void **state)
 int note_resources(void **state);
 int check_resources(void **state);
-size_t count_shared_mappings(void);
 
 /* Skips the running test, and says why. */
 _Noreturn void skip_because(const char *reason);
 
-/* An unsealed memfd. */
+/* Each system has its own of these. On Windows an "fd" is a file mapping's handle. */
+
+/* With no seal. */
 int make_file(size_t size);
-/* The same object through a new description, with other access. */
+/* One whose name holds this text. */
+int make_named_file(const char *name, size_t size);
+/* The same object with other access: O_RDONLY, or O_WRONLY for one that cannot be read. */
 int reopen(int fd, int flags);
+void make_pipe(int ends[2]);
 void assert_still_open(int fd);
+/* 0 if it was open. */
+int close_handle(int fd);
+void *map_file(int fd, size_t size);
+void unmap_file(void *bytes, size_t size);
+size_t page_size(void);
+/* Writable pages, followed by one that is read-only and one with no access. */
+char *make_pages(size_t writable);
+void free_pages(char *pages, size_t writable);
+/* Returns the copy's absolute path, to free. */
+char *copy_file(const char *path);
+
+void read_at(int fd, size_t offset, void *bytes, size_t size);
+void write_at(int fd, size_t offset, const void *bytes, size_t size);
 
 berth_status import_fd(berth_device *device, berth_memory_type type, berth_handle handle,
                        size_t size, uint32_t flags, berth_memory **memory);

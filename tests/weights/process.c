@@ -12,6 +12,12 @@ static sample *loaded(sample *model) {
     return model;
 }
 
+static bool is_mapped(const void *address, bool write) {
+    size_t usable = 0;
+    assert_int_equal(berth_os_pages_count(address, 1, write, &usable), BERTH_OK);
+    return usable > 0;
+}
+
 static void sessions_hold_one_read_only_copy_unless_told_not_to(void **state) {
     for (berth_sharing sharing = BERTH_SHARING_SESSION; sharing <= BERTH_SHARING_USER; sharing++) {
         sample_reset(state);
@@ -23,12 +29,12 @@ static void sessions_hold_one_read_only_copy_unless_told_not_to(void **state) {
                          shares ? first->weights.account.packed_bytes : 0);
         const void *address = second->packed[SAMPLE_LARGE];
         assert_int_equal(address == first->packed[SAMPLE_LARGE], shares);
-        assert_int_not_equal(berth_os_pages_check(address, 1, true), BERTH_OK);
+        assert_true(is_mapped(address, false) && !is_mapped(address, true));
 
         sample_free(first);
         assert_true(sample_is_right(second));
         sample_free(second);
-        assert_int_not_equal(berth_os_pages_check(address, 1, false), BERTH_OK);
+        assert_false(is_mapped(address, false));
     }
 }
 

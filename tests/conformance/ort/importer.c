@@ -1,16 +1,14 @@
 #include "conformance/ort/suite.h"
 
-#include <fcntl.h>
-
 enum { SIZE = 1 << 16 };
 
 TEST(both_offsets_add_up_and_the_tensor_outlives_its_handle) {
     int fd = make_file(SIZE);
     const float marker = 42;
-    require(pwrite(fd, &marker, sizeof marker, 100 + 8) == sizeof marker);
+    write_at(fd, 100 + 8, &marker, sizeof marker);
     OrtExternalMemoryHandle *handle = NULL;
     assert_ort(import_memory(HOST_FD, BERTH_ORT_FD(fd), SIZE, 100, &handle));
-    assert_int_equal(close(fd), 0);
+    assert_int_equal(close_handle(fd), 0);
     OrtValue *tensor = make_bytes(handle, 8, sizeof marker);
     interop->ReleaseExternalMemoryHandle(handle);
     assert_memory_equal(data_of(tensor), &marker, sizeof marker);
@@ -29,7 +27,7 @@ TEST(descriptors_of_newer_headers_are_taken) {
     assert_int_equal(size_of(tensor), sizeof(float));
     ort->ReleaseValue(tensor);
     interop->ReleaseExternalMemoryHandle(handle);
-    assert_int_equal(close(fd), 0);
+    assert_int_equal(close_handle(fd), 0);
 }
 
 static void assert_import_refused(int type, void *native, size_t size, size_t offset,
@@ -45,11 +43,12 @@ TEST(a_bad_memory_descriptor_is_refused_by_name) {
     int fd = make_file(SIZE);
     int read_only = reopen(fd, O_RDONLY);
     int ends[2];
-    require(pipe(ends) == 0 && close(ends[1]) == 0);
+    make_pipe(ends);
+    require(close_handle(ends[1]) == 0);
     assert_import_refused(type, BERTH_ORT_FD(-1), SIZE, 0, "native_handle");
-    assert_import_refused(type, BERTH_ORT_FD(ends[1]), SIZE, 0, "not an open fd");
+    assert_import_refused(type, BERTH_ORT_FD(ends[1]), SIZE, 0, "not an open");
     assert_import_refused(type, BERTH_ORT_FD(ends[0]), SIZE, 0, "not shared memory");
-    assert_import_refused(type, &fd, SIZE, 0, "not an open fd");
+    assert_import_refused(type, &fd, SIZE, 0, "not an open");
     assert_import_refused(type, BERTH_ORT_FD(read_only), SIZE, 0, "not writable");
     assert_import_refused(type, BERTH_ORT_FD(fd), 0, 0, "size_bytes 0");
     assert_import_refused(type, BERTH_ORT_FD(fd), SIZE + 1, 0, "65537, but the object holds 65536");
@@ -60,8 +59,9 @@ TEST(a_bad_memory_descriptor_is_refused_by_name) {
         assert_import_refused(BERTH_ORT_MEMORY_HOST_ALLOCATION, (char *)&fd + 1, 1, 0,
                               "not aligned to a page");
         assert_import_refused(BERTH_ORT_MEMORY_HOST_ALLOCATION, NULL, SIZE, 0, "0 writable bytes");
-        assert_import_refused(BERTH_ORT_MEMORY_DMA_BUF, BERTH_ORT_FD(fd), SIZE, 0, "not a dma-buf");
     }
+    if (!on_gpu && berth_device_imports_memory(NULL, BERTH_MEMORY_DMA_BUF))
+        assert_import_refused(BERTH_ORT_MEMORY_DMA_BUF, BERTH_ORT_FD(fd), SIZE, 0, "not a dma-buf");
     const uint32_t versions[] = {0, 23, UINT32_MAX};
     for (size_t i = 0; i < COUNT_OF(versions); i++) {
         OrtExternalMemoryDescriptor desc = {versions[i], type, BERTH_ORT_FD(fd), SIZE, 0};
@@ -69,7 +69,7 @@ TEST(a_bad_memory_descriptor_is_refused_by_name) {
         assert_ort_fails(interop->ImportMemory(importer, &desc, &handle), ORT_INVALID_ARGUMENT,
                          "version is");
     }
-    assert_int_equal(close(fd) | close(read_only) | close(ends[0]), 0);
+    assert_int_equal(close_handle(fd) | close_handle(read_only) | close_handle(ends[0]), 0);
 }
 
 TEST(a_bad_tensor_descriptor_is_refused_by_name) {
@@ -157,7 +157,7 @@ TEST(a_tensor_is_made_exactly_when_it_fits) {
         interop->ReleaseExternalMemoryHandle(handle);
     }
     assert_in_range(accepted, 1000, 19000);
-    close(fd);
+    close_handle(fd);
 }
 
 TEST(can_import_memory_is_true_exactly_where_a_valid_object_imports) {
@@ -172,7 +172,7 @@ TEST(can_import_memory_is_true_exactly_where_a_valid_object_imports) {
                          5,
                          BERTH_ORT_MEMORY_RAW_FD,
                          BERTH_ORT_MEMORY_INPUT_FD,
-                         BERTH_ORT_MEMORY_DEDICATED_FD + 1,
+                         BERTH_ORT_MEMORY_DEDICATED_WIN32 + 1,
                          -1};
     int imported = 0;
     for (size_t i = 0; i < COUNT_OF(types); i++) {
@@ -182,16 +182,18 @@ TEST(can_import_memory_is_true_exactly_where_a_valid_object_imports) {
         void *native = types[i] == BERTH_ORT_MEMORY_HOST_ALLOCATION ? berth_memory_data(memory)
                                                                     : BERTH_ORT_FD(fd);
         OrtStatus *status = import_memory(types[i], native, SIZE, 0, &handle);
-        if (on_gpu && types[i] == BERTH_ORT_MEMORY_OPAQUE_FD)
-            assert_ort_fails(status, ANY_CODE, "the handle"); /* a memfd is no GPU's */
+        /* The host's memory is no GPU's: tests/gpu has valid objects of these types. */
+        bool of_gpu = on_gpu && can && types[i] < BERTH_ORT_MEMORY_HOST_ALLOCATION;
+        if (of_gpu)
+            assert_ort_fails(status, ANY_CODE, "the handle");
         else if (can)
             assert_ort(status);
         else
             assert_ort_fails(status, ORT_NOT_IMPLEMENTED, "handle_type");
         interop->ReleaseExternalMemoryHandle(handle);
-        imported += can;
+        imported += can && !of_gpu;
     }
-    assert_int_equal(imported, on_gpu ? 3 : 4);
+    assert_int_equal(imported, on_gpu ? 2 : 4);
     berth_handle_close(fd);
     berth_memory_release(memory);
 }
@@ -199,14 +201,13 @@ TEST(can_import_memory_is_true_exactly_where_a_valid_object_imports) {
 TEST(can_import_semaphore_is_true_exactly_where_a_valid_object_imports) {
     static const struct {
         int type;
-        berth_semaphore_kind kind; /* 0 where no CPU device takes the type */
+        berth_semaphore_kind kind; /* 0 where no device takes the type */
     } cases[] = {
-        {0, 0},
-        {1, 0},
+        {3 - BERTH_ORT_SEMAPHORE_TIMELINE_NATIVE, 0}, /* the other system's timeline */
         {3, 0},
         {-1, 0},
-        {BERTH_ORT_SEMAPHORE_TIMELINE_FD, BERTH_TIMELINE},
-        {BERTH_ORT_SEMAPHORE_BINARY_FD, BERTH_BINARY},
+        {BERTH_ORT_SEMAPHORE_TIMELINE_NATIVE, BERTH_TIMELINE},
+        {BERTH_ORT_SEMAPHORE_BINARY_NATIVE, BERTH_BINARY},
         {BERTH_ORT_SEMAPHORE_KEYED_MUTEX_FD, BERTH_KEYED_MUTEX},
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
@@ -223,7 +224,7 @@ TEST(can_import_semaphore_is_true_exactly_where_a_valid_object_imports) {
         else
             assert_ort_fails(status, ORT_NOT_IMPLEMENTED, has_streams ? "type" : "has no streams");
         interop->ReleaseExternalSemaphoreHandle(handle);
-        assert_int_equal(close(fd), 0);
+        assert_int_equal(close_handle(fd), 0);
         if (can)
             assert_ort_fails(interop->ImportSemaphore(importer, &desc, &handle),
                              ORT_INVALID_ARGUMENT, "native_handle");

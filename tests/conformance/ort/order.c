@@ -2,10 +2,6 @@
  * not would hang these tests, because the same thread signals afterwards. */
 #include "conformance/ort/pipeline.h"
 
-#include <fcntl.h>
-#include <sys/sendfile.h>
-#include <time.h>
-
 static void assert_not_done(const pipeline *line, uint64_t frame) {
     assert_int_equal(berth_semaphore_wait(line->done.ours, frame, 10 * MILLISECOND), BERTH_TIMEOUT);
 }
@@ -32,7 +28,7 @@ TEST(one_thread_queues_two_hundred_frames_before_the_first_exists) {
 TEST(a_binary_semaphore_and_a_keyed_mutex_order_runs_too) {
     pipeline line = open_pipeline(&all_ours, ORT_SEQUENTIAL);
     const shared_semaphore gates[] = {
-        share_semaphore(BERTH_BINARY, BERTH_ORT_SEMAPHORE_BINARY_FD),
+        share_semaphore(BERTH_BINARY, BERTH_ORT_SEMAPHORE_BINARY_NATIVE),
         share_semaphore(BERTH_KEYED_MUTEX, BERTH_ORT_SEMAPHORE_KEYED_MUTEX_FD)};
     assert_ok(berth_semaphore_wait(gates[1].ours, 0, 0));
     for (uint64_t frame = 1; frame <= COUNT_OF(gates); frame++) {
@@ -290,17 +286,11 @@ TEST(queued_work_outlives_its_memory_its_semaphores_and_its_session) {
     line.ready.imported = line.done.imported = NULL;
     line.session = NULL;
     assert_not_done(&line, 1);
-    assert_int_equal(count_mappings("berth-memory"), 2);
+    assert_int_equal(count_memory_mappings(), 2);
     produce_frame(&line, 1);
     assert_frame(&line, 1);
-    assert_int_equal(count_mappings("berth-memory"), 1); /* the producer's own */
+    assert_int_equal(count_memory_mappings(), 1); /* the producer's own */
     close_pipeline(&line);
-}
-
-static uint64_t processor_time_ns(void) {
-    struct timespec used;
-    require(clock_gettime(CLOCK_PROCESS_CPUTIME_ID, &used) == 0);
-    return (uint64_t)used.tv_sec * 1000 * MILLISECOND + (uint64_t)used.tv_nsec;
 }
 
 TEST(sessions_that_wait_or_are_idle_take_under_a_hundredth_of_a_core) {
@@ -344,6 +334,8 @@ static int run_inherited(void *argument) {
 }
 
 TEST(after_a_fork_a_run_is_refused_and_releases_return) {
+    if (!has_fork)
+        skip_because("this system has no fork");
     pipeline line = open_pipeline(&all_ours, ORT_SEQUENTIAL);
     produce_frame(&line, 1);
     assert_ort(queue_frame(&line, 1, line.synchronous));
@@ -353,14 +345,8 @@ TEST(after_a_fork_a_run_is_refused_and_releases_return) {
 
 /* A second copy of the library is another provider as far as the first can tell. */
 static void register_copy_of_plugin(void) {
-    int original = open(plugin_path(), O_RDONLY | O_CLOEXEC);
-    char name[] = "berth-copy-XXXXXX";
-    int copy = mkstemp(name);
-    char *path = realpath(name, NULL);
-    while (sendfile(copy, original, NULL, 1 << 30) > 0) {
-    }
-    require(path && (close(original) | close(copy)) == 0);
-    OrtStatus *status = ort->RegisterExecutionProviderLibrary(env, "copy", path);
+    char *path = copy_file(plugin_path());
+    OrtStatus *status = ort->RegisterExecutionProviderLibrary(env, "copy", system_path(path));
     unlink(path);
     free(path);
     assert_ort(status);

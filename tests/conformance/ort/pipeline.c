@@ -19,12 +19,12 @@ shared_semaphore share_semaphore(berth_semaphore_kind kind, int type) {
     int fd = export_semaphore(made.ours);
     OrtExternalSemaphoreDescriptor desc = {ORT_API_VERSION, type, BERTH_ORT_FD(fd)};
     assert_ort(interop->ImportSemaphore(importer, &desc, &made.imported));
-    assert_int_equal(close(fd), 0);
+    assert_int_equal(close_handle(fd), 0);
     return made;
 }
 
 shared_semaphore share_timeline(void) {
-    return share_semaphore(BERTH_TIMELINE, BERTH_ORT_SEMAPHORE_TIMELINE_FD);
+    return share_semaphore(BERTH_TIMELINE, BERTH_ORT_SEMAPHORE_TIMELINE_NATIVE);
 }
 
 void release_shared_semaphore(shared_semaphore shared) {

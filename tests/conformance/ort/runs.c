@@ -1,7 +1,6 @@
 /* Models on imported memory, with Run waiting for its own work. */
 #include "conformance/ort/suite.h"
 
-#include <fcntl.h>
 #include <pthread.h>
 
 enum { SIZE = 1 << 18, OUTPUT = SIZE / 2 };
@@ -117,15 +116,14 @@ TEST(an_input_only_fd_is_refused_as_an_output) {
     ort->ReleaseValue(bad);
     ort->ReleaseValue(good);
     interop->ReleaseExternalMemoryHandle(handle);
-    assert_int_equal(close((int)fd) | close(read_only), 0);
+    assert_int_equal(close_handle((int)fd) | close_handle(read_only), 0);
     release_shared_memory(shared);
 }
 
 TEST(a_host_allocation_is_used_in_place) {
     if (on_gpu)
         skip_because("a GPU takes no host pointer");
-    char *pages = aligned_alloc((size_t)sysconf(_SC_PAGESIZE), SIZE);
-    require(pages);
+    char *pages = make_pages(SIZE);
     OrtExternalMemoryHandle *handle = NULL;
     assert_ort(import_memory(BERTH_ORT_MEMORY_HOST_ALLOCATION, pages, SIZE, 0, &handle));
     OrtValue *x = make_input(handle, 0, 2);
@@ -138,7 +136,7 @@ TEST(a_host_allocation_is_used_in_place) {
     ort->ReleaseValue(x);
     ort->ReleaseValue(y);
     interop->ReleaseExternalMemoryHandle(handle);
-    free(pages);
+    free_pages(pages, SIZE);
 }
 
 TEST(any_level_of_an_image_can_be_the_input) {

@@ -16,9 +16,9 @@ shared_memory share_memory(size_t size) {
     shared_memory shared = {.memory = make_memory(NULL, size)};
     shared.data = berth_memory_data(shared.memory);
     berth_handle fd = -1;
-    assert_ok(berth_memory_export(shared.memory, BERTH_MEMORY_OPAQUE_FD, &fd));
+    assert_ok(berth_memory_export(shared.memory, BERTH_MEMORY_OPAQUE_NATIVE, &fd));
     assert_ort(import_memory(HOST_FD, BERTH_ORT_FD(fd), size, 0, &shared.handle));
-    assert_int_equal(close((int)fd), 0);
+    assert_int_equal(close_handle((int)fd), 0);
     return shared;
 }
 

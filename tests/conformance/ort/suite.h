@@ -8,7 +8,7 @@ extern const OrtEpDevice *ep_device;
 extern OrtExternalResourceImporter *importer;
 extern bool has_streams, on_gpu;
 /* How the device takes shared memory of the host. */
-#define HOST_FD (on_gpu ? BERTH_ORT_MEMORY_RAW_FD : BERTH_ORT_MEMORY_OPAQUE_FD)
+#define HOST_FD (on_gpu ? BERTH_ORT_MEMORY_RAW_FD : BERTH_ORT_MEMORY_OPAQUE_NATIVE)
 
 /* Each returns its number of failures. */
 int test_importer(void);

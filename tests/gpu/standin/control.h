@@ -9,8 +9,8 @@
 #include "backends/gpu/driver.h"
 
 #define STANDIN_MODEL "Stand-in, not a GPU"
-/* A memfd by one of these names passes for what a graphics API has exported. A semaphore's holds
- * its value in the first eight bytes. */
+/* A memfd or a file mapping by one of these names passes for what a graphics API has exported. A
+ * semaphore's holds its value in the first eight bytes. */
 #define STANDIN_MEMORY "standin-memory"
 #define STANDIN_SEMAPHORE "standin-semaphore"
 

@@ -1,6 +1,7 @@
 #include "interop/process.h"
 
 #include <dirent.h>
+#include <dlfcn.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -12,15 +13,25 @@
 
 #define SECOND (1000 * MILLISECOND)
 
+const bool has_fork = true;
+
 static _Noreturn void give_up(const char *what) {
     perror(what);
     abort();
 }
 
-uint64_t now_ns(void) {
+static uint64_t read_clock(clockid_t clock) {
     struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
+    clock_gettime(clock, &now);
     return (uint64_t)now.tv_sec * SECOND + (uint64_t)now.tv_nsec;
+}
+
+uint64_t now_ns(void) {
+    return read_clock(CLOCK_MONOTONIC);
+}
+
+uint64_t processor_time_ns(void) {
+    return read_clock(CLOCK_PROCESS_CPUTIME_ID);
 }
 
 void sleep_ns(uint64_t ns) {
@@ -40,6 +51,20 @@ pid_t child_start(int (*body)(void *argument), void *argument) {
     _exit(body(argument));
 }
 
+typedef struct orders {
+    peer_body *body;
+    peer_gifts gifts;
+} orders;
+
+static int follow(void *given) {
+    const orders *self = given;
+    return self->body(&self->gifts);
+}
+
+pid_t peer_start(peer_body *body, peer_gifts gifts) {
+    return child_start(follow, &(orders){body, gifts});
+}
+
 int child_finish(pid_t child) {
     int status = 0;
     if (waitpid(child, &status, 0) != child)
@@ -50,6 +75,18 @@ int child_finish(pid_t child) {
 void child_kill(pid_t child) {
     kill(child, SIGKILL);
     (void)child_finish(child);
+}
+
+void *library_symbol(const char *library, const char *name) {
+    void *opened = dlopen(library, RTLD_NOW);
+    void *symbol = opened ? dlsym(opened, name) : NULL;
+    if (!symbol)
+        give_up(dlerror());
+    return symbol;
+}
+
+const void *system_path(const char *path) {
+    return path;
 }
 
 static size_t count_entries(const char *path) {
@@ -85,6 +122,14 @@ size_t count_mappings(const char *text) {
         count += strstr(line, text) != NULL;
     (void)fclose(maps);
     return count;
+}
+
+size_t count_shared_mappings(void) {
+    return count_mappings("/memfd:") + count_mappings("berth-test");
+}
+
+size_t count_memory_mappings(void) {
+    return count_mappings("berth-memory");
 }
 
 size_t resident_bytes(void) {
