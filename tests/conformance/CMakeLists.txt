@@ -1,4 +1,4 @@
-berth_add_test(conformance SOURCES image.c main.c memory.c semaphore.c stream.c
+berth_add_test(conformance SOURCES image.c main.c memory.c semaphore.c stream.c ${BERTH_OS}.c
                LIBRARIES interop_support TSAN)
 
 berth_add_ort_test(conformance_ort

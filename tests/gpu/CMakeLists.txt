@@ -5,13 +5,15 @@ add_subdirectory(standin)
 include_directories(${PROJECT_SOURCE_DIR}/src)
 
 function(berth_use_standins)
-  set(folder ${CMAKE_CURRENT_BINARY_DIR}/standin)
-  foreach(change LD_LIBRARY_PATH=path_list_prepend:${folder}/cuda LD_LIBRARY_PATH=path_list_prepend:${folder}/hip)
+  foreach(vendor cuda hip)
+    set(change LD_LIBRARY_PATH=path_list_prepend:${PROJECT_BINARY_DIR}/tests/gpu/standin/${vendor})
+    if(WIN32)
+      set(change WINEPATH=cmake_list_prepend:Z:${PROJECT_BINARY_DIR}/tests/gpu/standin/${vendor})
+    endif()
     set_property(TEST ${ARGN} APPEND PROPERTY ENVIRONMENT_MODIFICATION ${change})
   endforeach()
 endfunction()
 
-berth_add_test(gpu_devices SOURCES test_devices.c LIBRARIES interop_support frame_cases)
 berth_add_test(gpu_handles SOURCES test_handles.c LIBRARIES interop_support berth_base)
 berth_add_test(gpu_waits SOURCES test_waits.c LIBRARIES interop_support berth_base TSAN)
 berth_add_ort_test(gpu_ort SOURCES test_ort.c ../conformance/ort/suite.c LIBRARIES interop_host)
@@ -22,6 +24,13 @@ add_test(NAME gpu_conformance_ort COMMAND test_conformance_ort cuda:1 hip:0)
 get_test_property(gpu_ort.newest ENVIRONMENT environment)
 set_tests_properties(gpu_conformance_ort PROPERTIES ENVIRONMENT "${environment}")
 
+berth_use_standins(gpu_handles gpu_waits gpu_ort.oldest gpu_ort.newest gpu_conformance gpu_conformance_ort)
+if(WIN32)
+  return()
+endif()
+
+berth_add_test(gpu_devices SOURCES test_devices.c LIBRARIES interop_support frame_cases)
+
 # `make gpu-check` asks a real driver. Here it only shows that the questions can be put.
 berth_add_test_executable(gpu_probe SOURCES probe.c LIBRARIES interop_support berth_base)
 add_test(NAME gpu_probe COMMAND test_gpu_probe launch)
@@ -29,8 +38,7 @@ set_tests_properties(gpu_probe PROPERTIES ENVIRONMENT ASAN_OPTIONS=detect_leaks=
 
 add_subdirectory(libraries)
 
-berth_use_standins(gpu_devices gpu_handles gpu_waits gpu_ort.oldest gpu_ort.newest gpu_conformance
-                   gpu_conformance_ort gpu_probe)
+berth_use_standins(gpu_devices gpu_probe)
 
 # The rest concern the vendors' tools and not our code, so sanitizers add nothing.
 if(BERTH_SANITIZE)

@@ -6,6 +6,7 @@
 #include "interop/support.h"
 #include "kernels/gpu/arguments.h"
 
+#include <dlfcn.h>
 #include <stdio.h>
 #include <sys/mman.h>
 

@@ -6,6 +6,8 @@
 #include "gpu/standin/control.h"
 #include "interop/support.h"
 
+#define ON_WINDOWS (BERTH_MEMORY_OPAQUE_NATIVE == BERTH_MEMORY_OPAQUE_WIN32)
+
 static inline berth_device *device_named(const char *name) {
     berth_device *device = NULL;
     assert_ok(berth_device_find(name, &device));

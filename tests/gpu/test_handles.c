@@ -1,6 +1,5 @@
 /* What reaches a driver, who owns each handle, and what a failure leaves behind. On the stand-ins,
  * which abort where one of a driver's rules is broken. */
-#include "backends/gpu/device.h"
 #include "gpu/support.h"
 
 enum { SIZE = 1 << 16 };
@@ -28,30 +27,38 @@ TEST(a_bad_import_leaves_the_callers_fd_alone) {
     int plain = make_file(SIZE);
     berth_memory *memory = NULL;
     assert_fails(import_fd(device, type, plain, SIZE, 0, &memory), BERTH_INVALID_ARGUMENT,
-                 is_hip(device) ? "not a dma-buf" : "raw fd");
+                 is_hip(device) && !ON_WINDOWS ? "not a dma-buf" : "raw fd");
     assert_fails(import_fd(device, type, object.fd, SIZE + 1, 0, &memory), BERTH_INVALID_ARGUMENT,
                  "size");
     assert_fails(import_fd(device, type, -1, SIZE, 0, &memory), BERTH_INVALID_ARGUMENT,
                  "not an open");
-    if (!is_hip(device))
+    if (!is_hip(device) || ON_WINDOWS)
         assert_fails(import_fd(device, type, object.fd, 0, 0, &memory), BERTH_INVALID_ARGUMENT,
                      "size is 0");
     assert_int_equal(close_handle(plain), 0);
     release_foreign(object);
 }
 
+/* On Windows no GPU exports its memory, so the two are one. */
+static berth_status import_again(berth_memory *memory, berth_memory **again) {
+    if (ON_WINDOWS) {
+        berth_memory_retain(*again = memory);
+        return BERTH_OK;
+    }
+    berth_handle exported = -1;
+    BERTH_TRY(berth_memory_export(memory, BERTH_MEMORY_OPAQUE_FD, &exported));
+    berth_status status = import_fd(device, BERTH_MEMORY_OPAQUE_FD, exported, SIZE, 0, again);
+    berth_handle_close(exported);
+    return status;
+}
+
 /* Every call of libberth's that reaches the driver, until one fails. */
 static berth_status use_everything(foreign pixels, foreign timeline, berth_memory **memories,
                                    berth_semaphore **semaphore, berth_stream **stream,
                                    berth_image **image) {
-    berth_handle exported = -1;
     BERTH_TRY(berth_stream_create(device, stream));
     BERTH_TRY(berth_memory_create(device, SIZE, &memories[0]));
-    BERTH_TRY(berth_memory_export(memories[0], BERTH_MEMORY_OPAQUE_NATIVE, &exported));
-    berth_status status =
-        import_fd(device, BERTH_MEMORY_OPAQUE_NATIVE, exported, SIZE, 0, &memories[1]);
-    berth_handle_close(exported);
-    BERTH_TRY(status);
+    BERTH_TRY(import_again(memories[0], &memories[1]));
     BERTH_TRY(import_fd(device, BERTH_MEMORY_OPAQUE_NATIVE, pixels.fd, SIZE, 0, &memories[2]));
     BERTH_TRY(import_fd(device, BERTH_MEMORY_RAW_FD, pixels.fd, SIZE, 0, &memories[3]));
     berth_image_desc desc = {sizeof desc, BERTH_FORMAT_R8, 4, 4,
@@ -99,7 +106,7 @@ TEST(each_driver_call_fails_in_turn_and_nothing_is_leaked_or_announced) {
         release_foreign(timeline);
         assert_int_equal(driver->live_objects, objects);
     }
-    assert_true(failures > 20);
+    assert_true(failures > 15);
 }
 
 TEST(a_tiled_image_is_read_level_by_level) {
@@ -164,15 +171,18 @@ TEST(a_tiled_frame_is_converted) {
 TEST(abilities_follow_the_hardware) {
     berth_device *small = device_named("cuda:1");
     berth_device *amd = device_named("hip:0");
-    assert_true(berth_device_imports_memory(small, BERTH_MEMORY_NVSCIBUF));
+    assert_int_equal(berth_device_imports_memory(small, BERTH_MEMORY_NVSCIBUF), !ON_WINDOWS);
     assert_false(berth_device_imports_memory(device, BERTH_MEMORY_NVSCIBUF));
     assert_false(berth_device_imports_memory(device, BERTH_MEMORY_DMA_BUF));
-    assert_true(berth_device_imports_memory(amd, BERTH_MEMORY_DMA_BUF));
-    assert_false(berth_device_imports_memory(device, BERTH_MEMORY_D3D12_HEAP));
+    assert_int_equal(berth_device_imports_memory(amd, BERTH_MEMORY_DMA_BUF), !ON_WINDOWS);
+    assert_int_equal(berth_device_imports_memory(device, BERTH_MEMORY_D3D12_HEAP), ON_WINDOWS);
+    assert_false(berth_device_imports_memory(small, BERTH_MEMORY_D3D12_HEAP)); /* it has no LUID */
     assert_false(berth_device_exports_memory(small, BERTH_MEMORY_OPAQUE_NATIVE));
     assert_ptr_equal(device_named("pci:0000:fa:00.0"), small);
     assert_ptr_equal(device_named("uuid:10a1a2a3-a4a5-a6a7-a8a9-aaabacadaeaf"), amd);
     assert_ptr_equal(device_named("luid:bcbcbcbcbcbcbcbc"), device);
+    assert_ptr_equal(device_named("luid:a1a2a3a4a5a6a7a8"), amd);
+    assert_null(berth_device_id(device_named("hip:1"), BERTH_DEVICE_LUID));
     /* The stand-in for HIP aborts if it is offered one. */
     foreign timeline = make_foreign(STANDIN_SEMAPHORE, sizeof(uint64_t));
     berth_semaphore *semaphore = NULL;
@@ -181,36 +191,7 @@ TEST(abilities_follow_the_hardware) {
     release_foreign(timeline);
 }
 
-/* Linux has none of Windows's handles, so for these two the device is made to claim them all. */
-
-static void *const handle = (void *)0x1234;
-static const uint16_t name[] = u"frame";
-
-TEST(each_memory_type_reaches_the_driver_as_its_own) {
-    const berth_device before = *device;
-    device->memory_imports = UINT32_MAX;
-    for (int type = BERTH_MEMORY_OPAQUE_WIN32; type <= BERTH_MEMORY_NVSCIBUF; type++) {
-        bool object = type == BERTH_MEMORY_NVSCIBUF;
-        bool kmt = type == BERTH_MEMORY_OPAQUE_WIN32_KMT || type == BERTH_MEMORY_D3D11_RESOURCE_KMT;
-        for (int given = 0; given < 4; given++) {
-            berth_memory_desc desc = {sizeof desc, type,
-                                      .handle = given & 1 ? (berth_handle)handle : 0,
-                                      .pointer = given & 2 ? (void *)name : NULL, .size = SIZE};
-            berth_memory *memory = NULL;
-            bool valid = object ? given & 2 : given == 1 || (given == 2 && !kmt);
-            assert_int_equal(berth_memory_import(device, &desc, &memory),
-                             valid ? BERTH_OK : BERTH_INVALID_ARGUMENT);
-            berth_memory_release(memory);
-            if (!valid)
-                continue;
-            assert_int_equal(driver->memory.type, type - BERTH_MEMORY_OPAQUE_WIN32 + 2);
-            assert_int_equal(driver->memory.flags, !object && type >= BERTH_MEMORY_D3D12_RESOURCE);
-            assert_ptr_equal(driver->memory.handle.win32.handle,
-                             object ? name : (void *)desc.handle);
-            assert_ptr_equal(driver->memory.handle.win32.name, object ? NULL : desc.pointer);
-        }
-    }
-    *device = before;
+TEST(only_a_dedicated_allocation_is_announced_as_one) {
     foreign vulkan = make_foreign(STANDIN_MEMORY, SIZE);
     for (uint32_t flags = 0; flags <= BERTH_MEMORY_DEDICATED; flags += BERTH_MEMORY_DEDICATED) {
         berth_memory *memory = NULL;
@@ -221,46 +202,36 @@ TEST(each_memory_type_reaches_the_driver_as_its_own) {
     release_foreign(vulkan);
 }
 
-TEST(each_semaphore_type_carries_its_value_in_its_own_field) {
-    enum { VALUE = 1, KEY = 2, FENCE = 3 };
-    static const int cases[][3] = {
-        {BERTH_SEMAPHORE_TIMELINE_WIN32, 10, VALUE},
-        {BERTH_SEMAPHORE_BINARY_WIN32, 2, 0},
-        {BERTH_SEMAPHORE_BINARY_WIN32_KMT, 3, 0},
-        {BERTH_SEMAPHORE_D3D12_FENCE, 4, VALUE},
-        {BERTH_SEMAPHORE_D3D11_FENCE, 5, VALUE},
-        {BERTH_SEMAPHORE_D3D11_KEYED_MUTEX, 7, KEY},
-        {BERTH_SEMAPHORE_D3D11_KEYED_MUTEX_KMT, 8, KEY},
-        {BERTH_SEMAPHORE_NVSCISYNC, 6, FENCE},
-    };
-    berth_gpu *gpu = berth_gpu_of(device);
-    const uint32_t before[] = {device->semaphore_imports, gpu->driver_semaphores};
-    device->semaphore_imports = gpu->driver_semaphores = UINT32_MAX;
-    berth_stream *stream = make_stream(device);
-    for (size_t i = 0; i < COUNT_OF(cases); i++) {
-        int field = cases[i][2];
-        berth_semaphore_desc desc = {sizeof desc, cases[i][0],
-                                     field == FENCE ? 0 : (berth_handle)handle,
-                                     .pointer = field == FENCE ? handle : NULL};
-        berth_semaphore *semaphore = NULL;
-        assert_ok(berth_semaphore_import(device, &desc, &semaphore));
-        assert_int_equal(driver->semaphore.type, cases[i][1]);
-        assert_ptr_equal(driver->semaphore.handle.object, handle);
-        assert_ok(queue_wait(stream, semaphore, 41));
-        assert_ok(queue_signal(stream, semaphore, 42));
-        berth_semaphore_release(semaphore);
-        assert_ok(berth_stream_synchronize(stream, PATIENCE));
-        for (uint64_t value = 41; value <= 42; value++) {
-            const berth_gpu_semaphore_params *seen = value == 41 ? &driver->wait : &driver->signal;
-            assert_int_equal(seen->value, field == VALUE ? value : 0);
-            assert_int_equal(seen->key, field == KEY ? value : 0);
-            assert_int_equal((uintptr_t)seen->fence, field == FENCE ? value : 0);
-        }
-        assert_int_equal(driver->wait.timeout_ms, field == KEY ? UINT32_MAX : 0);
-    }
+/* tests/windows/test_gpu.c does the same for the types of Windows. */
+TEST(nvsci_objects_and_fences_reach_the_driver_as_pointers) {
+    if (ON_WINDOWS)
+        skip_because("NvSci is for Linux on a Jetson");
+    berth_device *jetson = device_named("cuda:1");
+    static char object;
+    berth_memory *memory = NULL;
+    berth_memory_desc buffer = {sizeof buffer, BERTH_MEMORY_NVSCIBUF, .size = SIZE};
+    assert_fails(berth_memory_import(jetson, &buffer, &memory), BERTH_INVALID_ARGUMENT, "pointer");
+    buffer.pointer = &object;
+    assert_ok(berth_memory_import(jetson, &buffer, &memory));
+    berth_memory_release(memory);
+    assert_int_equal(driver->memory.type, 8);
+    assert_int_equal(driver->memory.flags, 0);
+    assert_ptr_equal(driver->memory.handle.object, &object);
+
+    berth_stream *stream = make_stream(jetson);
+    berth_semaphore *semaphore = NULL;
+    berth_semaphore_desc sync = {sizeof sync, BERTH_SEMAPHORE_NVSCISYNC, .pointer = &object};
+    assert_ok(berth_semaphore_import(jetson, &sync, &semaphore));
+    assert_int_equal(driver->semaphore.type, 6);
+    assert_ptr_equal(driver->semaphore.handle.object, &object);
+    assert_ok(queue_wait(stream, semaphore, 41));
+    assert_ok(queue_signal(stream, semaphore, 42));
+    berth_semaphore_release(semaphore);
+    assert_ok(berth_stream_synchronize(stream, PATIENCE));
+    assert_int_equal((uintptr_t)driver->wait.fence, 41);
+    assert_int_equal((uintptr_t)driver->signal.fence, 42);
+    assert_int_equal(driver->wait.value | driver->wait.key | driver->wait.timeout_ms, 0);
     berth_stream_release(stream);
-    device->semaphore_imports = before[0];
-    gpu->driver_semaphores = before[1];
 }
 
 /* What lasts as long as the device is made here, so that it counts as no leak. */
@@ -282,8 +253,8 @@ int main(void) {
     const struct CMUnitTest cuda[] = {
         leak_checked(a_tiled_frame_is_converted),
         leak_checked(abilities_follow_the_hardware),
-        leak_checked(each_memory_type_reaches_the_driver_as_its_own),
-        leak_checked(each_semaphore_type_carries_its_value_in_its_own_field),
+        leak_checked(only_a_dedicated_allocation_is_announced_as_one),
+        leak_checked(nvsci_objects_and_fences_reach_the_driver_as_pointers),
     };
     choose("hip:0");
     int failures = cmocka_run_group_tests(both, NULL, NULL);

@@ -7,24 +7,6 @@ enum { SIZE = 1 << 16, OUTPUT = 48 << 10, NVIDIA = 0x10DE };
 static standin_control *driver;
 static OrtSession *reference;
 
-static const OrtEpDevice *ep_device_named(const char *name) {
-    const OrtEpDevice *const *listed = NULL;
-    size_t count = 0;
-    assert_ort(ort->GetEpDevices(env, &listed, &count));
-    for (size_t i = 0; i < count; i++) {
-        const char *its = ort->GetKeyValue(ort->EpDevice_EpMetadata(listed[i]), "device");
-        if (its && strcmp(its, name) == 0)
-            return listed[i];
-    }
-    stop_test(name, __FILE__, __LINE__);
-}
-
-static const OrtApiBase *api_base(void) {
-    __typeof__(OrtGetApiBase) *get =
-        dlsym(dlopen(getenv("BERTH_TEST_ORT"), RTLD_NOW), "OrtGetApiBase");
-    return get();
-}
-
 /* Without the log of layers, which launches each kernel alone. */
 static OrtStatus *create_quiet_session(OrtSession **session) {
     OrtSessionOptions *options = make_options(ep_device);
@@ -157,7 +139,7 @@ TEST(gpus_that_onnx_runtime_lists_in_another_order_are_matched_by_their_pci_ids)
                                              &hardware[i]));
         ort->ReleaseKeyValuePairs(metadata);
     }
-    CreateEpApiFactoriesFn create = dlsym(dlopen(plugin_path(), RTLD_NOW), "CreateEpFactories");
+    CreateEpApiFactoriesFn create = library_symbol(plugin_path(), "CreateEpFactories");
     OrtEpFactory *factories[4];
     size_t count = 0;
     assert_ort(create("berth", api_base(), NULL, factories, COUNT_OF(factories), &count));
@@ -177,11 +159,11 @@ TEST(a_lent_streams_handle_is_the_drivers) {
     ort->CreateKeyValuePairs(&options);
     ort->AddKeyValuePair(options, BERTH_ORT_STREAM_LEND, "1");
     assert_ort(ort->CreateSyncStreamForEpDevice(ep_device, options, &stream));
-    void *cuda = dlopen("libcuda.so.1", RTLD_NOW);
-    berth_gpu_driver api = {.context_retain = dlsym(cuda, "cuDevicePrimaryCtxRetain"),
-                            .context_push = dlsym(cuda, "cuCtxPushCurrent_v2"),
-                            .context_pop = dlsym(cuda, "cuCtxPopCurrent_v2"),
-                            .stream_wait = dlsym(cuda, "cuStreamSynchronize")};
+    const char *cuda = BERTH_CUDA_LIBRARIES;
+    berth_gpu_driver api = {.context_retain = library_symbol(cuda, "cuDevicePrimaryCtxRetain"),
+                            .context_push = library_symbol(cuda, "cuCtxPushCurrent_v2"),
+                            .context_pop = library_symbol(cuda, "cuCtxPopCurrent_v2"),
+                            .stream_wait = library_symbol(cuda, "cuStreamSynchronize")};
     void *context = NULL;
     require(api.context_retain(&context, 0) == 0 && api.context_push(context) == 0);
     /* The stand-in aborts on a stream that is not its own. */
@@ -197,7 +179,7 @@ TEST(a_lent_streams_handle_is_the_drivers) {
     ort->ReleaseKeyValuePairs(options);
 }
 
-TEST(graphics_interop_is_set_up_for_vulkan) {
+TEST(graphics_interop_is_set_up_for_the_systems_apis) {
     enum { FIRST_VERSION = 25, D3D12 = 1, VULKAN = 2 };
     typedef struct config {
         uint32_t version;
@@ -213,8 +195,11 @@ TEST(graphics_interop_is_set_up_for_vulkan) {
         skip_because("ONNX Runtime has this from 1.25 on");
     assert_ort(newer->begin(ep_device, &(config){FIRST_VERSION, VULKAN, NULL, NULL}));
     assert_ort(newer->end(ep_device));
-    assert_ort_fails(newer->begin(ep_device, &(config){FIRST_VERSION, D3D12, NULL, NULL}),
-                     ORT_NOT_IMPLEMENTED, "graphics_api 1");
+    OrtStatus *status = newer->begin(ep_device, &(config){FIRST_VERSION, D3D12, NULL, NULL});
+    if (ON_WINDOWS)
+        assert_ort(status);
+    else
+        assert_ort_fails(status, ORT_NOT_IMPLEMENTED, "graphics_api 1");
     assert_ort_fails(newer->begin(ep_device, &(config){0}), ORT_INVALID_ARGUMENT, "version is 0");
 }
 
@@ -225,7 +210,7 @@ int main(void) {
         leak_checked(each_gpu_has_the_memory_identity_of_the_vendors_own_provider),
         leak_checked(gpus_that_onnx_runtime_lists_in_another_order_are_matched_by_their_pci_ids),
         leak_checked(a_lent_streams_handle_is_the_drivers),
-        leak_checked(graphics_interop_is_set_up_for_vulkan),
+        leak_checked(graphics_interop_is_set_up_for_the_systems_apis),
     };
     host_open();
     driver = standin_of(device_named("cuda:0"));

@@ -1,10 +1,18 @@
 # Children, clocks and counts, which the soak and the hand-over benchmark use too.
-add_library(interop_support STATIC frames.c process.c support.c)
+add_library(interop_support STATIC support.c ${BERTH_OS}/files.c ${BERTH_OS}/process.c)
 target_include_directories(interop_support PUBLIC ${PROJECT_SOURCE_DIR}/tests)
-target_link_libraries(interop_support PUBLIC berth PkgConfig::cmocka Threads::Threads)
+target_link_libraries(interop_support PUBLIC berth PkgConfig::cmocka ${CMAKE_DL_LIBS})
 
 add_library(interop_host STATIC host.c)
-target_link_libraries(interop_host PUBLIC interop_support OnnxRuntime::headers ${CMAKE_DL_LIBS})
+target_link_libraries(interop_host PUBLIC interop_support OnnxRuntime::headers)
+
+if(WIN32)
+  target_sources(interop_support PRIVATE ${PROJECT_SOURCE_DIR}/src/os/windows/pthread.c)
+  target_include_directories(interop_support PRIVATE ${PROJECT_SOURCE_DIR}/src)
+  return()
+endif()
+target_sources(interop_support PRIVATE frames.c)
+target_link_libraries(interop_support PUBLIC Threads::Threads)
 
 berth_add_ort_test(plugin_lifetime SOURCES test_plugin_lifetime.c LIBRARIES interop_host)
 
@@ -13,7 +21,7 @@ berth_add_test(channel SOURCES test_channel.c LIBRARIES interop_support TSAN)
 berth_add_test(kernel_handles SOURCES test_kernel_handles.c LIBRARIES interop_support)
 target_include_directories(test_kernel_handles SYSTEM PRIVATE ${libdrm_INCLUDE_DIRS})
 
-berth_add_test(system_faults SOURCES test_system_faults.c process.c support.c LIBRARIES berth_base)
+berth_add_test(system_faults SOURCES test_system_faults.c linux/files.c linux/process.c support.c LIBRARIES berth_base)
 foreach(call malloc aligned_alloc realloc mmap memfd_create ftruncate fcntl sendmsg pthread_create)
   target_link_options(test_system_faults PRIVATE LINKER:--wrap=${call})
 endforeach()

@@ -94,6 +94,18 @@ const OrtEpDevice *find_ep_device(const char *ep_name) {
     return devices[count - 1];
 }
 
+const OrtEpDevice *ep_device_named(const char *name) {
+    const OrtEpDevice *const *listed = NULL;
+    size_t count = 0;
+    assert_ort(ort->GetEpDevices(env, &listed, &count));
+    for (size_t i = 0; i < count; i++) {
+        const char *its = ort->GetKeyValue(ort->EpDevice_EpMetadata(listed[i]), "device");
+        if (its && strcmp(its, name) == 0)
+            return listed[i];
+    }
+    stop_test(name, __FILE__, __LINE__);
+}
+
 static OrtValueInfo *declare(const char *name, ONNXTensorElementDataType element,
                              const int64_t *dims, const char *const *dim_names, size_t rank) {
     const OrtModelEditorApi *editor = ort->GetModelEditorApi();

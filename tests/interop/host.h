@@ -31,6 +31,8 @@ void host_close(void);
 const char *plugin_path(void);
 /* The last one of that name. */
 const OrtEpDevice *find_ep_device(const char *ep_name);
+/* By Berth's name for it, such as "cuda:0". */
+const OrtEpDevice *ep_device_named(const char *name);
 
 /* What the kernels of the first and the last layer were given, from the log since the last call. */
 typedef struct seen_addresses {

@@ -1,6 +1,7 @@
 /* Listing CUDA's devices without starting it. Each case needs a process that has not looked yet. */
 #include "gpu/support.h"
 
+#include <dlfcn.h>
 #include <stdio.h>
 
 #define EXPECT(condition)                                                         \

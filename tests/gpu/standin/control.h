@@ -8,6 +8,12 @@
 
 #include "backends/gpu/driver.h"
 
+#ifdef _WIN32
+#define STANDIN_EXPORT __declspec(dllexport)
+#else
+#define STANDIN_EXPORT __attribute__((visibility("default")))
+#endif
+
 #define STANDIN_MODEL "Stand-in, not a GPU"
 /* A memfd or a file mapping by one of these names passes for what a graphics API has exported. A
  * semaphore's holds its value in the first eight bytes. */

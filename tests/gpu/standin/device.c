@@ -82,14 +82,6 @@ void object_destroy(object *dead) {
     free(dead);
 }
 
-bool is_memfd_named(int fd, const char *name) {
-    char path[64];
-    char target[128] = "";
-    (void)snprintf(path, sizeof path, "/proc/self/fd/%d", fd);
-    RULE(readlink(path, target, sizeof target - 1) > 0, "fd %d is not open", fd);
-    return strstr(target, name);
-}
-
 static void reset_lock(void) {
     mutex = (pthread_mutex_t)PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
 }
@@ -102,7 +94,7 @@ static _Atomic pid_t starter;
 static void start(void) {
     const char *chosen = getenv("STANDIN_CARDS");
     (void)snprintf(cards, sizeof cards, "%s", chosen && !STANDIN_HIP ? chosen : "01");
-    pthread_atfork(lock, unlock, reset_lock);
+    (void)pthread_atfork(lock, unlock, reset_lock);
     starter = getpid();
 }
 
@@ -149,7 +141,7 @@ int driver_device_uuid(void *uuid, int device) {
 }
 
 int driver_device_properties(void *properties, int device) {
-    ((berth_hip_properties *)properties)->luid = device ? 0 : UINT64_C(0xADADADADADADADAD);
+    ((berth_hip_properties *)properties)->luid = device ? 0 : UINT64_C(0xA8A7A6A5A4A3A2A1);
     return 0;
 }
 

@@ -1,11 +1,10 @@
 /* A stand-in for hipRTC, whose binary is the source. The real one compiles it in test_real_hip.c.
  */
-#include "backends/gpu/driver.h"
+#include "gpu/standin/control.h"
 
 #include <string.h>
 
-#define DECLARE(ours, cuda, hip, ...) \
-    __attribute__((visibility("default"))) int rtc_##ours(__VA_ARGS__) __asm__(#hip);
+#define DECLARE(ours, cuda, hip, ...) STANDIN_EXPORT int rtc_##ours(__VA_ARGS__) __asm__(#hip);
 BERTH_HIPRTC_CALLS(DECLARE)
 
 int rtc_create(void **program, const char *source, const char *name, int header_count,

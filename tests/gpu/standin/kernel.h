@@ -3,11 +3,12 @@
 #define BERTH_TESTS_GPU_STANDIN_KERNEL_H
 
 #include "kernels/gpu/indexing.h"
+#include "os/platform.h"
 
 #include <math.h>
 
 #define RULE(holds, ...) ((holds) ? (void)0 : broken_rule(__VA_ARGS__))
-__attribute__((format(printf, 1, 2))) _Noreturn void broken_rule(const char *format, ...);
+BERTH_PRINTF(1, 2) _Noreturn void broken_rule(const char *format, ...);
 
 typedef struct kernel {
     const char *name;

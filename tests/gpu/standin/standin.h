@@ -9,7 +9,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define EXPORTED __attribute__((visibility("default")))
+#define EXPORTED STANDIN_EXPORT
 #define AS_CUDA(ours, cuda, hip, ...) EXPORTED int driver_##ours(__VA_ARGS__) __asm__(#cuda);
 #define AS_HIP(ours, cuda, hip, ...) EXPORTED int driver_##ours(__VA_ARGS__) __asm__(#hip);
 #define HIDDEN(ours, cuda, hip, ...) int driver_##ours(__VA_ARGS__);
@@ -80,7 +80,6 @@ void *tagged(void *bytes);
 bool is_tagged(const void *address);
 /* The host's address for a range that the device can reach, or NULL. */
 char *reachable(const void *address, size_t size);
-bool is_memfd_named(int fd, const char *name);
 
 /* Takes the launch, if that stream is being captured. */
 bool capture(const void *stream, const berth_cuda_kernel_node *launch);

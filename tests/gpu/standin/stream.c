@@ -1,11 +1,10 @@
 /* Streams and what goes on them, and the one thread that plays both devices. */
-#include "gpu/standin/standin.h"
+#include "gpu/standin/system.h"
 
 #include <pthread.h>
 #include <semaphore.h>
 #include <stdatomic.h>
-#include <sys/mman.h>
-#include <unistd.h>
+#include <time.h>
 
 typedef struct operation {
     struct operation *next;
@@ -25,6 +24,10 @@ typedef struct operation {
 } operation;
 
 static sem_t work;
+
+static void pause_us(long microseconds) {
+    nanosleep(&(struct timespec){.tv_nsec = microseconds * 1000}, NULL);
+}
 
 static void *play_devices(void *unused) {
     for (;;) {
@@ -49,7 +52,7 @@ static void *play_devices(void *unused) {
         }
         unlock();
         if (!busy && stuck)
-            usleep(100);
+            pause_us(100);
         else if (!busy)
             sem_wait(&work);
     }
@@ -110,7 +113,7 @@ static bool is_busy(void *stream) {
 
 int driver_stream_wait(void *stream) {
     while (is_busy(stream))
-        usleep(100);
+        pause_us(100);
     return 0;
 }
 
@@ -143,7 +146,7 @@ int driver_event_query(void *event) {
     unlock();
     /* The caller spins, and may share its processor with the devices. */
     if (!ready)
-        usleep(20);
+        pause_us(20);
     return ready ? 0 : BERTH_GPU_NOT_READY;
 }
 
@@ -223,8 +226,8 @@ static bool untile(operation *self) {
     for (size_t z = 0; z < copy->depth; z++)
         for (size_t y = 0; y < copy->height; y++) {
             char *to = (char *)copy->to.device + (z * copy->to.height + y) * copy->to.pitch;
-            RULE(pread(self->user->parent->fd, bytes_at(to, copy->row_size), copy->row_size,
-                       (off_t)(offset + (z * height + height - 1 - y) * row)) > 0,
+            RULE(read_file(self->user->parent->fd, bytes_at(to, copy->row_size), copy->row_size,
+                           offset + (z * height + height - 1 - y) * row),
                  "an array lies outside its memory");
         }
     return true;
@@ -243,33 +246,36 @@ int driver_copy_3d(const berth_cuda_copy_3d *copy, void *stream) {
 }
 
 int driver_semaphore_import(void **external, const berth_gpu_semaphore_desc *desc) {
-    RULE(!STANDIN_HIP, "on Linux, HIP may abort when it is offered a semaphore");
+    RULE(!STANDIN_HIP || (desc->type >= BERTH_GPU_BINARY_WIN32 &&
+                          desc->type <= BERTH_GPU_D3D12_FENCE && desc->handle.win32.handle),
+         "HIP may abort when it is offered an fd, and knows neither names nor later types");
     MAY_FAIL();
     standin.semaphore = *desc;
     bool by_fd = desc->type == BERTH_GPU_BINARY_FD || desc->type == BERTH_GPU_TIMELINE_FD;
-    if (by_fd && !is_memfd_named(desc->handle.fd, STANDIN_SEMAPHORE))
+    bool by_object = desc->type == BERTH_GPU_NVSCISYNC;
+    int fd = by_fd ? desc->handle.fd : by_object ? -1 : open_win32(desc->handle, STANDIN_SEMAPHORE);
+    if (!by_object && (fd < 0 || !is_named(fd, STANDIN_SEMAPHORE)))
         return BERTH_GPU_INVALID_VALUE;
     object *made = *external = object_create(SEMAPHORE);
     made->type = desc->type;
-    made->fd = by_fd ? desc->handle.fd : -1;
-    made->bytes = mmap(NULL, sizeof(uint64_t), PROT_READ | PROT_WRITE,
-                       MAP_SHARED | (by_fd ? 0 : MAP_ANONYMOUS), made->fd, 0);
+    made->fd = fd;
+    made->bytes = map_pages(fd, GUARD);
     return 0;
 }
 
 int driver_semaphore_destroy(void *external) {
     object *dead = object_of(external, SEMAPHORE);
-    RULE(dead->fd < 0 || (is_memfd_named(dead->fd, STANDIN_SEMAPHORE) && close(dead->fd) == 0),
+    RULE(dead->fd < 0 || (is_named(dead->fd, STANDIN_SEMAPHORE) && close_file(dead->fd)),
          "an import's fd was closed");
-    munmap(dead->bytes, sizeof(uint64_t));
+    unmap_pages(dead->bytes, GUARD);
     object_destroy(dead);
     return 0;
 }
 
-/* Only semaphores that came in an fd have another side, so waits for the others pass. */
+/* An NvSciSync has no other side, and a keyed mutex has no value, so waits for those pass. */
 static bool work_semaphore(operation *self) {
     _Atomic uint64_t *state = (void *)self->user->bytes;
-    bool binary = self->user->type == BERTH_GPU_BINARY_FD;
+    bool binary = self->user->type <= BERTH_GPU_BINARY_WIN32_KMT;
     if (!self->waits)
         *state = binary ? 1 : self->value;
     return !self->waits || self->user->fd < 0 ||

@@ -70,6 +70,8 @@ static intptr_t program_start(void) {
 static size_t views_at_start;
 
 __attribute__((constructor)) static void start_up(void) {
+    /* Wine keeps a handle from the first file mapping on, which is no leak. */
+    CloseHandle(CreateFileMappingW(INVALID_HANDLE_VALUE, NULL, PAGE_READWRITE, 0, 1, L"berth-test"));
     views_at_start = count_shared_mappings();
     const char *mapping = getenv(PEER_VARIABLE);
     if (!mapping)
