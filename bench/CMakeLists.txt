@@ -1,4 +1,4 @@
-add_executable(bench_handover handover.c ${PROJECT_SOURCE_DIR}/tests/interop/process.c)
+add_executable(bench_handover handover.c ${PROJECT_SOURCE_DIR}/tests/interop/linux/process.c)
 target_include_directories(bench_handover PRIVATE ${PROJECT_SOURCE_DIR}/tests)
 target_link_libraries(bench_handover PRIVATE berth)
 

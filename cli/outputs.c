@@ -42,8 +42,13 @@ static json_t *element_at(const berth_tensor_info *tensor, size_t index) {
     long double value = berth_element_get(tensor->type, tensor->data, index);
     if (element->kind == 'b')
         return json_boolean(value != 0);
-    if (element->kind != 'f')
-        return value > INT64_MAX ? json_sprintf("%.0Lf", value) : json_integer((json_int_t)value);
+    if (element->kind != 'f' && value <= INT64_MAX)
+        return json_integer((json_int_t)value);
+    if (element->kind != 'f') {
+        char digits[24];
+        (void)snprintf(digits, sizeof digits, "%.0Lf", value);
+        return json_string(digits);
+    }
     if (!isfinite(value))
         return json_string(isnan(value) ? "NaN" : value > 0 ? "Infinity" : "-Infinity");
     return json_real((double)value);

@@ -2,6 +2,8 @@
 #ifndef BERTH_CLI_REPORT_H
 #define BERTH_CLI_REPORT_H
 
+#include "os/platform.h"
+
 #include <jansson.h>
 #include <stdio.h>
 

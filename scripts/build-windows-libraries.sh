@@ -22,7 +22,7 @@ apt=(apt-get -qq -o Dir::Etc::SourceList="$work/sources.list" -o Dir::Etc::Sourc
 build() {
     dpkg-source --extract --no-check "$1"_*.dsc "$1"
     cmake -G Ninja -S "$1" -B "$1.build" --toolchain "$toolchain" -DCMAKE_BUILD_TYPE=MinSizeRel \
-        -DCMAKE_INSTALL_PREFIX="$root" -DCMAKE_INSTALL_LIBDIR=lib "${@:2}"
+        -DCMAKE_C_FLAGS=-D__USE_MINGW_ANSI_STDIO -DCMAKE_INSTALL_PREFIX="$root" -DCMAKE_INSTALL_LIBDIR=lib "${@:2}"
     cmake --build "$1.build" --target install
 }
 quietly() {

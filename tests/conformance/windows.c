@@ -5,7 +5,7 @@
 #include <stdio.h>
 #include <wchar.h>
 
-enum { SIZE = 8192 };
+enum { BYTES = 8192 };
 
 static berth_status import_named(berth_memory_type type, const char *name, uint32_t flags,
                                  berth_memory **memory) {
@@ -15,14 +15,14 @@ static berth_status import_named(berth_memory_type type, const char *name, uint3
 
 TEST(a_file_mapping_imports_by_its_name_and_with_few_rights) {
     const wchar_t *name = L"Local\\berth-test-\u00e9\u4e16";
-    HANDLE mapping = CreateFileMappingW(INVALID_HANDLE_VALUE, NULL, PAGE_READWRITE, 0, SIZE, name);
+    HANDLE mapping = CreateFileMappingW(INVALID_HANDLE_VALUE, NULL, PAGE_READWRITE, 0, BYTES, name);
     HANDLE opened = OpenFileMappingW(FILE_MAP_READ | FILE_MAP_WRITE, FALSE, name);
     berth_memory *by_name = NULL;
     berth_memory *by_handle = NULL;
     assert_ok(import_named(BERTH_MEMORY_SHARED_NAME, u8"Local\\berth-test-\u00e9\u4e16",
                            BERTH_MEMORY_SEALED, &by_name));
     assert_ok(import_fd(device, BERTH_MEMORY_OPAQUE_WIN32, number_of(opened), 0, 0, &by_handle));
-    assert_int_equal(berth_memory_size(by_handle), SIZE);
+    assert_int_equal(berth_memory_size(by_handle), BYTES);
     assert_same_pages(number_of(mapping), 0, by_name);
     assert_same_pages(number_of(mapping), 0, by_handle);
     berth_memory_release(by_name);
@@ -67,9 +67,9 @@ TEST(a_file_imports_by_a_long_path_in_any_script) {
 }
 
 TEST(a_mapping_whose_pages_may_be_missing_is_refused) {
-    HANDLE mapping =
-        CreateFileMappingW(INVALID_HANDLE_VALUE, NULL, PAGE_READWRITE | SEC_RESERVE, 0, SIZE, NULL);
-    assert_refused(number_of(mapping), SIZE, 0, "SEC_RESERVE");
+    HANDLE mapping = CreateFileMappingW(INVALID_HANDLE_VALUE, NULL, PAGE_READWRITE | SEC_RESERVE, 0,
+                                        BYTES, NULL);
+    assert_refused(number_of(mapping), BYTES, 0, "SEC_RESERVE");
     require(CloseHandle(mapping));
 }
 

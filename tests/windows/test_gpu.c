@@ -4,15 +4,15 @@
 #include "gpu/support.h"
 #include "interop/windows/handles.h"
 
-enum { SIZE = 1 << 16, OUTPUT = 48 << 10 };
+enum { BYTES = 1 << 16, OUTPUT = 48 << 10 };
 
 static berth_device *device;
 static standin_control *driver;
 
 static foreign make_object(const wchar_t *name) {
     int fd =
-        number_of(CreateFileMappingW(INVALID_HANDLE_VALUE, NULL, PAGE_READWRITE, 0, SIZE, name));
-    return (foreign){fd, map_file(fd, SIZE), SIZE};
+        number_of(CreateFileMappingW(INVALID_HANDLE_VALUE, NULL, PAGE_READWRITE, 0, BYTES, name));
+    return (foreign){fd, map_file(fd, BYTES), BYTES};
 }
 
 static void assert_same_memory(foreign object, berth_memory *memory) {
@@ -50,7 +50,7 @@ TEST(each_memory_type_reaches_the_driver_as_its_own) {
     for (size_t i = 0; i < 4 * COUNT_OF(cases); i++) {
         const size_t which = i / 4;
         berth_memory_desc desc = {sizeof desc, cases[which].ours, .handle = i & 1 ? object.fd : 0,
-                                  .pointer = i & 2 ? name : NULL, .size = SIZE};
+                                  .pointer = i & 2 ? name : NULL, .size = BYTES};
         berth_memory *memory = NULL;
         berth_status status = berth_memory_import(device, &desc, &memory);
         if (!desc.handle == !desc.pointer || (desc.pointer && cases[which].kmt)) {
@@ -124,8 +124,8 @@ TEST(each_semaphore_type_carries_its_value_in_its_own_field) {
 
 static void run_one_frame(OrtSession *session, OrtSession *reference, int memory_type,
                           int semaphore_type) {
-    foreign frame = make_foreign(STANDIN_MEMORY, SIZE);
-    foreign fence = make_foreign(STANDIN_SEMAPHORE, SIZE);
+    foreign frame = make_foreign(STANDIN_MEMORY, BYTES);
+    foreign fence = make_foreign(STANDIN_SEMAPHORE, BYTES);
     bool can[2] = {false, false};
     assert_ort(interop->CanImportMemory(importer, memory_type, &can[0]));
     assert_ort(interop->CanImportSemaphore(importer, semaphore_type, &can[1]));
@@ -133,7 +133,7 @@ static void run_one_frame(OrtSession *session, OrtSession *reference, int memory
     OrtExternalMemoryHandle *memory = NULL;
     OrtExternalSemaphoreHandle *semaphore = NULL;
     OrtExternalSemaphoreDescriptor desc = {ORT_API_VERSION, semaphore_type, handle_of(fence.fd)};
-    assert_ort(import_memory(memory_type, handle_of(frame.fd), SIZE, 0, &memory));
+    assert_ort(import_memory(memory_type, handle_of(frame.fd), BYTES, 0, &memory));
     assert_ort(interop->ImportSemaphore(importer, &desc, &semaphore));
     OrtSyncStream *stream = NULL;
     OrtRunOptions *options = NULL;
@@ -144,7 +144,7 @@ static void run_one_frame(OrtSession *session, OrtSession *reference, int memory
     OrtValue *x = make_input(memory, 0, 1);
     OrtValue *y = make_output(memory, OUTPUT, 1);
     /* The last signal is always a fence's, whose value tells it from the first. */
-    foreign done = make_foreign(STANDIN_SEMAPHORE, SIZE);
+    foreign done = make_foreign(STANDIN_SEMAPHORE, BYTES);
     OrtExternalSemaphoreHandle *done_handle = NULL;
     uint64_t copied = plugin_copied_bytes();
     int waited_for = driver->semaphore.type;

@@ -7,7 +7,7 @@
 #include <stdatomic.h>
 #include <stdio.h>
 
-enum { SIZE = 5 << 20, WORKERS = 4 };
+enum { BYTES = 5 << 20, WORKERS = 4 };
 enum { IN_MEMORY, ON_DISK, DYING };
 
 /* What all processes of one test see. */
@@ -34,22 +34,22 @@ static berth_status pack(const berth_weight *weight, void *packed) {
     if (self->way == DYING)
         TerminateProcess(GetCurrentProcess(), 9);
     sleep_ns(100 * MILLISECOND); /* so that loads which start together overlap */
-    memset(packed, (int)self->source[1], SIZE);
+    memset(packed, (int)self->source[1], BYTES);
     return BERTH_OK;
 }
 
 /* Whether the bytes are right. The cache has room for two. */
 static bool load(model *self, uint8_t number, int way) {
     *self = (model){{shared->salt, number}, way, .packed = NULL};
-    berth_weight weight = {self->source, sizeof self->source, NULL, 0, SIZE, pack,
+    berth_weight weight = {self->source, sizeof self->source, NULL, 0, BYTES, pack,
                            self,         &self->packed};
-    berth_weight_options options = {.sharing = BERTH_SHARING_USER, .cache_limit = 5 * SIZE / 2};
+    berth_weight_options options = {.sharing = BERTH_SHARING_USER, .cache_limit = 5 * BYTES / 2};
     if (way == ON_DISK)
         (void)snprintf(options.cache_dir, sizeof options.cache_dir, "%s", shared->folder);
     if (berth_weights_load(&weight, 1, &options, &self->weights) != BERTH_OK)
         return false;
     const uint8_t *bytes = self->packed;
-    return bytes[0] == number && memcmp(bytes, bytes + 1, SIZE - 1) == 0;
+    return bytes[0] == number && memcmp(bytes, bytes + 1, BYTES - 1) == 0;
 }
 
 static int work(const peer_gifts *gifts) {

@@ -2,7 +2,6 @@
 if(WIN32)
   # They use more of POSIX threads than Berth has, so they take MinGW's library.
   set_property(DIRECTORY PROPERTY INCLUDE_DIRECTORIES ${CMAKE_CURRENT_SOURCE_DIR}/windows)
-  add_compile_definitions(PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP=PTHREAD_RECURSIVE_MUTEX_INITIALIZER)
   link_libraries(ntdll)
 endif()
 set(kernels ${BERTH_GPU_image_SOURCES} ${BERTH_GPU_step_SOURCES})

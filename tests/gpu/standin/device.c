@@ -94,7 +94,7 @@ static _Atomic pid_t starter;
 static void start(void) {
     const char *chosen = getenv("STANDIN_CARDS");
     (void)snprintf(cards, sizeof cards, "%s", chosen && !STANDIN_HIP ? chosen : "01");
-    (void)pthread_atfork(lock, unlock, reset_lock);
+    pthread_atfork(lock, unlock, reset_lock);
     starter = getpid();
 }
 

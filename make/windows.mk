@@ -1,0 +1,41 @@
+# Cross-builds for Windows with MinGW-w64, and runs the tests under Wine: see docs/windows.md.
+
+WINDOWS_PACKAGES := gcc-mingw-w64-x86-64-win32 dpkg-dev debian-archive-keyring
+WINDOWS_DEPS := .deps/windows
+WINDOWS_ORT = $(WINDOWS_DEPS)/ort-$(1)/onnxruntime/capi/onnxruntime.dll
+# With no display, and with no offer to install .NET or a browser.
+WITH_WINE := env -u DISPLAY WINEPREFIX=$(CURDIR)/$(WINDOWS_DEPS)/wine WINEDEBUG=-all \
+	WINEDLLOVERRIDES='mscoree,mshtml,winemenubuilder.exe,winedbg.exe=' \
+	WINEPATH=Z:$(CURDIR)/build/windows/bin LC_ALL=C.UTF-8
+
+.PHONY: windows windows-configure check-windows lint-windows
+
+windows-configure: build-packages
+	@scripts/install-packages.sh $(WINDOWS_PACKAGES)
+	@$(MAKE) --no-print-directory $(WINDOWS_DEPS)/root/built
+	cmake --preset windows
+
+windows: windows-configure
+	cmake --build --preset windows
+
+# One server lasts through all the tests, which would otherwise each wait for their own to start.
+check-windows: windows $(call WINDOWS_ORT,oldest) $(call WINDOWS_ORT,newest) .deps/venv/test.installed
+	@scripts/install-packages.sh wine wine64
+	@mkdir -p $(WINDOWS_DEPS)/wine
+	$(WITH_WINE) sh -ec 'trap "wineserver --kill" EXIT; wineserver --persistent; \
+		wineboot --init >build/windows/wineboot.log 2>&1; \
+		ctest --preset windows -j$$(nproc) $$0; $(PYTEST) tests/windows' '$(CTEST_ARGS)'
+
+lint: lint-windows
+lint-windows: lint-packages windows-configure
+	@scripts/install-packages.sh libwine-dev
+	scripts/lint-windows.sh
+
+$(WINDOWS_DEPS)/root/built: scripts/build-windows-libraries.sh
+	rm -rf $(@D)
+	$< $(@D)
+	@touch $@
+
+$(call WINDOWS_ORT,%): | .deps/venv/created
+	$(PIP_INSTALL) --upgrade --no-deps --only-binary :all: --platform win_amd64 \
+		--target $(WINDOWS_DEPS)/ort-$* onnxruntime$(if $(filter oldest,$*),==$(OLDEST_ORT))

@@ -1,0 +1,180 @@
+"""The command and the Direct3D example, under Wine and on the Windows build of ONNX Runtime."""
+
+import json
+import os
+import shutil
+import signal
+import subprocess
+import time
+from contextlib import contextmanager
+
+import numpy as np
+import onnxruntime
+import pytest
+
+from devkit import ROOT
+from devkit.builder import GraphBuilder, random_weight
+from devkit.models.resnet import RandomWeights, resnet
+
+BUILD = ROOT / "build/windows"
+PLUGIN = BUILD / "bin/onnxruntime_ep_berth.dll"
+
+
+def on_drive(path):
+    return "Z:" + str(path).replace("/", "\\")
+
+
+def ort_library(age):
+    return on_drive(ROOT / f".deps/windows/ort-{age}/onnxruntime/capi/onnxruntime.dll")
+
+
+def command(*arguments):
+    return ["wine", BUILD / "bin/berth.exe", *map(str, arguments)]
+
+
+def berth(*arguments, succeeds=True, stdin=None):
+    done = subprocess.run(command(*arguments, "--json"), input=stdin, capture_output=True, timeout=120)
+    assert (done.returncode == 0) == succeeds, done.stderr
+    return json.loads(done.stdout)
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    """Every path has characters that no old code page holds together."""
+    path = tmp_path / "é世 界"
+    path.mkdir()
+    monkeypatch.chdir(path)
+    monkeypatch.setenv("BERTH_ORT", ort_library("newest"))
+    return path
+
+
+def save(folder, model, x):
+    """Returns the model's path, and what the Linux build's own provider makes of x.npy."""
+    path = folder / "modèle.onnx"
+    path.write_bytes(model)
+    np.save(folder / "x.npy", x)
+    session = onnxruntime.InferenceSession(model, providers=["CPUExecutionProvider"])
+    return on_drive(path), session.run(None, {session.get_inputs()[0].name: x})[0]
+
+
+def save_product(folder):
+    rng, graph = np.random.default_rng(0), GraphBuilder()
+    graph.output(graph.op("MatMul", graph.input("x", ["n", 256]), random_weight(rng, 256, 256)), None)
+    return save(folder, graph.serialize(), rng.standard_normal((5, 256), np.float32))
+
+
+def assert_close(path, expected, tolerance=1e-4):
+    assert np.linalg.norm(np.load(path) - expected) < tolerance * np.linalg.norm(expected)
+    path.unlink()
+
+
+def test_resnet_is_right_with_each_kernel_device_and_runtime(folder):
+    x = np.random.default_rng(0).standard_normal((1, 3, 224, 224), np.float32)
+    model, expected = save(folder, resnet(18, RandomWeights()), x)
+    for settings in [
+        ["--ort", ort_library("oldest")],
+        ["--option", "max_isa=portable"],
+        ["--option", "max_isa=avx2", "--precision", "fast"],
+        ["--device", "cpu-stream", "--threads", 3],
+    ]:
+        berth("run", model, "x.npy", "-o", "résultat.npy", *settings)
+        assert_close(folder / "résultat.npy", expected, 2e-2 if "fast" in settings else 1e-4)
+    explained = berth("explain", model, "x.npy")
+    assert explained["regions"] and not explained["declined"]
+
+
+def test_a_shape_that_cannot_be_planned_is_an_error(folder):
+    """The planner leaves through longjmp, which on Windows unwinds the stack."""
+    graph = GraphBuilder()
+    product = graph.op("MatMul", graph.input("x", ["n", "k"]), np.eye(256, dtype=np.float32))
+    graph.output(product, None)
+    (folder / "model.onnx").write_bytes(graph.serialize())
+    np.save(folder / "x.npy", np.ones((2, 3), np.float32))
+    assert "Berth" in berth("run", "model.onnx", "x.npy", succeeds=False)["error"]
+
+
+def test_devices_finds_a_wheel_and_lists_the_types_of_windows(folder, monkeypatch):
+    packages = folder / "Python/Python313/site-packages"
+    packages.mkdir(parents=True)
+    (packages / "onnxruntime").symlink_to(ROOT / ".deps/windows/ort-oldest/onnxruntime")
+    monkeypatch.delenv("BERTH_ORT")
+    # Wine sets this variable itself, so only a program of Windows can change it.
+    monkeypatch.setenv("FOLDER", on_drive(folder))
+    line = ["wine", "cmd", "/c", "set", "APPDATA=%FOLDER%&&", "berth", "devices", "--json"]
+    report = json.loads(subprocess.check_output(line, timeout=120))
+    assert report["onnxruntime"]["version"] == "1.24.2"
+    assert report["berth"]["path"].endswith(PLUGIN.name)
+    types = json.dumps(report["devices"])
+    assert "d3d12-fence" in types and "opaque-win32" in types and "opaque-fd" not in types
+
+
+def test_the_cache_is_filled_listed_and_cleared(folder):
+    model, expected = save_product(folder)
+    for _ in range(2):
+        options = ["--option", "cache_dir=poids/世", "-o", "y.npy"]
+        berth("run", model, "-", *options, stdin=(folder / "x.npy").read_bytes())
+        assert_close(folder / "y.npy", expected)
+    [entry] = berth("cache", "poids/世")["entries"]
+    assert entry["last_used"][:2] == "20" and not entry["in_use"]
+    berth("cache", "poids/世", "--clear")
+    assert [path.suffix for path in (folder / "poids/世").iterdir()] == [".lock"]
+
+
+@contextmanager
+def serve(model):
+    line = command("serve", model, "--socket", "modèle.sock", "--json")
+    with subprocess.Popen(line, stdout=subprocess.PIPE) as server:
+        try:
+            yield server
+        finally:
+            server.kill()
+
+
+def send(folder, expected):
+    berth("send", "--socket", "modèle.sock", "--wait", 60, "x.npy", "-o", "y.npy")
+    assert_close(folder / "y.npy", expected)
+
+
+def test_a_server_answers_and_stops_at_control_c(folder):
+    model, expected = save_product(folder)
+    with serve(model) as server:
+        for _ in range(3):
+            send(folder, expected)
+        second = berth("serve", model, "--socket", "modèle.sock", succeeds=False)
+        assert "another program is listening" in second["error"]
+        too_large = ["--input-capacity", "2G", "x.npy"]
+        refusal = berth("send", "--socket", "modèle.sock", *too_large, succeeds=False)
+        assert "--max-bytes" in refusal["error"]
+        server.send_signal(signal.SIGINT)
+        assert json.loads(server.communicate(timeout=60)[0])["requests"] == 3
+    assert not (folder / "modèle.sock").exists()
+
+
+def test_a_killed_server_leaves_no_socket(folder):
+    model, expected = save_product(folder)
+    with serve(model):
+        send(folder, expected)
+    deadline = time.monotonic() + 30
+    while (folder / "modèle.sock").exists():
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
+    error = berth("send", "--socket", "modèle.sock", "x.npy", succeeds=False)["error"]
+    assert "no server is listening" in error
+
+
+@pytest.mark.parametrize("device", ["cpu-stream", "cuda:0", "hip:0"])
+def test_the_direct3d_example_runs_on_the_stand_ins(folder, monkeypatch, device):
+    graph = GraphBuilder()
+    graph.op("Neg", graph.input("frame", [1, 4, 64, 64]))
+    graph.nodes[-1].output[0] = "result"
+    graph.output("result", [1, 4, 64, 64])
+    (folder / "model.onnx").write_bytes(graph.serialize())
+    for path in [BUILD / "bin/d3d12_example.exe", *BUILD.glob("tests/windows/direct3d/*.dll")]:
+        shutil.copy(path, folder)
+    drivers = [on_drive(BUILD / "tests/gpu/standin" / vendor) for vendor in ("cuda", "hip")]
+    monkeypatch.setenv("WINEPATH", ";".join(drivers))
+    monkeypatch.setenv("WINEDLLOVERRIDES", os.environ["WINEDLLOVERRIDES"] + ";d3d12,dxgi=n")
+    arguments = [ort_library("newest"), on_drive(PLUGIN), "model.onnx", device]
+    said = subprocess.check_output(["wine", "d3d12_example.exe", *arguments], timeout=120, text=True)
+    assert "20 frames were right" in said
+    assert ("is shared" in said) == (device != "cpu-stream")
