@@ -229,6 +229,16 @@ TEST(a_silent_peer_times_out_and_one_that_has_gone_is_noticed) {
     berth_handle_close(both.server);
 }
 
+TEST(a_last_message_outlives_its_sender) {
+    ends both = connect_ends();
+    char refusal[3];
+    assert_ok(berth_os_socket_send(both.server, "no", sizeof refusal));
+    berth_handle_close(both.server);
+    assert_ok(berth_os_socket_receive(both.client, refusal, sizeof refusal, NULL, 0, 0));
+    assert_string_equal(refusal, "no");
+    berth_handle_close(both.client);
+}
+
 /* What the pipe's access list gives to anyone but its owner. Wine has no second user to try. */
 static DWORD rights_of_others(const char *where) {
     berth_handle pipe = BERTH_NO_HANDLE;
@@ -286,6 +296,7 @@ int main(void) {
         leak_checked(a_bad_offer_is_refused),
         leak_checked(only_an_overlapped_pipe_of_messages_is_a_socket),
         leak_checked(a_silent_peer_times_out_and_one_that_has_gone_is_noticed),
+        leak_checked(a_last_message_outlives_its_sender),
         leak_checked(a_listener_is_private_and_replaces_only_a_dead_ones_file),
     };
     name_path(GetCurrentProcessId());

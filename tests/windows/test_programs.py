@@ -90,7 +90,7 @@ def test_a_shape_that_cannot_be_planned_is_an_error(folder):
     graph.output(product, None)
     (folder / "model.onnx").write_bytes(graph.serialize())
     np.save(folder / "x.npy", np.ones((2, 3), np.float32))
-    assert "Berth" in berth("run", "model.onnx", "x.npy", succeeds=False)["error"]
+    assert "its weights take 256" in berth("run", "model.onnx", "x.npy", succeeds=False)["error"]
 
 
 def test_devices_finds_a_wheel_and_lists_the_types_of_windows(folder, monkeypatch):

@@ -75,7 +75,8 @@ berth_status berth_os_link_send(const berth_os_link *link, const void *bytes, si
 
 /* Only a server can end a pipe, and that would destroy what the client has yet to read. */
 void berth_os_link_hang_up(const berth_os_link *link) {
-    (void)berth_os_socket_send(link->socket, "", 1);
+    /* With no message for a failure: the caller may be in the middle of reporting its own. */
+    (void)berth_pipe_transfer((HANDLE)link->socket, true, "", 1, 0, &(DWORD){0});
 }
 
 bool berth_os_link_drain(const berth_os_link *link) {

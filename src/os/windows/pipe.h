@@ -27,6 +27,11 @@ static inline OVERLAPPED berth_pipe_request(HANDLE event) {
 /* Withdraws a request that may still be pending. Returns its error, or 0. */
 DWORD berth_pipe_withdraw(HANDLE pipe, OVERLAPPED *request, HANDLE event, DWORD *moved);
 
+/* Reads or writes one message. Returns its error, which is ERROR_OPERATION_ABORTED at the deadline.
+ */
+DWORD berth_pipe_transfer(HANDLE pipe, bool write, void *bytes, size_t size, uint64_t deadline_ns,
+                          DWORD *moved);
+
 /* What follows a message's bytes in place of its handles. */
 typedef struct berth_parcel_label {
     uint64_t parcel; /* a handle in the sender's process */

@@ -78,9 +78,8 @@ DWORD berth_pipe_withdraw(HANDLE pipe, OVERLAPPED *request, HANDLE event, DWORD 
     return GetOverlappedResult(pipe, request, moved, FALSE) ? 0 : GetLastError();
 }
 
-/* One message. ERROR_OPERATION_ABORTED at the deadline. */
-static DWORD transfer(HANDLE pipe, bool write, void *bytes, size_t size, uint64_t deadline_ns,
-                      DWORD *moved) {
+DWORD berth_pipe_transfer(HANDLE pipe, bool write, void *bytes, size_t size, uint64_t deadline_ns,
+                          DWORD *moved) {
     HANDLE event = NULL;
     if (berth_win32_event_create(&event) != BERTH_OK)
         return ERROR_NOT_ENOUGH_MEMORY;
@@ -106,7 +105,7 @@ static berth_status fail_on_pipe(DWORD error, const char *action) {
 }
 
 berth_status berth_os_socket_send(berth_handle socket, const void *bytes, size_t size) {
-    DWORD error = transfer((HANDLE)socket, true, (void *)bytes, size, 0, &(DWORD){0});
+    DWORD error = berth_pipe_transfer((HANDLE)socket, true, (void *)bytes, size, 0, &(DWORD){0});
     if (error == ERROR_OPERATION_ABORTED)
         return BERTH_FAIL(BERTH_SYSTEM_ERROR, "the pipe's buffer has no room for %zu bytes", size);
     return error ? fail_on_pipe(error, "send to the peer") : BERTH_OK;
@@ -115,7 +114,7 @@ berth_status berth_os_socket_send(berth_handle socket, const void *bytes, size_t
 static berth_status read_message(HANDLE pipe, void *bytes, size_t size, uint64_t deadline_ns) {
     DWORD received = 0;
     DWORD error = SetNamedPipeHandleState(pipe, &(DWORD){PIPE_READMODE_MESSAGE}, NULL, NULL)
-                      ? transfer(pipe, false, bytes, size, deadline_ns, &received)
+                      ? berth_pipe_transfer(pipe, false, bytes, size, deadline_ns, &received)
                       : GetLastError();
     if (error == ERROR_OPERATION_ABORTED)
         return BERTH_FAIL(BERTH_TIMEOUT, "timed out waiting for the peer's first message");

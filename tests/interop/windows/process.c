@@ -5,6 +5,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <wchar.h>
+#include <winternl.h>
 
 #define PEER_VARIABLE "BERTH_TEST_PEER"
 
@@ -70,8 +72,6 @@ static intptr_t program_start(void) {
 static size_t views_at_start;
 
 __attribute__((constructor)) static void start_up(void) {
-    /* Wine keeps a handle from the first file mapping on, which is no leak. */
-    CloseHandle(CreateFileMappingW(INVALID_HANDLE_VALUE, NULL, PAGE_READWRITE, 0, 1, L"berth-test"));
     views_at_start = count_shared_mappings();
     const char *mapping = getenv(PEER_VARIABLE);
     if (!mapping)
@@ -146,13 +146,27 @@ const void *system_path(const char *path) {
     return wide;
 }
 
+/* Of a kind that Berth holds. The system's pool of threads and the compiler's library keep others,
+ * and a GPU's stand-in keeps events. */
+static bool is_counted(HANDLE handle) {
+    struct {
+        UNICODE_STRING name;
+        char room[512];
+    } type = {0};
+    if (NtQueryObject(handle, ObjectTypeInformation, &type, sizeof type, NULL) != 0)
+        return true;
+    if (wcscmp(type.name.Buffer, L"Event") == 0)
+        return !GetModuleHandleA("nvcuda.dll");
+    return wcsstr(L"Section File Process Token Timer", type.name.Buffer);
+}
+
 /* One by one, since Wine's GetProcessHandleCount always says 0. Low numbers are given out first. */
 size_t count_fds(void) {
     enum { STEP = 4, LONGEST_GAP = 256 * STEP };
     size_t count = 0;
     for (intptr_t number = STEP, last = 0; number - last < LONGEST_GAP; number += STEP)
         if (GetHandleInformation(handle_of(number), &(DWORD){0})) {
-            count++;
+            count += is_counted(handle_of(number));
             last = number;
         }
     return count;
