@@ -4,6 +4,8 @@
 #include "gpu/libraries/control.h"
 #include "gpu/support.h"
 
+#include <dlfcn.h>
+
 enum { SIZE = 1 << 16, RESULTS = 48 << 10 };
 
 static OrtSession *session, *reference;
