@@ -2,7 +2,7 @@
  * or four windows of a row, from which a byte shuffle sorts them into pairs. */
 #include "kernels/frame/pixels.h"
 
-enum { MAX_WINDOWS = 4, WEIGHT_ONE = 1 << 14 };
+enum { MAX_WINDOWS = 4, WEIGHT_ONE = 1 << 14, ROWS_AHEAD = 3 };
 
 /* What is the same in every row, for some columns of the picture. */
 typedef struct tile {
@@ -74,12 +74,17 @@ INLINE void sample_plane(const berth_frame_component *part, int plane, int count
     taps down = taps_of(&part->y, y);
     const uint8_t *rows[2] = {part->plane + down.index[0] * part->pitch,
                               part->plane + down.index[1] * part->pitch};
+    /* A frame is seldom in the cache, and the processor cannot guess which rows are skipped. */
+    taps next = taps_of(&part->y, y + ROWS_AHEAD);
+    const uint8_t *coming[2] = {part->plane + next.index[0] * part->pitch,
+                                part->plane + next.index[1] * part->pitch};
     vec upper = splat((1 - down.fraction) / WEIGHT_ONE);
     vec lower = splat(down.fraction / WEIGHT_ONE);
     for (size_t i = 0, end = columns->count; i < end; i += LANES) {
         ivec pairs[3][2] = {0};
         UNROLL
         for (int tap = 0; tap < 2; tap++) {
+            __builtin_prefetch(coming[tap] + columns->offsets[plane][0][i / 4]);
             UNROLL
             for (int w = 0; w < windows; w++) {
                 ivec bytes = load_windows(rows[tap], &columns->offsets[plane][w][i / 4]);
