@@ -2,7 +2,11 @@
 
 import re
 import subprocess
+import sys
+import sysconfig
 from importlib.resources import files
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 import pytest
@@ -10,13 +14,14 @@ from PIL import Image
 
 from devkit import ROOT
 from devkit.models import model_path
+from examples.ray.local import private_environment
 
 BLOCK = re.compile(r"^(<!-- not run: .+ -->\n)?```(\w*)\n((?:.*\n)*?)```$", re.MULTILINE)
 # Set-up, which the fixtures and the other steps of CI do.
 SET_UP = re.compile(r"^(make|pip|git|cd|sudo|cmake|\.ci/run)\b.*\n", re.MULTILINE)
 COMMANDS = {
     "python": "python {0}",
-    "c": "cc -Wall -Werror {0} $(pkg-config --cflags --libs berth) -o example\n./example",
+    "c": "cc -Wall -Werror {0} $(pkg-config --cflags --libs berth {1}) -o example\n./example",
     "cmake": "cp {0} CMakeLists.txt\ncmake -B built\ncmake --build built\nbuilt/example",
 }
 
@@ -45,6 +50,20 @@ def write_samples(folder):
     (folder / "frame.nv12").write_bytes(luma.tobytes() + chroma.tobytes())
 
 
+def additions_for(page, environment, folder):
+    """For the pages about other systems: those systems, from this Python's own packages."""
+    packages = {"PYTHONPATH": sysconfig.get_path("platlib")}
+    if page.name == "ray.md":
+        return packages | private_environment(folder)
+    if page.name == "gstreamer.md":
+        return packages | {
+            "GST_PLUGIN_PATH": f"{environment['LD_RUN_PATH']}/gstreamer-1.0",
+            "GST_REGISTRY": str(folder / "registry.bin"),
+            "VIRTUAL_ENV": sys.prefix,
+        }
+    return {}
+
+
 PAGES = [page for page in [*ROOT.glob("README.md"), *ROOT.glob("docs/*.md")] if examples_of(page)]
 
 
@@ -58,6 +77,9 @@ def test_the_examples_run(page, environment, tmp_path):
         else:
             name = {"python": "example.py", "c": "example.c", "cmake": "example.cmake"}[language]
             script += [f"cat >{name} <<'END OF EXAMPLE'\n{text}END OF EXAMPLE"]
-            script += [COMMANDS[language].format(name)]
+            script += [COMMANDS[language].format(name, "gstreamer-1.0" * ("berth/gst.h" in text))]
     command = ["bash", "-c", "\n".join(script)]
-    subprocess.run(command, cwd=tmp_path, env=environment, check=True, timeout=300)
+    # pytest's own folders are too deep for the addresses of Ray's sockets.
+    with TemporaryDirectory() as folder:
+        variables = environment | additions_for(page, environment, Path(folder))
+        subprocess.run(command, cwd=tmp_path, env=variables, check=True, timeout=300)
