@@ -22,8 +22,17 @@ OrtStatus *berth_ort_bind(const OrtApiBase *base) {
                         BERTH_ORT_API_VERSION, version);
         return base->GetApi(1)->CreateStatus(ORT_FAIL, berth_last_error());
     }
+    /* One version's functions would be called on the other's objects. */
+    static char bound_version[32];
+    if (berth_ort && strncmp(version, bound_version, sizeof bound_version - 1) != 0) {
+        berth_set_error("this process already uses Berth with ONNX Runtime %s, so it cannot "
+                        "also use it with %s; make both load the same version",
+                        bound_version, version);
+        return api->CreateStatus(ORT_FAIL, berth_last_error());
+    }
     /* A second registration must not write what running sessions read. */
     if (berth_ort != api) {
+        (void)snprintf(bound_version, sizeof bound_version, "%s", version);
         berth_ort = api;
         berth_ort_host_api = minor;
         berth_ort_ep_api = api->GetEpApi();

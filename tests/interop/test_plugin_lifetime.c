@@ -70,17 +70,32 @@ static const char *ORT_API_CALL old_version(void) {
     return "1.23.2";
 }
 
-TEST(an_old_host_is_told_both_versions) {
+static void assert_host_is_refused(OrtApiBase host, const char *reason) {
     void *plugin = dlopen(plugin_path(), RTLD_NOW);
     require(plugin);
     CreateEpApiFactoriesFn create = (CreateEpApiFactoriesFn)dlsym(plugin, "CreateEpFactories");
     OrtEpFactory *factories[4];
     size_t count = 1;
-    assert_ort_fails(
-        create("berth", &(OrtApiBase){old_api, old_version}, NULL, factories, 4, &count), ORT_FAIL,
-        "1.24 or later, but this is 1.23.2");
+    assert_ort_fails(create("berth", &host, NULL, factories, 4, &count), ORT_FAIL, reason);
     assert_int_equal(count, 0);
     dlclose(plugin);
+}
+
+TEST(an_old_host_is_told_both_versions) {
+    assert_host_is_refused((OrtApiBase){old_api, old_version}, "1.24 or later, but this is 1.23.2");
+}
+
+static const OrtApi *ORT_API_CALL any_api(uint32_t version) {
+    (void)version;
+    return ort;
+}
+
+static const char *ORT_API_CALL another_version(void) {
+    return "1.99.0";
+}
+
+TEST(a_second_version_in_one_process_is_refused) {
+    assert_host_is_refused((OrtApiBase){any_api, another_version}, "also use it with 1.99.0");
 }
 
 /* Volatile, so that the leak checker still finds it held. */
@@ -92,6 +107,7 @@ int main(void) {
         leak_checked(fifty_registrations_leave_no_thread),
         leak_checked(objects_may_be_released_after_the_plugin_is_unregistered),
         leak_checked(an_old_host_is_told_both_versions),
+        leak_checked(a_second_version_in_one_process_is_refused),
     };
     host_open();
     int failures = cmocka_run_group_tests(lifetime, NULL, NULL);
