@@ -142,6 +142,18 @@ static gboolean sink_event(GstBaseTransform *base, GstEvent *event) {
     return PARENT->sink_event(base, event);
 }
 
+static void add_latency(GstBerthInfer *self, GstQuery *query) {
+    GST_OBJECT_LOCK(self);
+    GstClockTime ours = g_value_get_uint64(&self->properties.values[BERTH_GST_LATENCY]);
+    GST_OBJECT_UNLOCK(self);
+    gboolean live = FALSE;
+    GstClockTime least = 0;
+    GstClockTime most = 0;
+    gst_query_parse_latency(query, &live, &least, &most);
+    gst_query_set_latency(query, live, least + ours,
+                          GST_CLOCK_TIME_IS_VALID(most) ? most + ours : most);
+}
+
 static gboolean answer(GstBaseTransform *base, GstPadDirection direction, GstQuery *query) {
     GstBerthInfer *self = GST_BERTH_INFER(base);
     if (GST_QUERY_TYPE(query) == GST_QUERY_SCHEDULING) {
@@ -150,7 +162,11 @@ static gboolean answer(GstBaseTransform *base, GstPadDirection direction, GstQue
     }
     if (direction == GST_PAD_SINK && GST_QUERY_IS_SERIALIZED(query) && self->workers)
         berth_gst_workers_drain(self->workers);
-    return PARENT->query(base, direction, query);
+    if (!PARENT->query(base, direction, query))
+        return FALSE;
+    if (direction == GST_PAD_SRC && GST_QUERY_TYPE(query) == GST_QUERY_LATENCY)
+        add_latency(self, query);
+    return TRUE;
 }
 
 static gboolean set_caps(GstBaseTransform *base, GstCaps *caps, GstCaps *same) {
@@ -236,6 +252,8 @@ static void set_property(GObject *object, guint id, const GValue *value, GParamS
     GST_OBJECT_LOCK(object);
     g_value_copy(value, &GST_BERTH_INFER(object)->properties.values[id]);
     GST_OBJECT_UNLOCK(object);
+    if (id == BERTH_GST_LATENCY)
+        gst_element_post_message(GST_ELEMENT(object), gst_message_new_latency(GST_OBJECT(object)));
 }
 
 static void get_property(GObject *object, guint id, GValue *value, GParamSpec *spec) {

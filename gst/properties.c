@@ -95,6 +95,9 @@ void berth_gst_properties_install(GObjectClass *class) {
         "pad", "Pad", "The letterbox's colour, between 0 and 1: one value or three (empty = 0)");
     specs[BERTH_GST_POST_MESSAGES] = g_param_spec_boolean(
         "post-messages", "Post messages", "Post each result on the bus", FALSE, PER_FRAME);
+    specs[BERTH_GST_LATENCY] = g_param_spec_uint64(
+        "latency", "Latency", "Nanoseconds that a live pipeline allows for the work on a frame", 0,
+        3600 * GST_SECOND, 0, PER_FRAME);
     g_object_class_install_properties(class, BERTH_GST_PROPERTY_COUNT, specs);
 }
 

@@ -22,6 +22,7 @@ typedef enum berth_gst_property {
     BERTH_GST_STD,
     BERTH_GST_PAD,
     BERTH_GST_POST_MESSAGES,
+    BERTH_GST_LATENCY,
     BERTH_GST_PROPERTY_COUNT,
 } berth_gst_property;
 

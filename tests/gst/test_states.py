@@ -114,6 +114,23 @@ def test_frames_that_are_already_late_are_dropped(qos, workers, save):
         assert (reported and reported.src) == (rig.element if qos else None)
 
 
+@pytest.mark.parametrize(("most", "total"), [(30, 130), (-1, Gst.CLOCK_TIME_NONE)])
+def test_its_latency_adds_to_that_of_a_live_source(most, total, save):
+    def latency():
+        query = Gst.Query.new_latency()
+        assert rig.element.srcpad.query(query)
+        return tuple(query.parse_latency())
+
+    rig = Rig(save(MODEL))
+    rig.source.set_properties(is_live=True, min_latency=20, max_latency=most)
+    with rig:
+        assert latency()[:2] == (True, 20)
+        rig.element.props.latency = 100
+        assert latency() == (True, 120, total)
+        messages = iter(lambda: rig.pipeline.get_bus().pop_filtered(Gst.MessageType.LATENCY), None)
+        assert rig.element in [message.src for message in messages]
+
+
 def test_an_unlinked_output_is_an_error_even_on_the_last_frame(workers, save):
     pipeline = Gst.parse_launch(
         f"videotestsrc num-buffers=1 ! berthinfer model={save(MODEL)} workers={workers}"
