@@ -7,7 +7,8 @@ GST_EXAMPLE_PACKAGES := libgirepository1.0-dev libcairo2-dev python3-imageio gst
 
 .PHONY: gstreamer gstreamer-demo ray-demo test-gstreamer test-ray gstreamer-packages
 
-gstreamer: gstreamer-packages all
+# With PyPI's ORT: conda-forge's cannot load after a plugin that brings the system's libstdc++.
+gstreamer: gstreamer-packages all .deps/venv/test.installed
 
 gstreamer-demo: gstreamer .deps/venv/gstreamer.installed
 	VIRTUAL_ENV=$(CURDIR)/.deps/venv GST_PLUGIN_PATH=build/lib/gstreamer-1.0 \
