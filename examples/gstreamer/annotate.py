@@ -23,7 +23,7 @@ from gi.repository import Gst, GstVideo  # noqa: E402
 CLIP = Path("/usr/lib/python3/dist-packages/imageio/resources/images/cockatoo.mp4")
 PIPELINE = """
     filesrc name=source ! decodebin ! videorate name=rate drop-only=true !
-    videoconvert ! video/x-raw,format=I420 ! queue !
+    videoconvert ! video/x-raw,format=I420,colorimetry={bt601,bt709} ! queue !
     berthinfer name=infer mean=<0.485,0.456,0.406> std=<0.229,0.224,0.225> filter=antialiased !
     queue ! overlaycomposition name=overlay ! vp8enc deadline=1 cpu-used=8 target-bitrate=3000000 !
     webmmux ! filesink name=sink
@@ -106,7 +106,8 @@ def main() -> None:
             pass
         pipeline.set_state(Gst.State.NULL)
     if end.type == Gst.MessageType.ERROR:
-        sys.exit(end.parse_error()[0].message)
+        error, details = end.parse_error()
+        sys.exit(f"{error.message}\n{details}")
     for label, count in painter.seen.most_common(3):
         print(f"{count:>4} of {painter.seen.total()} frames: {label}")
     print(f"Saved {arguments.output}")
