@@ -58,6 +58,16 @@ static gboolean add_option(GQuark key, const GValue *value, gpointer options) {
     return TRUE;
 }
 
+/* GStreamer has read a name such as 007 as a number, and its spelling is lost. */
+static berth_status check_folder_is_text(const GstStructure *options) {
+    const GValue *folder = options ? gst_structure_get_value(options, "cache_dir") : NULL;
+    if (folder && !G_VALUE_HOLDS_STRING(folder))
+        return BERTH_FAIL(BERTH_INVALID_ARGUMENT,
+                          "GStreamer reads this cache_dir as %s: write cache_dir=(string)NAME",
+                          G_VALUE_TYPE_NAME(folder));
+    return BERTH_OK;
+}
+
 static berth_status check_input(const berth_signature *model) {
     if (model->input_count != 1)
         return BERTH_FAIL(BERTH_UNSUPPORTED, "the model has %zu inputs, but a frame fills only one",
@@ -65,6 +75,7 @@ static berth_status check_input(const berth_signature *model) {
     const berth_tensor_info *input = &model->tensors[0];
     if (input->type != BERTH_FLOAT32 && input->type != BERTH_UINT8)
         return BERTH_FAIL(BERTH_UNSUPPORTED, "the input \"%s\" is %s, not float32 or uint8",
+                          BERTH_TRY(check_folder_is_text(settings->options));
                           input->name, berth_element_describe(input->type)->name);
     if (!berth_shape_takes_frames(input))
         return BERTH_FAIL(BERTH_UNSUPPORTED,

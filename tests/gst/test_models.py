@@ -152,6 +152,7 @@ def two_inputs():
         (identity((1, 100)), "", "resource", "[1, 100], which is not that of one picture"),
         (MODEL, "device=tpu", "resource", 'there is no device "tpu"'),
         (MODEL, "options=berth,colour=red", "resource", "weight_sharing"),
+        (MODEL, "options=berth,cache_dir=007", "resource", "cache_dir=(string)NAME"),
         (MODEL, "mean=<1,2>", "library", "mean has 2 values, not one or three"),
         (MODEL, "std=<0>", "library", "std has a 0"),
         (MODEL, "crop=<1,2,3>", "library", "crop has 3 values"),
