@@ -35,16 +35,16 @@ static berth_status take_turn(contender *self, uint64_t duration_ns) {
 static double relative_error(const berth_tensor_info *ours, const berth_tensor_info *reference) {
     if (ours->size != reference->size)
         return NAN;
-    long double difference = 0;
-    long double norm = 0;
+    double difference = 0;
+    double norm = 0;
     for (size_t i = 0; i < ours->size / berth_element_describe(ours->type)->size; i++) {
-        long double found = berth_element_get(ours->type, ours->data, i);
-        long double wanted = berth_element_get(ours->type, reference->data, i);
+        double found = berth_element_get(ours->type, ours->data, i);
+        double wanted = berth_element_get(ours->type, reference->data, i);
         if (found != wanted && !(isnan(found) && isnan(wanted)))
             difference += (found - wanted) * (found - wanted);
         norm += isfinite(wanted) ? wanted * wanted : 0;
     }
-    return difference == 0 ? 0 : (double)sqrtl(difference / norm);
+    return difference == 0 ? 0 : sqrt(difference / norm);
 }
 
 static berth_status summarise(contender sides[2], json_t *report) {

@@ -13,59 +13,65 @@ enum { MAGIC_SIZE = 6, PREFIX_SIZE = 10, MAX_HEADER = 1024, HEADER_ALIGNMENT = 6
 /* IEEE 754's 16-bit floats. */
 enum { HALF_SIGN = 0x8000, HALF_INFINITY = 0x7c00, HALF_ONE = 0x400, HALF_LEAST_EXPONENT = -24 };
 
-static long double from_half(uint64_t half) {
+static double from_half(uint64_t half) {
     int exponent = (int)(half & HALF_INFINITY) / HALF_ONE;
     uint64_t fraction = half % HALF_ONE;
-    long double size = ldexpl(fraction + (exponent ? HALF_ONE : 0),
-                              HALF_LEAST_EXPONENT + (exponent ? exponent - 1 : 0));
+    double size = ldexp((double)(fraction + (exponent ? HALF_ONE : 0)),
+                        HALF_LEAST_EXPONENT + (exponent ? exponent - 1 : 0));
     if ((half & HALF_INFINITY) == HALF_INFINITY)
         size = fraction ? NAN : INFINITY;
     return half & HALF_SIGN ? -size : size;
 }
 
-static uint64_t to_half(long double value) {
+static uint64_t to_half(double value) {
     uint64_t sign = signbit(value) ? HALF_SIGN : 0;
-    if (!(fabsl(value) < 65520))
+    if (!(fabs(value) < 65520))
         return sign | HALF_INFINITY | (isnan(value) ? HALF_ONE / 2 : 0);
-    int exponent = ilogbl(fmaxl(fabsl(value), 0x1p-14L)) + 14;
-    return sign | (exponent * HALF_ONE + llrintl(ldexpl(fabsl(value), 24 - exponent)));
+    int exponent = ilogb(fmax(fabs(value), 0x1p-14)) + 14;
+    return sign | (exponent * HALF_ONE + llrint(ldexp(fabs(value), 24 - exponent)));
 }
 
-long double berth_element_get(int32_t type, const void *data, size_t index) {
+uint64_t berth_element_bits(int32_t type, const void *data, size_t index) {
+    const berth_element_info *element = berth_element_describe(type);
+    uint64_t bits = 0;
+    memcpy(&bits, (const char *)data + index * element->size, element->size);
+    unsigned unused = 64 - 8 * (unsigned)element->size;
+    return element->kind == 'i' ? (uint64_t)((int64_t)(bits << unused) >> unused) : bits;
+}
+
+double berth_element_get(int32_t type, const void *data, size_t index) {
     const berth_element_info *element = berth_element_describe(type);
     union {
         uint64_t bits;
         float single;
         double wide;
-    } value = {0};
-    memcpy(&value, (const char *)data + index * element->size, element->size);
-    unsigned unused = 64 - 8 * (unsigned)element->size;
-    if (element->kind == 'i')
-        return (int64_t)(value.bits << unused) >> unused;
+    } value = {berth_element_bits(type, data, index)};
     if (element->kind != 'f')
-        return value.bits;
+        return element->kind == 'i' ? (double)(int64_t)value.bits : (double)value.bits;
     return element->size == 2   ? from_half(value.bits)
            : element->size == 4 ? value.single
                                 : value.wide;
 }
 
-bool berth_element_set(int32_t type, void *data, size_t index, long double value) {
+static bool set_integer(int32_t type, void *data, size_t index, uint64_t bits, bool negative) {
+    const berth_element_info *element = berth_element_describe(type);
+    memcpy((char *)data + index * element->size, &bits, element->size);
+    return berth_element_bits(type, data, index) == bits && (element->kind != 'b' || bits <= 1) &&
+           (berth_element_get(type, data, index) < 0) == negative;
+}
+
+bool berth_element_set(int32_t type, void *data, size_t index, double value) {
     const berth_element_info *element = berth_element_describe(type);
     char *to = (char *)data + index * element->size;
-    if (element->kind == 'f') {
-        if (element->size == 2)
-            memcpy(to, &(uint64_t){to_half(value)}, element->size);
-        else
-            memcpy(to,
-                   element->size == 4 ? (void *)&(float){(float)value} : &(double){(double)value},
-                   element->size);
-        return true;
-    }
-    if (!(value >= INT64_MIN && value <= UINT64_MAX) || (element->kind == 'b' && value > 1))
-        return false;
-    uint64_t bits = value < 0 ? (uint64_t)(int64_t)value : (uint64_t)value;
-    memcpy(to, &bits, element->size);
-    return berth_element_get(type, data, index) == value;
+    if (element->kind != 'f')
+        return value >= -0x1p63 && value < 0x1p64 && value == trunc(value) &&
+               set_integer(type, data, index,
+                           value < 0 ? (uint64_t)(int64_t)value : (uint64_t)value, value < 0);
+    if (element->size == 2)
+        memcpy(to, &(uint64_t){to_half(value)}, element->size);
+    else
+        memcpy(to, element->size == 4 ? (void *)&(float){(float)value} : &value, element->size);
+    return true;
 }
 
 bool berth_npy_recognise(const uint8_t *bytes, size_t size) {
@@ -144,9 +150,12 @@ berth_status berth_npy_read(const uint8_t *bytes, size_t size, const berth_tenso
         uint8_t element[sizeof(uint64_t)];
         for (size_t byte = 0; byte < each; byte++)
             element[byte] = from[header.big_endian ? each - 1 - byte : byte];
-        long double value = berth_element_get(header.type, element, 0);
-        if (!berth_element_set(declared->type, tensor->data, i, value))
-            return BERTH_FAIL(BERTH_INVALID_ARGUMENT, "element %zu is %.20Lg, but \"%s\" is %s", i,
+        double value = berth_element_get(header.type, element, 0);
+        bool integers = berth_element_describe(header.type)->kind != 'f' && wanted->kind != 'f';
+        if (!(integers ? set_integer(declared->type, tensor->data, i,
+                                     berth_element_bits(header.type, element, 0), value < 0)
+                       : berth_element_set(declared->type, tensor->data, i, value)))
+            return BERTH_FAIL(BERTH_INVALID_ARGUMENT, "element %zu is %.20g, but \"%s\" is %s", i,
                               value, declared->name, wanted->name);
     }
     return BERTH_OK;

@@ -11,9 +11,10 @@ berth_status berth_npy_read(const uint8_t *bytes, size_t size, const berth_tenso
                             berth_tensor_info *tensor);
 berth_status berth_npy_write(const char *path, const berth_tensor_info *tensor);
 
-/* A long double holds every 64-bit integer. */
-long double berth_element_get(int32_t type, const void *data, size_t index);
+/* An integer exactly, with its sign extended. A double rounds one beyond 2^53. */
+uint64_t berth_element_bits(int32_t type, const void *data, size_t index);
+double berth_element_get(int32_t type, const void *data, size_t index);
 /* False where the type has no such value. Floats are rounded. */
-bool berth_element_set(int32_t type, void *data, size_t index, long double value);
+bool berth_element_set(int32_t type, void *data, size_t index, double value);
 
 #endif

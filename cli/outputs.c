@@ -5,6 +5,7 @@
 #include "report.h"
 
 #include <ctype.h>
+#include <inttypes.h>
 #include <math.h>
 #include <string.h>
 
@@ -39,19 +40,20 @@ static size_t count_of(const berth_tensor_info *tensor) {
 /* A number that JSON lacks, or that would come back changed, is a string. */
 static json_t *element_at(const berth_tensor_info *tensor, size_t index) {
     const berth_element_info *element = berth_element_describe(tensor->type);
-    long double value = berth_element_get(tensor->type, tensor->data, index);
+    double value = berth_element_get(tensor->type, tensor->data, index);
     if (element->kind == 'b')
         return json_boolean(value != 0);
-    if (element->kind != 'f' && value <= INT64_MAX)
-        return json_integer((json_int_t)value);
+    uint64_t bits = berth_element_bits(tensor->type, tensor->data, index);
+    if (element->kind == 'i' || (element->kind == 'u' && bits <= INT64_MAX))
+        return json_integer((json_int_t)bits);
     if (element->kind != 'f') {
         char digits[24];
-        (void)snprintf(digits, sizeof digits, "%.0Lf", value);
+        (void)snprintf(digits, sizeof digits, "%" PRIu64, bits);
         return json_string(digits);
     }
     if (!isfinite(value))
         return json_string(isnan(value) ? "NaN" : value > 0 ? "Infinity" : "-Infinity");
-    return json_real((double)value);
+    return json_real(value);
 }
 
 static json_t *first_elements(const berth_tensor_info *tensor, size_t most) {
@@ -70,11 +72,11 @@ static json_t *top_of(const berth_tensor_info *tensor) {
         return NULL;
     struct {
         size_t index;
-        long double value;
+        double value;
     } top[TOP + 1];
     size_t kept = 0;
     for (size_t i = 0; i < count; i++) {
-        long double value = berth_element_get(tensor->type, tensor->data, i);
+        double value = berth_element_get(tensor->type, tensor->data, i);
         if (isnan(value))
             continue;
         size_t place = kept;

@@ -4,7 +4,7 @@ WINDOWS_PACKAGES := gcc-mingw-w64-x86-64-win32 dpkg-dev debian-archive-keyring
 WINDOWS_DEPS := .deps/windows
 WINDOWS_ORT = $(WINDOWS_DEPS)/ort-$(1)/onnxruntime/capi/onnxruntime.dll
 # With no display, and with no offer to install .NET or a browser.
-WITH_WINE := env -u DISPLAY WINEPREFIX=$(CURDIR)/$(WINDOWS_DEPS)/wine WINEDEBUG=-all \
+WITH_WINE := env -u DISPLAY WINEPREFIX=$(CURDIR)/build/windows/wine WINEDEBUG=-all \
 	WINEDLLOVERRIDES='mscoree,mshtml,winemenubuilder.exe,winedbg.exe=' \
 	WINEPATH=Z:$(CURDIR)/build/windows/bin LC_ALL=C.UTF-8
 
@@ -21,7 +21,7 @@ windows: windows-configure
 # One server lasts through all the tests, which would otherwise each wait for their own to start.
 check-windows: windows $(call WINDOWS_ORT,oldest) $(call WINDOWS_ORT,newest) .deps/venv/test.installed
 	@scripts/install-packages.sh wine wine64
-	@mkdir -p $(WINDOWS_DEPS)/wine
+	@mkdir -p build/windows/wine
 	$(WITH_WINE) sh -ec 'trap "wineserver --kill" EXIT; wineserver --persistent; \
 		wineboot --init >build/windows/wineboot.log 2>&1; \
 		ctest --preset windows -j$$(nproc) $$0; $(PYTEST) tests/windows' '$(CTEST_ARGS)'

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -33,7 +34,9 @@ def command(*arguments):
 
 
 def berth(*arguments, succeeds=True, stdin=None):
-    done = subprocess.run(command(*arguments, "--json"), input=stdin, capture_output=True, timeout=120)
+    done = subprocess.run(
+        command(*arguments, "--json"), input=stdin, capture_output=True, timeout=120
+    )
     assert (done.returncode == 0) == succeeds, done.stderr
     return json.loads(done.stdout)
 
@@ -59,7 +62,9 @@ def save(folder, model, x):
 
 def save_product(folder):
     rng, graph = np.random.default_rng(0), GraphBuilder()
-    graph.output(graph.op("MatMul", graph.input("x", ["n", 256]), random_weight(rng, 256, 256)), None)
+    graph.output(
+        graph.op("MatMul", graph.input("x", ["n", 256]), random_weight(rng, 256, 256)), None
+    )
     return save(folder, graph.serialize(), rng.standard_normal((5, 256), np.float32))
 
 
@@ -81,6 +86,30 @@ def test_resnet_is_right_with_each_kernel_device_and_runtime(folder):
         assert_close(folder / "résultat.npy", expected, 2e-2 if "fast" in settings else 1e-4)
     explained = berth("explain", model, "x.npy")
     assert explained["regions"] and not explained["declined"]
+
+
+def objdump(option, path):
+    return subprocess.check_output(["x86_64-w64-mingw32-objdump", option, path], text=True)
+
+
+def test_no_wide_vector_is_moved_as_if_it_were_aligned():
+    """GCC may spill one to a stack that is not, and Wine's stacks can hide the fault."""
+    code = objdump("--disassemble", PLUGIN)
+    assert re.search(r"vmovups .*%zmm", code)
+    assert not re.search(r"vmov(ap[sd]|dqa\d*) .*%[yz]mm", code)
+
+
+def test_the_libraries_export_their_own_api_and_need_only_the_system():
+    system = {"advapi32", "api-ms-win-core-synch-l1-2-0", "bcrypt", "kernel32", "msvcrt", "ntdll"}
+    exports = []
+    for library in PLUGIN, BUILD / "bin/libberth.dll":
+        tables = objdump("--private-headers", library)
+        assert set(re.findall(r"dll name: (.*)\.dll", tables.lower())) <= system
+        exports.append(set(re.findall(r"^\t\[ *\d+\] (\w+)$", tables, re.MULTILINE)))
+    headers = "".join(path.read_text() for path in ROOT.glob("include/berth/*.h"))
+    functions = set(re.findall(r"\b(berth_\w+)\((?!\))", headers)) - {"berth_stream_function"}
+    of_plugin = {name for name in functions if name.startswith("berth_ep_")}
+    assert exports == [of_plugin | {"CreateEpFactories", "ReleaseEpFactory"}, functions - of_plugin]
 
 
 def test_a_shape_that_cannot_be_planned_is_an_error(folder):
@@ -175,6 +204,8 @@ def test_the_direct3d_example_runs_on_the_stand_ins(folder, monkeypatch, device)
     monkeypatch.setenv("WINEPATH", ";".join(drivers))
     monkeypatch.setenv("WINEDLLOVERRIDES", os.environ["WINEDLLOVERRIDES"] + ";d3d12,dxgi=n")
     arguments = [ort_library("newest"), on_drive(PLUGIN), "model.onnx", device]
-    said = subprocess.check_output(["wine", "d3d12_example.exe", *arguments], timeout=120, text=True)
+    said = subprocess.check_output(
+        ["wine", "d3d12_example.exe", *arguments], timeout=120, text=True
+    )
     assert "20 frames were right" in said
     assert ("is shared" in said) == (device != "cpu-stream")

@@ -10,7 +10,7 @@ _Static_assert(sizeof(CONDITION_VARIABLE) == sizeof(void *), "a condition is a p
 _Static_assert(sizeof(INIT_ONCE) == sizeof(void *), "a once is a pointer");
 
 int pthread_mutex_init(pthread_mutex_t *mutex, const void *attributes) {
-    *mutex = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+    InitializeSRWLock((SRWLOCK *)&mutex->lock);
     return attributes ? EINVAL : 0;
 }
 

@@ -58,7 +58,7 @@ static berth_status lengthen(const wchar_t *given, wchar_t **result) {
     if (wcsncmp(full, L"\\\\", 2) == 0)
         prefix = full[2] == L'?' || full[2] == L'.' ? L"" : on_server;
     full += prefix == on_server;
-    wmemcpy(room, prefix, wcslen(prefix));
+    wmemcpy(room, prefix, wcslen(prefix) + 1);
     wmemmove(room + wcslen(prefix), full, wcslen(full) + 1);
     *result = room;
     return BERTH_OK;

@@ -238,7 +238,7 @@ static HRESULT open_handle(object *device, HANDLE handle, const IID *wanted, voi
     return S_OK;
 }
 
-HRESULT WINAPI D3D12CreateDevice(IUnknown *adapter, D3D_FEATURE_LEVEL level, const IID *wanted,
+HRESULT WINAPI D3D12CreateDevice(IUnknown *adapter, D3D_FEATURE_LEVEL feature_level, const IID *iid,
                                  void **device) {
     static const ID3D12DeviceVtbl methods = {METHOD(Release, release),
                                              METHOD(CreateCommandQueue, create_queue),
@@ -249,7 +249,7 @@ HRESULT WINAPI D3D12CreateDevice(IUnknown *adapter, D3D_FEATURE_LEVEL level, con
                                              METHOD(CreateSharedHandle, share),
                                              METHOD(OpenSharedHandleByName, open_name),
                                              METHOD(OpenSharedHandle, open_handle)};
-    if (level < D3D_FEATURE_LEVEL_11_0 || !IsEqualIID(wanted, &IID_ID3D12Device))
+    if (feature_level < D3D_FEATURE_LEVEL_11_0 || !IsEqualIID(iid, &IID_ID3D12Device))
         return E_INVALIDARG;
     create(&methods, NULL, device)->adapter = ((const standin_adapter *)adapter)->index;
     return S_OK;

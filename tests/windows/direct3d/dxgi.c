@@ -35,17 +35,17 @@ static HRESULT find_by_luid(IDXGIFactory4 *self, LUID luid, const IID *wanted, v
 }
 
 /* ONNX Runtime asks for a later factory, and does without. */
-HRESULT WINAPI CreateDXGIFactory1(const IID *wanted, void **factory) {
+HRESULT WINAPI CreateDXGIFactory1(const IID *riid, void **factory) {
     static const IDXGIFactory4Vtbl methods = {.Release = release_factory,
                                               .EnumAdapters1 = find_by_index,
                                               .EnumAdapterByLuid = find_by_luid};
     static IDXGIFactory4 only = {&methods};
-    bool known = IsEqualIID(wanted, &IID_IDXGIFactory1) || IsEqualIID(wanted, &IID_IDXGIFactory4);
+    bool known = IsEqualIID(riid, &IID_IDXGIFactory1) || IsEqualIID(riid, &IID_IDXGIFactory4);
     *factory = known ? &only : NULL;
     return known ? S_OK : E_NOINTERFACE;
 }
 
-HRESULT WINAPI CreateDXGIFactory2(UINT flags, const IID *wanted, void **factory) {
+HRESULT WINAPI CreateDXGIFactory2(UINT flags, const IID *iid, void **factory) {
     (void)flags;
-    return CreateDXGIFactory1(wanted, factory);
+    return CreateDXGIFactory1(iid, factory);
 }
