@@ -3,9 +3,10 @@
 WINDOWS_PACKAGES := gcc-mingw-w64-x86-64-win32 dpkg-dev debian-archive-keyring
 WINDOWS_DEPS := .deps/windows
 WINDOWS_ORT = $(WINDOWS_DEPS)/ort-$(1)/onnxruntime/capi/onnxruntime.dll
-# With no display, and with no offer to install .NET or a browser.
+# With no offer to install .NET or a browser, no debugger, and no desktop, for which ORT's search for
+# adapters would wait ten seconds in each process.
 WITH_WINE := env -u DISPLAY WINEPREFIX=$(CURDIR)/build/windows/wine WINEDEBUG=-all \
-	WINEDLLOVERRIDES='mscoree,mshtml,winemenubuilder.exe,winedbg.exe=' \
+	WINEDLLOVERRIDES='mscoree,mshtml,explorer.exe,winemenubuilder.exe,winedbg.exe=' \
 	WINEPATH=Z:$(CURDIR)/build/windows/bin LC_ALL=C.UTF-8
 
 .PHONY: windows windows-configure check-windows lint-windows
@@ -23,7 +24,7 @@ check-windows: windows $(call WINDOWS_ORT,oldest) $(call WINDOWS_ORT,newest) .de
 	@scripts/install-packages.sh wine wine64
 	@mkdir -p build/windows/wine
 	$(WITH_WINE) sh -ec 'trap "wineserver --kill" EXIT; wineserver --persistent; \
-		wineboot --init >build/windows/wineboot.log 2>&1; \
+		wine cmd /c exit >build/windows/wineboot.log 2>&1; \
 		ctest --preset windows -j$$(nproc) $$0; $(PYTEST) tests/windows' '$(CTEST_ARGS)'
 
 lint: lint-windows

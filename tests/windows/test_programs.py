@@ -85,7 +85,8 @@ def test_resnet_is_right_with_each_kernel_device_and_runtime(folder):
         berth("run", model, "x.npy", "-o", "résultat.npy", *settings)
         assert_close(folder / "résultat.npy", expected, 2e-2 if "fast" in settings else 1e-4)
     explained = berth("explain", model, "x.npy")
-    assert explained["regions"] and not explained["declined"]
+    assert explained["regions"]
+    assert not explained["declined"]
 
 
 def objdump(option, path):
@@ -134,7 +135,9 @@ def test_devices_finds_a_wheel_and_lists_the_types_of_windows(folder, monkeypatc
     assert report["onnxruntime"]["version"] == "1.24.2"
     assert report["berth"]["path"].endswith(PLUGIN.name)
     types = json.dumps(report["devices"])
-    assert "d3d12-fence" in types and "opaque-win32" in types and "opaque-fd" not in types
+    assert "d3d12-fence" in types
+    assert "opaque-win32" in types
+    assert "opaque-fd" not in types
 
 
 def test_the_cache_is_filled_listed_and_cleared(folder):
@@ -144,7 +147,8 @@ def test_the_cache_is_filled_listed_and_cleared(folder):
         berth("run", model, "-", *options, stdin=(folder / "x.npy").read_bytes())
         assert_close(folder / "y.npy", expected)
     [entry] = berth("cache", "poids/世")["entries"]
-    assert entry["last_used"][:2] == "20" and not entry["in_use"]
+    assert entry["last_used"][:2] == "20"
+    assert not entry["in_use"]
     berth("cache", "poids/世", "--clear")
     assert [path.suffix for path in (folder / "poids/世").iterdir()] == [".lock"]
 

@@ -4,6 +4,7 @@
 #include "weights/cache.h"
 #include "weights/weights.h"
 
+#include <sddl.h>
 #include <stdatomic.h>
 #include <stdio.h>
 
@@ -146,14 +147,30 @@ TEST(a_file_that_is_in_use_can_be_removed_and_written_anew) {
     child_kill(holder);
 }
 
-TEST(a_damaged_file_is_written_anew) {
+static void write_one_file(wchar_t path[2 * MAX_PATH]) {
     assert_false(is_found(1, ON_DISK));
-    wchar_t path[2 * MAX_PATH];
     char text[2 * MAX_PATH];
     (void)snprintf(text, sizeof text, "%s\\%s", shared->folder, oldest_entry(1, false).name);
-    require(MultiByteToWideChar(CP_UTF8, 0, text, -1, path, COUNT_OF(path)));
+    require(MultiByteToWideChar(CP_UTF8, 0, text, -1, path, 2 * MAX_PATH));
+}
+
+TEST(a_damaged_file_is_written_anew) {
+    wchar_t path[2 * MAX_PATH];
+    write_one_file(path);
     FILE *file = _wfopen(path, L"r+b");
     require(file && fputc(7, file) == 7 && fclose(file) == 0);
+    assert_false(is_found(1, ON_DISK));
+    assert_true(is_found(1, ON_DISK));
+}
+
+TEST(a_file_that_others_could_change_is_written_anew) {
+    wchar_t path[2 * MAX_PATH];
+    write_one_file(path);
+    PSECURITY_DESCRIPTOR everyone = NULL;
+    require(ConvertStringSecurityDescriptorToSecurityDescriptorA("D:(A;;FA;;;WD)", SDDL_REVISION_1,
+                                                                 &everyone, NULL));
+    require(SetFileSecurityW(path, DACL_SECURITY_INFORMATION, everyone));
+    LocalFree(everyone);
     assert_false(is_found(1, ON_DISK));
     assert_true(is_found(1, ON_DISK));
 }
@@ -197,6 +214,7 @@ int main(void) {
         CHECKED(the_longest_unused_make_room_unless_another_process_holds_them),
         CHECKED(a_file_that_is_in_use_can_be_removed_and_written_anew),
         CHECKED(a_damaged_file_is_written_anew),
+        CHECKED(a_file_that_others_could_change_is_written_anew),
         CHECKED(a_folder_that_cannot_be_made_costs_only_the_cache),
     };
     board_file = make_named_file("berth-test", sizeof *shared);
