@@ -60,7 +60,7 @@ def table_of(layers: list[Layer]) -> str:
         for (kernel, notes), each in alike.items()
     ]
     rows.sort(key=lambda row: -row[0] * row[1])
-    return tabulate(rows, ["count", "µs alone", "ran as", "µs in a graph", "first"], "pipe")
+    return tabulate(rows, ["count", "µs alone", "ran as", "µs in a replay", "first"], "pipe")
 
 
 def summary_of(layers: list[Layer]) -> str:

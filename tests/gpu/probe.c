@@ -67,22 +67,12 @@ static void upload(void) {
     DO(stream_wait, other);
 }
 
-static void launch_on(void *stream) {
+static void launch(void) {
     berth_conversion job = {
         .plane = {.data = memory->address, .slices = 1, .width = 1, .height = 1},
         .tensor = (float *)memory->address};
-    DO(launch, gpu->kernels[BERTH_GPU_IMAGE_MODULE][0], 1, 1, 1, BERTH_GPU_THREADS, 1, 1, 0, stream,
-       (void *[]){&job}, NULL);
-}
-
-static void launch(void) {
-    launch_on(waiting);
-}
-
-static void launch_graph(void *graph) {
-    void *replay = NULL;
-    DO(replay_create, &replay, graph, 0);
-    DO(replay_launch, replay, waiting);
+    DO(launch, gpu->kernels[BERTH_GPU_IMAGE_MODULE][0], 1, 1, 1, BERTH_GPU_THREADS, 1, 1, 0,
+       waiting, (void *[]){&job}, NULL);
 }
 
 static void build_graph(void) {
@@ -94,19 +84,9 @@ static void build_graph(void) {
     void *graph = NULL;
     DO(graph_create, &graph, 0);
     DO(graph_add, &(void *){NULL}, graph, NULL, 0, &node);
-    launch_graph(graph);
-}
-
-static void capture(void) {
-    void *part = NULL;
-    void *graph = NULL;
-    DO(capture_begin, other, BERTH_CUDA_CAPTURE_RELAXED);
-    launch_on(other);
-    DO(capture_end, other, &part);
-    DO(graph_create, &graph, 0);
-    DO(graph_add_graph, &(void *){NULL}, graph, NULL, 0, part);
-    DO(graph_destroy, part);
-    launch_graph(graph);
+    void *replay = NULL;
+    DO(replay_create, &replay, graph, 0);
+    DO(replay_launch, replay, waiting);
 }
 
 static void deallocate(void) {
@@ -132,7 +112,6 @@ static const struct {
     {"upload", "Does an upload on another stream pass a pending wait?", upload, true},
     {"launch", "Does a first launch return behind a pending wait?", launch, true},
     {"graph", "Can a graph be built and launched behind a pending wait?", build_graph, true},
-    {"capture", "Can a captured call join a graph behind a pending wait?", capture, true},
     {"free", "Does a free pass a pending wait?", deallocate, false},
     {"load", "Does loading a module pass a pending wait?", load, false},
 };

@@ -79,8 +79,9 @@ def measured_layer(model, feed, **options):
 
 
 def counters(file, name="standin_library"):
-    """The countdown to a failure, and the number of live objects."""
-    return (ctypes.c_long * 2).in_dll(ctypes.CDLL(file), name)
+    """The countdown to a failure, and the number of live objects. The driver's fifth is that of
+    graphs launched."""
+    return (ctypes.c_long * (5 if name == "standin" else 2)).in_dll(ctypes.CDLL(file), name)
 
 
 @on_standins
@@ -107,6 +108,21 @@ def test_a_convolution_goes_to_cudnn(window, precision):
     model, feed = convolution(**window)
     uneven = window.get("pads") == [2, 0, 1, 0]
     assert check(model, feed, precision).kernel.startswith("product" if uneven else "cuDNN way 0")
+
+
+@on_standins
+def test_a_graph_is_replayed_in_parts_around_a_library():
+    rng, graph = np.random.default_rng(0), GraphBuilder()
+    x = graph.op("LogSoftmax", graph.op("Softmax", graph.input("x", [3, 1030])))
+    y = graph.op("MatMul", x, random_weight(rng, 38, 1030).T)
+    graph.output(graph.op("LogSoftmax", graph.op("Softmax", y)))
+    model, feed = graph.serialize(), {"x": noise(rng, 3, 1030)}
+    assert check(model, feed).kernel.startswith("cuBLASLt")
+    session, driver = whole_session(model), counters("libcuda.so.1", "standin")
+    for _ in range(3):
+        feed, before = {"x": noise(rng, 3, 1030)}, driver[4]
+        assert_same(session.run(None, feed), cpu_session(model).run(None, feed))
+    assert driver[4] - before == 2
 
 
 @on_standins

@@ -115,7 +115,6 @@ enum {
     BERTH_CUDA_COLOR_ATTACHMENT = 0x20,
     BERTH_CUDA_DEVICE_MEMORY = 2,
     BERTH_CUDA_ARRAY_MEMORY = 3,
-    BERTH_CUDA_CAPTURE_RELAXED = 2,
 };
 
 typedef struct berth_cuda_mipmap_desc {
@@ -234,9 +233,6 @@ typedef struct berth_hip_properties {
     X(graph_create, cuGraphCreate, , void **, unsigned) \
     X(graph_add, cuGraphAddKernelNode_v2, , \
       void **, void *, void *const *, size_t, const berth_cuda_kernel_node *) \
-    X(graph_add_graph, cuGraphAddChildGraphNode, , void **, void *, void *const *, size_t, void *) \
-    X(capture_begin, cuStreamBeginCapture_v2, , void *, int) \
-    X(capture_end, cuStreamEndCapture, , void *, void **) \
     X(graph_destroy, cuGraphDestroy, , void *) \
     X(replay_create, cuGraphInstantiateWithFlags, , void **, void *, uint64_t) \
     X(replay_launch, cuGraphLaunch, , void *, void *) \

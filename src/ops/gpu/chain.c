@@ -1,5 +1,5 @@
-/* A graph is built node by node, and only a library's one call is captured: no thread may
- * synchronise the whole GPU while a stream is being captured. */
+/* A graph is built node by node, and nothing is captured: while any stream is, in any mode, CUDA
+ * fails another thread's synchronisation of the whole GPU. So a library's call is in no graph. */
 #include "ops/gpu/chain.h"
 
 static berth_status add_kernel(berth_gpu_chain *chain, berth_gpu_kernel kernel, uint32_t blocks,
@@ -22,27 +22,12 @@ static bool is_aligned_for_library(const berth_gpu_operands *operands) {
     return bits % BERTH_GPU_LIBRARY_ALIGNMENT == 0;
 }
 
-/* Behind a pending wait a library is only captured: no manual says that its call cannot block. */
+/* Its trial has loaded the kernels that this launches. */
 static bool add_call(berth_gpu_chain *chain, const berth_gpu_launch *launch,
                      berth_gpu_operands operands) {
-    const berth_gpu *gpu = chain->queue->gpu;
     operands.inputs[BERTH_CONVOLVE_FILTER] = launch->plain_filter;
-    if (!is_aligned_for_library(&operands))
-        return false;
-    if (!chain->graph)
-        return gpu->pending_waits == 0 &&
-               berth_gpu_call_issue(launch->call, &operands, chain->queue->native) == BERTH_OK;
-    void *part = NULL;
-    if (berth_gpu_call_capture(gpu, launch->call, &operands, &part) != BERTH_OK)
-        return false;
-    void *node = NULL;
-    berth_status status =
-        BERTH_GPU_CALL(gpu, graph_add_graph, &node, chain->graph, chain->last ? &chain->last : NULL,
-                       chain->last != NULL, part);
-    (void)gpu->driver->graph_destroy(part);
-    if (status == BERTH_OK)
-        chain->last = node;
-    return status == BERTH_OK;
+    return !chain->graph && is_aligned_for_library(&operands) &&
+           berth_gpu_call_issue(launch->call, &operands, chain->queue->native) == BERTH_OK;
 }
 
 static berth_status finish_call(berth_gpu_chain *chain, const berth_gpu_library *library,

@@ -1,4 +1,5 @@
-/* Handing a run to the driver: kernel by kernel, or as one CUDA graph.
+/* Handing a run to the driver: kernel by kernel, or as a CUDA graph, which is in parts
+ * where a library is called in between.
  *
  * A graph holds its addresses, and takes far longer to build than to launch. So one is built when a
  * set of addresses comes round again, and a caller whose tensors move about never pays for it. */
@@ -12,18 +13,35 @@
 
 typedef struct berth_gpu_replay {
     berth_gpu_litter litter;
-    void *graph;
+    void **graphs; /* by the number of their first launch; NULL until the addresses come again */
+    size_t launch_count;
     const void *scratch, *words;
     const void *edges[]; /* the inputs, and then the outputs */
 } replay;
 
-static berth_status add_launches(berth_gpu_chain *chain, const void *context) {
-    const berth_gpu_run *run = context;
-    for (size_t i = 0; i < run->plan->launch_count; i++) {
-        berth_gpu_argument argument = berth_gpu_run_argument(run, &run->plan->launches[i]);
-        BERTH_TRY(berth_gpu_chain_add(chain, &run->plan->launches[i], &argument));
+typedef struct part {
+    const berth_gpu_run *run;
+    size_t first, end;
+} part;
+
+static berth_status add_part(berth_gpu_chain *chain, const void *context) {
+    const part *self = context;
+    for (size_t i = self->first; i < self->end; i++) {
+        const berth_gpu_launch *launch = &self->run->plan->launches[i];
+        berth_gpu_argument argument = berth_gpu_run_argument(self->run, launch);
+        BERTH_TRY(berth_gpu_chain_add(chain, launch, &argument));
     }
     return BERTH_OK;
+}
+
+/* One call of a library, or else our kernels up to the next. */
+static part part_from(const berth_gpu_run *run, size_t first) {
+    const berth_gpu_launch *launches = run->plan->launches;
+    part found = {run, first, first + 1};
+    while (!launches[first].call && found.end < run->plan->launch_count &&
+           !launches[found.end].call)
+        found.end++;
+    return found;
 }
 
 static void describe(const berth_gpu_launch *launch, bool fell_back, char *text, size_t size) {
@@ -76,12 +94,16 @@ static berth_status issue_with_report(const berth_gpu_run *run) {
 }
 
 static void destroy_replay(const berth_gpu *gpu, berth_gpu_litter *litter) {
-    (void)gpu->driver->replay_destroy(((replay *)litter)->graph);
+    replay *old = (replay *)litter;
+    for (size_t i = 0; i < old->launch_count; i++)
+        if (old->graphs[i])
+            (void)gpu->driver->replay_destroy(old->graphs[i]);
+    free((void *)old->graphs);
     free(litter);
 }
 
 static void release_replay(berth_gpu *gpu, replay *old) {
-    if (old && old->graph)
+    if (old && old->graphs)
         berth_gpu_dispose(gpu, &old->litter);
     else
         free(old);
@@ -118,27 +140,41 @@ static replay *recall(const berth_gpu_run *run) {
         found = malloc(sizeof *found + edges * sizeof *found->edges);
         if (!found)
             return NULL;
-        *found = (replay){{NULL, destroy_replay}, NULL, run->scratch, run->edges->queue->words};
+        *found = (replay){{NULL, destroy_replay},
+                          NULL,
+                          run->plan->launch_count,
+                          run->scratch,
+                          run->edges->queue->words};
         for (size_t i = 0; i < edges; i++)
             found->edges[i] = edge_of(run, i);
         release_replay(run->plan->gpu, replays[place]);
     }
     memmove(replays + 1, replays, place * sizeof(replay *));
     replays[0] = found;
-    return known ? found : NULL;
+    if (known && !found->graphs)
+        found->graphs = calloc(found->launch_count, sizeof(void *));
+    return found->graphs ? found : NULL;
+}
+
+/* One kernel is launched as fast as a graph. */
+static berth_status issue_part(part work, replay *known) {
+    berth_gpu_queue *queue = work.run->edges->queue;
+    if (!known || work.end - work.first == 1)
+        return add_part(&(berth_gpu_chain){.queue = queue}, &work);
+    void **graph = &known->graphs[work.first];
+    if (!*graph)
+        BERTH_TRY(berth_gpu_chain_build(queue, add_part, &work, graph));
+    return BERTH_GPU_CALL(queue->gpu, replay_launch, *graph, queue->native);
 }
 
 berth_status berth_gpu_run_issue(const berth_gpu_run *run) {
     const berth_gpu_plan *plan = run->plan;
     if (run->edges->report)
         return issue_with_report(run);
-    /* One kernel of ours is launched as fast as a graph. */
-    bool gains = plan->launch_count > 1 || (plan->launch_count == 1 && plan->launches->call);
-    replay *known = plan->gpu->driver->graph_create && gains ? recall(run) : NULL;
-    berth_gpu_queue *queue = run->edges->queue;
-    if (!known)
-        return add_launches(&(berth_gpu_chain){.queue = queue}, run);
-    if (!known->graph)
-        BERTH_TRY(berth_gpu_chain_build(queue, add_launches, run, &known->graph));
-    return BERTH_GPU_CALL(plan->gpu, replay_launch, known->graph, queue->native);
+    replay *known = plan->gpu->driver->graph_create && plan->launch_count > 1 ? recall(run) : NULL;
+    for (part work = {0}; work.end < plan->launch_count;) {
+        work = part_from(run, work.end);
+        BERTH_TRY(issue_part(work, known));
+    }
+    return BERTH_OK;
 }

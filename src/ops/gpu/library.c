@@ -4,8 +4,6 @@
 
 /* A library's handles and descriptors are for one thread at a time. */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-/* Nothing ever runs on these. Capturing a caller's stream would swallow what others add to it. */
-static void *capture_streams[BERTH_GPU_MOST_DEVICES];
 
 static berth_status check(const berth_gpu_call *call, int result) {
     if (result != 0)
@@ -15,16 +13,6 @@ static berth_status check(const berth_gpu_call *call, int result) {
     return BERTH_OK;
 }
 
-static berth_status prepare(const berth_gpu *gpu, const berth_gpu_layer *layer,
-                            berth_gpu_call *call) {
-    if (!capture_streams[gpu->ordinal]) {
-        void *stream = NULL;
-        BERTH_TRY(BERTH_GPU_CALL(gpu, stream_create, &stream, BERTH_GPU_STREAM_NON_BLOCKING));
-        capture_streams[gpu->ordinal] = stream;
-    }
-    return check(call, call->library->prepare(gpu, layer, call));
-}
-
 berth_status berth_gpu_call_create(const berth_gpu *gpu, const berth_gpu_library *library, int way,
                                    const berth_gpu_layer *layer, berth_gpu_call **call) {
     berth_gpu_call *made = calloc(1, library->call_size);
@@ -32,7 +20,7 @@ berth_status berth_gpu_call_create(const berth_gpu *gpu, const berth_gpu_library
         return BERTH_NO_MEMORY();
     *made = (berth_gpu_call){library, way, 0};
     pthread_mutex_lock(&lock);
-    berth_status status = prepare(gpu, layer, made);
+    berth_status status = check(made, library->prepare(gpu, layer, made));
     pthread_mutex_unlock(&lock);
     if (status == BERTH_OK)
         *call = made;
@@ -45,27 +33,6 @@ berth_status berth_gpu_call_issue(const berth_gpu_call *call, const berth_gpu_op
                                   void *stream) {
     pthread_mutex_lock(&lock);
     berth_status status = check(call, call->library->issue(call, operands, stream));
-    pthread_mutex_unlock(&lock);
-    return status;
-}
-
-/* The relaxed mode forbids least to the process's other threads. */
-static berth_status capture(const berth_gpu *gpu, const berth_gpu_call *call,
-                            const berth_gpu_operands *operands, void **graph) {
-    void *stream = capture_streams[gpu->ordinal];
-    BERTH_TRY(BERTH_GPU_CALL(gpu, capture_begin, stream, BERTH_CUDA_CAPTURE_RELAXED));
-    int result = call->library->issue(call, operands, stream);
-    BERTH_TRY(BERTH_GPU_CALL(gpu, capture_end, stream, graph));
-    berth_status status = check(call, result);
-    if (status != BERTH_OK)
-        (void)gpu->driver->graph_destroy(*graph);
-    return status;
-}
-
-berth_status berth_gpu_call_capture(const berth_gpu *gpu, const berth_gpu_call *call,
-                                    const berth_gpu_operands *operands, void **graph) {
-    pthread_mutex_lock(&lock);
-    berth_status status = capture(gpu, call, operands, graph);
     pthread_mutex_unlock(&lock);
     return status;
 }

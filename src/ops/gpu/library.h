@@ -62,9 +62,6 @@ berth_status berth_gpu_call_create(const berth_gpu *gpu, const berth_gpu_library
                                    const berth_gpu_layer *layer, berth_gpu_call **call);
 berth_status berth_gpu_call_issue(const berth_gpu_call *call, const berth_gpu_operands *operands,
                                   void *stream);
-/* As a graph, which the caller destroys. */
-berth_status berth_gpu_call_capture(const berth_gpu *gpu, const berth_gpu_call *call,
-                                    const berth_gpu_operands *operands, void **graph);
 /* Accepts NULL, and never calls the driver. */
 void berth_gpu_call_destroy(berth_gpu_call *call);
 

@@ -137,14 +137,31 @@ void berth_gpu_trial_close(berth_gpu_trial *trial) {
     free(trial->expected);
 }
 
-static berth_status time_replay(berth_gpu_trial *trial, void *replay, float *microseconds) {
-    berth_gpu_queue *queue = trial->queue;
+static berth_status add_idle_kernel(berth_gpu_chain *chain, const void *unused) {
+    (void)unused;
+    berth_gpu_launch idle = {.kernel = berth_gpu_kernel_finish, .blocks = 1};
+    return berth_gpu_chain_add(chain, &idle, &idle.argument);
+}
+
+/* A library's call parts a plan's graph in two, so it is charged for launching one more. */
+static berth_status run_round(const berth_gpu_trial *trial, const berth_gpu_launch *launch,
+                              void *replay) {
+    for (int i = 0; i < (launch->call ? trial->repeats : 1); i++) {
+        if (launch->call)
+            BERTH_TRY(run_once(trial, launch));
+        BERTH_TRY(BERTH_GPU_CALL(trial->queue->gpu, replay_launch, replay, trial->queue->native));
+    }
+    return BERTH_OK;
+}
+
+static berth_status time_rounds(berth_gpu_trial *trial, const berth_gpu_launch *launch,
+                                void *replay, float *microseconds) {
     *microseconds = INFINITY;
     for (int round = 0; round < trial->rounds; round++) {
         float all = 0;
-        BERTH_TRY(berth_gpu_stopwatch_start(&trial->watch, queue));
-        BERTH_TRY(BERTH_GPU_CALL(queue->gpu, replay_launch, replay, queue->native));
-        BERTH_TRY(berth_gpu_stopwatch_stop(&trial->watch, queue, &all));
+        BERTH_TRY(berth_gpu_stopwatch_start(&trial->watch, trial->queue));
+        BERTH_TRY(run_round(trial, launch, replay));
+        BERTH_TRY(berth_gpu_stopwatch_stop(&trial->watch, trial->queue, &all));
         *microseconds = fminf(*microseconds, all / (float)trial->repeats);
     }
     return BERTH_OK;
@@ -155,15 +172,15 @@ berth_status berth_gpu_trial_time(berth_gpu_trial *trial, const berth_gpu_launch
     enum { NOT_A_NUMBER = 0xFF };
     berth_gpu_queue *queue = trial->queue;
     if (launch->call) {
-        /* It loads its kernels now, outside any capture. What is compared is the graph's work. */
+        /* It loads its kernels now, off the clock. */
         BERTH_TRY(run_once(trial, launch));
         BERTH_TRY(BERTH_GPU_CALL(queue->gpu, fill, trial->operands.output, NOT_A_NUMBER,
                                  trial->output_count * sizeof(float), queue->native));
     }
     void *replay = NULL;
-    BERTH_TRY(berth_gpu_chain_build(queue, add_repeats, &(entrant){trial, launch, trial->repeats},
-                                    &replay));
-    berth_status status = time_replay(trial, replay, microseconds);
+    BERTH_TRY(berth_gpu_chain_build(queue, launch->call ? add_idle_kernel : add_repeats,
+                                    &(entrant){trial, launch, trial->repeats}, &replay));
+    berth_status status = time_rounds(trial, launch, replay, microseconds);
     (void)queue->gpu->driver->replay_destroy(replay);
     return status;
 }

@@ -22,7 +22,7 @@ berth_status berth_gpu_trial_open(berth_gpu_trial *trial, berth_gpu_queue *queue
                                   const berth_gpu_launch *launch);
 void berth_gpu_trial_close(berth_gpu_trial *trial);
 
-/* As a part of a CUDA graph. A library that fails is an error here. */
+/* As in a plan that is replayed. A library that fails is an error here. */
 berth_status berth_gpu_trial_time(berth_gpu_trial *trial, const berth_gpu_launch *launch,
                                   float *microseconds);
 /* How far the output of what was last timed is from that of the launch that opened the trial,

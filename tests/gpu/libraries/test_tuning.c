@@ -50,7 +50,7 @@ TEST(a_plan_that_is_made_behind_a_wait_is_not_measured) {
     assert_null(dlopen("libcudnn.so.9", RTLD_NOW | RTLD_NOLOAD));
 }
 
-TEST(a_library_that_was_chosen_earlier_runs_behind_a_wait_in_a_graph) {
+TEST(a_library_that_was_chosen_earlier_runs_behind_a_wait) {
     /* A wait counts as pending until the stream is next used. */
     assert_int_equal(run_frame(7, false), 0);
     assert_true(run_frame(8, false) > 1);
@@ -61,7 +61,7 @@ TEST(a_library_that_was_chosen_earlier_runs_behind_a_wait_in_a_graph) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_plan_that_is_made_behind_a_wait_is_not_measured),
-        cmocka_unit_test(a_library_that_was_chosen_earlier_runs_behind_a_wait_in_a_graph),
+        cmocka_unit_test(a_library_that_was_chosen_earlier_runs_behind_a_wait),
     };
     /* The last of the name is then the one with timelines. */
     setenv("STANDIN_CARDS", "0", 1);

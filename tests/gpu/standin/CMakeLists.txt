@@ -10,7 +10,7 @@ add_library(standin_kernels OBJECT kernel.c ${kernels})
 target_compile_options(standin_kernels PRIVATE -include gpu/standin/kernel.h -Wno-psabi)
 
 foreach(library cuda amdhip64)
-  add_library(standin_${library} SHARED capture.c device.c memory.c stream.c ${BERTH_OS}/system.c $<TARGET_OBJECTS:standin_kernels>)
+  add_library(standin_${library} SHARED device.c memory.c stream.c ${BERTH_OS}/system.c $<TARGET_OBJECTS:standin_kernels>)
   target_link_libraries(standin_${library} PRIVATE pthread m)
 endforeach()
 add_library(standin_hiprtc SHARED hiprtc.c)

@@ -81,9 +81,6 @@ bool is_tagged(const void *address);
 /* The host's address for a range that the device can reach, or NULL. */
 char *reachable(const void *address, size_t size);
 
-/* Takes the launch, if that stream is being captured. */
-bool capture(const void *stream, const berth_cuda_kernel_node *launch);
-
 /* For calls that a real driver lets wait until the whole device is idle. */
 void forbid_pending_wait(const char *call);
 

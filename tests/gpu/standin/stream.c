@@ -346,7 +346,7 @@ int driver_launch(void *function, unsigned x, unsigned y, unsigned z, unsigned t
     standin.launches++;
     berth_cuda_kernel_node node = {function,     {x, y, z}, {threads_x, threads_y, threads_z},
                                    shared_bytes, arguments, .extra = extra};
-    return capture(stream, &node) ? 0 : enqueue(stream, launch_of(&node));
+    return enqueue(stream, launch_of(&node));
 }
 
 int driver_graph_create(void **graph, unsigned flags) {
