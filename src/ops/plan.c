@@ -23,12 +23,12 @@ static berth_status build(berth_plan *plan, const berth_operand *inputs) {
     return program->engine->prepare(plan);
 }
 
-berth_status berth_plan_create(berth_program *program, const berth_operand *inputs,
+berth_status berth_plan_create(berth_program *program, const berth_operand *inputs, bool may_block,
                                berth_plan **plan) {
     berth_plan *made = malloc(sizeof *made);
     if (!made)
         return BERTH_NO_MEMORY();
-    *made = (berth_plan){.references = 1, .program = program};
+    *made = (berth_plan){.references = 1, .program = program, .may_block = may_block};
     berth_status status = build(made, inputs);
     if (status == BERTH_OK)
         *plan = made;

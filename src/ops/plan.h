@@ -52,7 +52,9 @@ struct berth_plan {
     atomic_size_t references;
     berth_program *program;
     berth_schedule schedule;
-    void *state; /* the engine's */
+    bool may_block;   /* while it is prepared */
+    bool provisional; /* it would be faster, had that been so */
+    void *state;      /* the engine's */
     berth_job *jobs;
     size_t job_count;
     size_t shared_bytes, scratch_bytes;
@@ -60,7 +62,7 @@ struct berth_plan {
     size_t copied_bytes;
 };
 
-berth_status berth_plan_create(berth_program *program, const berth_operand *inputs,
+berth_status berth_plan_create(berth_program *program, const berth_operand *inputs, bool may_block,
                                berth_plan **plan);
 size_t berth_step_copied_bytes(const berth_step *step);
 bool berth_plan_suits(const berth_plan *plan, const berth_operand *inputs);

@@ -101,18 +101,29 @@ static berth_plan *promote(berth_program *program, berth_plan *plan, size_t plac
     return dropped;
 }
 
-static berth_status find_plan(berth_program *program, const berth_operand *inputs,
+/* Of the plan for these inputs, or BERTH_KEPT_PLANS. */
+static size_t place_of(const berth_program *program, const berth_operand *inputs) {
+    size_t place = 0;
+    while (place < BERTH_KEPT_PLANS && program->plans[place] &&
+           !berth_plan_suits(program->plans[place], inputs))
+        place++;
+    return place < BERTH_KEPT_PLANS && program->plans[place] ? place : BERTH_KEPT_PLANS;
+}
+
+static berth_status find_plan(berth_program *program, const berth_operand *inputs, bool may_block,
                               berth_plan **plan) {
     pthread_mutex_lock(&program->lock);
-    for (size_t i = 0; i < BERTH_KEPT_PLANS && program->plans[i] && !*plan; i++)
-        if (berth_plan_suits(program->plans[i], inputs))
-            *plan = promote(program, program->plans[i], i);
+    size_t place = place_of(program, inputs);
+    if (place < BERTH_KEPT_PLANS && !(may_block && program->plans[place]->provisional))
+        *plan = promote(program, program->plans[place], place);
     pthread_mutex_unlock(&program->lock);
 
     if (!*plan) {
-        BERTH_TRY(berth_plan_create(program, inputs, plan));
+        BERTH_TRY(berth_plan_create(program, inputs, may_block, plan));
         pthread_mutex_lock(&program->lock);
-        berth_plan *oldest = promote(program, *plan, BERTH_KEPT_PLANS - 1);
+        place = place_of(program, inputs);
+        berth_plan *oldest =
+            promote(program, *plan, place < BERTH_KEPT_PLANS ? place : BERTH_KEPT_PLANS - 1);
         pthread_mutex_unlock(&program->lock);
         berth_plan_drop(oldest);
     }
@@ -130,11 +141,11 @@ static berth_status fetch_values(const berth_program *program, berth_operand *in
     return copy.to ? berth_device_copy(program->device, &copy, NULL) : BERTH_OUT_OF_MEMORY;
 }
 
-berth_status berth_program_plan(berth_program *program, const berth_operand *inputs,
+berth_status berth_program_plan(berth_program *program, const berth_operand *inputs, bool may_block,
                                 berth_plan **plan) {
     *plan = NULL;
     if (!berth_gpu_of(program->device) || !berth_program_plans_from_values(program))
-        return find_plan(program, inputs, plan);
+        return find_plan(program, inputs, may_block, plan);
     /* Planning reads these values on the host. */
     const berth_graph *graph = program->graph;
     berth_pool pool = {0};
@@ -144,7 +155,7 @@ berth_status berth_program_plan(berth_program *program, const berth_operand *inp
         if (graph->inputs[i]->for_shapes)
             status = fetch_values(program, &on_host[i], graph->inputs[i], &pool);
     if (status == BERTH_OK)
-        status = find_plan(program, on_host, plan);
+        status = find_plan(program, on_host, may_block, plan);
     berth_pool_free(&pool);
     return status;
 }

@@ -75,8 +75,9 @@ size_t berth_program_output_count(const berth_program *program);
 /* True where a shape depends on an input's values, which must then be ready when planning. */
 bool berth_program_plans_from_values(const berth_program *program);
 
-/* The plan for these inputs. Any thread. Allocates nothing for shapes that it has seen lately. */
-berth_status berth_program_plan(berth_program *program, const berth_operand *inputs,
+/* The plan for these inputs. Any thread. Allocates nothing for shapes that it has seen lately.
+ * With `may_block`, it may wait for the device in order to measure it. */
+berth_status berth_program_plan(berth_program *program, const berth_operand *inputs, bool may_block,
                                 berth_plan **plan);
 /* Any thread. Accepts NULL. */
 void berth_plan_release(berth_plan *plan);

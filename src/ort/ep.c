@@ -2,6 +2,7 @@
 
 #include "backends/gpu/device.h"
 #include "ort/bridge.h"
+#include "ort/gpu.h"
 #include "ort/graph.h"
 #include "ort/outcome.h"
 #include "ort/region.h"
@@ -114,11 +115,26 @@ static berth_ort_stream *given_stream(const berth_ort_ep *ep, const OrtRunOption
     return stream && stream->factory == ep->factory ? stream : NULL;
 }
 
+/* As ONNX Runtime reads it. */
+static bool only_queues(const OrtRunOptions *options) {
+    const char *entry =
+        berth_ort->GetRunConfigEntry(options, "disable_synchronize_execution_providers");
+    return entry && strcmp(entry, "0") != 0;
+}
+
 static OrtStatus *ORT_API_CALL start_run(OrtEp *base, const OrtRunOptions *options) {
     berth_ort_ep *ep = (berth_ort_ep *)base;
-    BERTH_ORT_TRY(berth_ort_bridge_begin(ep, ep->factory, options));
+    bool queues = only_queues(options);
+    if (queues)
+        berth_ort_gpu_beware(ep->factory, options);
+    OrtStatus *status = berth_ort_bridge_begin(ep, ep->factory, options);
+    if (status) {
+        berth_ort_gpu_relax(ep->factory, NULL);
+        return status;
+    }
     berth_ort_run_enter(ep->factory, options);
     ep->runs++;
+    ep->queueing_runs += queues;
     berth_ort_transfer_set_for_one_run(true);
     berth_ort_stream *given = given_stream(ep, options);
     berth_ort_outcome_begin(ep, given);
@@ -132,8 +148,11 @@ static OrtStatus *ORT_API_CALL start_run(OrtEp *base, const OrtRunOptions *optio
 static OrtStatus *ORT_API_CALL end_run(OrtEp *base, const OrtRunOptions *options,
                                        bool synchronous) {
     berth_ort_ep *ep = (berth_ort_ep *)base;
-    berth_ort_outcome_end(ep, given_stream(ep, options), synchronous);
+    berth_ort_stream *given = given_stream(ep, options);
+    berth_ort_outcome_end(ep, given, synchronous);
+    berth_ort_gpu_relax(ep->factory, given);
     berth_ort_transfer_set_for_one_run(false);
+    ep->queueing_runs -= only_queues(options);
     ep->runs--;
     berth_ort_run_leave(ep->factory, options);
     BERTH_ORT_TRY(berth_ort_bridge_end(options));

@@ -21,9 +21,10 @@ typedef struct berth_ort_ep {
     berth_pool names; /* holds options.program.delicate */
     bool compiled_in_main_graph;
     bool declined_a_node;
-    bool refusing;              /* our latest claim was made only to fail the session */
-    atomic_size_t runs;         /* in progress */
-    atomic_size_t region_count; /* every run goes through them all */
+    bool refusing;               /* our latest claim was made only to fail the session */
+    atomic_size_t runs;          /* in progress */
+    atomic_size_t queueing_runs; /* those of them that do not synchronise */
+    atomic_size_t region_count;  /* every run goes through them all */
     atomic_size_t regions_reached_elsewhere; /* than on their run's own thread */
     atomic_bool heap_trimmed;
     atomic_size_t weights_to_pre_pack;

@@ -98,8 +98,11 @@ static OrtStatus *gather(const region *self, job *work, OrtKernelContext *contex
         for (size_t i = 0; i < work->inputs; i++)
             BERTH_ORT_TRY(berth_ort_status(
                 berth_ort_order_copy(stream->factory, stream, uses_of(work)[i], false)));
-    BERTH_ORT_TRY(
-        berth_ort_status(berth_program_plan(self->program, shapes_of(work), &work->plan)));
+    /* A run that only queues may be behind a wait that its own thread has yet to end. */
+    const berth_gpu *gpu = berth_gpu_of(self->ep->factory->device);
+    bool may_block = gpu && self->ep->queueing_runs == 0 && berth_gpu_is_calm(gpu);
+    BERTH_ORT_TRY(berth_ort_status(
+        berth_program_plan(self->program, shapes_of(work), may_block, &work->plan)));
     return gather_outputs(self, work, context);
 }
 

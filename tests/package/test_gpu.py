@@ -1,8 +1,12 @@
 """The package and the command on a GPU, or on the stand-in for its driver."""
 
 import json
+import mmap
+import os
 import re
 import subprocess
+import sys
+from pathlib import Path
 
 import numpy as np
 import onnxruntime_ep_berth as berth
@@ -61,3 +65,33 @@ def test_explain_names_what_measuring_chose(device, save):
     (layer,) = json.loads(subprocess.check_output(command))["layers"]
     measured = re.fullmatch(r"(product|cuBLASLt) .* \(guess .*; kernel .*\)", layer["kernel"])
     assert bool(measured) == device.startswith("cuda")
+
+
+def run_behind_a_drivers_wait(device):
+    """One thread does all, and the stand-in aborts on a load or a free that would block."""
+    fd = os.memfd_create("standin-semaphore")
+    os.ftruncate(fd, 8)
+    state = np.frombuffer(mmap.mmap(fd, 8), np.uint64)
+    ready = berth.Semaphore.from_fd(fd, device=device)
+    graph = GraphBuilder()
+    y = graph.op("MatMul", graph.input("x", ["rows", 2048]), np.ones((2048, 8), np.float32))
+    # With no fusion each is a region, and ONNX Runtime allocates what lies between.
+    graph.output(graph.op("MatMul", y, np.ones((8, 2048), np.float32)))
+    session = berth.session(graph.serialize(), device, fusion="off")
+    (name,) = (output.name for output in session.get_outputs())
+    host, stream = berth.Memory.create(1 << 22), berth.Stream.create(device)
+    shared = berth.Memory.from_fd(host, device=device, handle_type="raw-fd")
+    for number, rows in enumerate([3, 3, 200], 1):
+        x, y = (shared.tensor((rows, 2048), offset=offset) for offset in (0, 1 << 21))
+        berth.run(session, {"x": x}, {name: y}, wait=(ready, number), stream=stream)
+        host.tensor((rows, 2048)).numpy()[:] = state[0] = number
+        stream.synchronize(timeout=60)
+        assert (host.tensor((rows, 2048), offset=1 << 21).numpy() == number * 2048 * 8).all()
+
+
+def test_a_cold_process_waits_runs_and_only_then_signals(device):
+    if device != "cuda:0" or "standin" not in os.environ.get("LD_LIBRARY_PATH", ""):
+        pytest.skip("needs a semaphore of the stand-in for CUDA")
+    code = f"import conftest, test_gpu; test_gpu.run_behind_a_drivers_wait({device!r})"
+    paths = {"PYTHONPATH": os.pathsep.join([str(Path(__file__).parent), *sys.path])}
+    subprocess.run([sys.executable, "-c", code], env=os.environ | paths, check=True, timeout=120)

@@ -199,9 +199,14 @@ static berth_status destroy_litter(berth_gpu *gpu) {
 
 /* Releases the lock, which has kept any new wait from beginning meanwhile. */
 static void collect_and_unlock(berth_gpu *gpu) {
-    if (gpu->litter && gpu->pending_waits == 0)
+    if (gpu->litter && berth_gpu_is_calm(gpu))
         (void)BERTH_GPU_CURRENT(gpu, destroy_litter(gpu));
     pthread_mutex_unlock(&gpu->litter_lock);
+}
+
+void berth_gpu_collect(berth_gpu *gpu) {
+    pthread_mutex_lock(&gpu->litter_lock);
+    collect_and_unlock(gpu);
 }
 
 void berth_gpu_dispose(berth_gpu *gpu, berth_gpu_litter *litter) {
@@ -222,7 +227,7 @@ void berth_gpu_begin_wait(berth_gpu *gpu) {
 
 bool berth_gpu_begin_calm(berth_gpu *gpu) {
     pthread_mutex_lock(&gpu->calm_lock);
-    if (gpu->pending_waits == 0)
+    if (berth_gpu_is_calm(gpu))
         return true;
     berth_gpu_end_calm(gpu);
     return false;

@@ -57,6 +57,7 @@ struct berth_gpu {
 
     pthread_mutex_t calm_lock, litter_lock; /* in this order */
     atomic_size_t pending_waits;
+    atomic_size_t wary_callers; /* that may have left a wait pending of which we know nothing */
     berth_gpu_litter *litter, **litter_end;
     _Atomic(berth_gpu_queue *) abandoned;
 };
@@ -88,11 +89,17 @@ berth_status berth_gpu_enter(berth_gpu *gpu, int *saved);
 void berth_gpu_leave(const berth_gpu *gpu, int saved);
 
 /* A driver frees memory only once the GPU is idle, which behind a wait may be never. So litter is
- * destroyed in order, as soon as none of our waits is pending on the GPU. */
+ * destroyed in order, as soon as it is calm. */
 void berth_gpu_dispose(berth_gpu *gpu, berth_gpu_litter *litter);
 void berth_gpu_begin_wait(berth_gpu *gpu);
 void berth_gpu_end_wait(berth_gpu *gpu);
-/* False if a wait of ours is pending. Otherwise none begins until the calm is ended. */
+/* Whether no wait is known or feared to be pending. */
+static inline bool berth_gpu_is_calm(const berth_gpu *gpu) {
+    return gpu->pending_waits == 0 && gpu->wary_callers == 0;
+}
+/* Destroys the litter, if it is calm. */
+void berth_gpu_collect(berth_gpu *gpu);
+/* False if it is not calm. Otherwise no wait of ours begins until the calm is ended. */
 bool berth_gpu_begin_calm(berth_gpu *gpu);
 void berth_gpu_end_calm(berth_gpu *gpu);
 

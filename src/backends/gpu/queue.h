@@ -45,6 +45,9 @@ struct berth_gpu_queue {
 berth_status berth_gpu_submit(berth_gpu *gpu, berth_stream *stream, const berth_gpu_work *work,
                               void *payload, size_t size);
 
+/* The `issue` of work that only marks a place in a stream. */
+berth_status berth_gpu_issue_nothing(berth_gpu_queue *queue, void *payload);
+
 /* For `issue`. */
 
 /* At least `size` bytes that no other work uses meanwhile. They follow this many of counters, which

@@ -88,7 +88,7 @@ berth_status berth_gpu_submit(berth_gpu *gpu, berth_stream *stream, const berth_
     return status;
 }
 
-static berth_status issue_nothing(berth_gpu_queue *queue, void *payload) {
+berth_status berth_gpu_issue_nothing(berth_gpu_queue *queue, void *payload) {
     (void)queue;
     (void)payload;
     return BERTH_OK;
@@ -96,7 +96,7 @@ static berth_status issue_nothing(berth_gpu_queue *queue, void *payload) {
 
 /* With the lock held. Gives the count of launches that covers all that is queued, others' too. */
 static berth_status mark(gpu_stream *self, uint64_t *count) {
-    static const berth_gpu_work marker = {.issue = issue_nothing};
+    static const berth_gpu_work marker = {.issue = berth_gpu_issue_nothing};
     *count = UINT64_MAX;
     if (!self->lent)
         return BERTH_OK;

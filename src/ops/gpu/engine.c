@@ -1,4 +1,5 @@
 /* Programs and plans on a GPU. */
+#include "backends/gpu/backend.h"
 #include "core/memory.h"
 #include "kernels/gpu/code.h"
 #include "ops/gpu/plan.h"
@@ -21,6 +22,8 @@ static berth_gpu_target target_of(const berth_program *program) {
 static berth_status load(berth_program *program) {
     berth_gpu *gpu = berth_gpu_of(program->device);
     BERTH_TRY(berth_gpu_load(gpu, &berth_gpu_step_code));
+    /* A run's first stream would load these, perhaps behind a wait of the caller's. */
+    BERTH_TRY(berth_gpu_load_ahead(gpu, &berth_gpu_image_code));
     berth_gpu_program *self = berth_pool_allocate(&program->graph->pool, 1, sizeof *self);
     if (!self)
         return BERTH_OUT_OF_MEMORY;
@@ -80,7 +83,8 @@ static berth_status prepare(berth_plan *plan) {
                                    "%s node '%s'", step->node->type, step->node->name));
     /* Only a graph's launches follow each other closely enough to be timed. */
     if (plan->program->tuning != BERTH_TUNING_OFF && self->gpu->driver->graph_create)
-        berth_gpu_tune(&state_of(plan->program)->tuner, launches, self->launch_count);
+        plan->provisional = !berth_gpu_tune(&state_of(plan->program)->tuner, launches,
+                                            self->launch_count, plan->may_block);
     int64_t packed_bytes = 0;
     int64_t partial_bytes = 0;
     for (size_t i = 0; i < self->launch_count; i++) {

@@ -127,12 +127,22 @@ static void follow(berth_gpu_tuner *tuner, const berth_gpu_verdict *verdict,
         launch->partial_bytes = verdict->call->workspace_bytes;
 }
 
-void berth_gpu_tune(berth_gpu_tuner *tuner, berth_gpu_launch *launches, size_t count) {
+static bool is_measurable(const berth_gpu_launch *launch) {
+    return berth_gpu_is_product(launch) && launch->packed && berth_gpu_trial_is_worthwhile(launch);
+}
+
+bool berth_gpu_tune(berth_gpu_tuner *tuner, berth_gpu_launch *launches, size_t count,
+                    bool may_block) {
+    size_t first = 0;
+    while (first < count && !is_measurable(&launches[first]))
+        first++;
+    /* Even the lock may be held by a thread that waits for the GPU. */
+    if (first == count || !may_block)
+        return first == count;
     pthread_mutex_lock(&tuner->lock);
     const finding *latest = tuner->findings;
     for (berth_gpu_launch *launch = launches; launch < launches + count; launch++) {
-        if (!berth_gpu_is_product(launch) || !launch->packed ||
-            !berth_gpu_trial_is_worthwhile(launch))
+        if (!is_measurable(launch))
             continue;
         likeness like = likeness_of(tuner, launch->step);
         const finding *found = recall(tuner, &like);
@@ -143,6 +153,7 @@ void berth_gpu_tune(berth_gpu_tuner *tuner, berth_gpu_launch *launches, size_t c
     }
     tuner->measured_plans += tuner->findings != latest;
     pthread_mutex_unlock(&tuner->lock);
+    return true;
 }
 
 void berth_gpu_tuner_release(berth_gpu_tuner *tuner) {

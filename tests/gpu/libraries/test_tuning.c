@@ -10,8 +10,8 @@ enum { SIZE = 1 << 16, RESULTS = 48 << 10 };
 
 static OrtSession *session, *reference;
 static OrtExternalSemaphoreHandle *semaphore;
-static OrtSyncStream *stream;
-static OrtRunOptions *options;
+static OrtSyncStream *stream, *lent;
+static OrtRunOptions *options, *synchronous;
 static foreign timeline;
 static shared_memory shared;
 
@@ -20,18 +20,45 @@ static long layers_by_cudnn(void) {
     return library ? ((library_control *)dlsym(library, "standin_library"))->layers : 0;
 }
 
+typedef enum way { SYNCHRONOUS, QUEUED, BEHIND_OUR_WAIT, BEHIND_THE_CALLERS_WAIT } way;
+
+/* Straight from the application to the driver, so that the plugin cannot know of it. */
+static void wait_on_lent_stream(uint64_t value) {
+    static void *imported;
+    void *cuda = dlopen("libcuda.so.1", RTLD_NOW);
+    berth_gpu_driver api = {.context_retain = dlsym(cuda, "cuDevicePrimaryCtxRetain"),
+                            .context_push = dlsym(cuda, "cuCtxPushCurrent_v2"),
+                            .context_pop = dlsym(cuda, "cuCtxPopCurrent_v2"),
+                            .semaphore_import = dlsym(cuda, "cuImportExternalSemaphore"),
+                            .semaphore_wait = dlsym(cuda, "cuWaitExternalSemaphoresAsync")};
+    berth_gpu_semaphore_desc desc = {.type = BERTH_GPU_TIMELINE_FD};
+    void *context = NULL;
+    require(api.context_retain(&context, 0) == 0 && api.context_push(context) == 0);
+    if (!imported) {
+        desc.handle.fd = dup(timeline.fd);
+        require(api.semaphore_import(&imported, &desc) == 0);
+    }
+    require(api.semaphore_wait(&imported, &(berth_gpu_semaphore_params){.value = value}, 1,
+                               ort->SyncStream_GetHandle(lent)) == 0);
+    require(api.context_pop(&context) == 0);
+}
+
 /* Returns how many layers cuDNN has run meanwhile. */
-static long run_frame(int64_t batch, bool behind_wait) {
+static long run_frame(int64_t batch, way how) {
+    OrtSyncStream *used = how == BEHIND_THE_CALLERS_WAIT ? lent : stream;
+    ort->RunOptionsSetSyncStream(options, used);
     static uint64_t frame;
     long before = layers_by_cudnn();
     OrtValue *x = make_input(shared.handle, 0, batch);
     OrtValue *y = make_output(shared.handle, RESULTS, batch);
     fill_frame(shared.data, ++frame, batch);
-    if (behind_wait)
+    if (how == BEHIND_THE_CALLERS_WAIT)
+        wait_on_lent_stream(2 * frame - 1);
+    if (how == BEHIND_OUR_WAIT)
         assert_ort(interop->WaitSemaphore(importer, semaphore, stream, 2 * frame - 1));
-    assert_ort(run_model(session, options, x, y));
-    assert_ort(interop->SignalSemaphore(importer, semaphore, stream, 2 * frame));
-    if (behind_wait) {
+    assert_ort(run_model(session, how == SYNCHRONOUS ? synchronous : options, x, y));
+    assert_ort(interop->SignalSemaphore(importer, semaphore, used, 2 * frame));
+    if (how >= BEHIND_OUR_WAIT) {
         /* The work may still be on its way to the driver. */
         sleep_ns(50 * MILLISECOND);
         *state_of(timeline) = 2 * frame - 1;
@@ -44,24 +71,31 @@ static long run_frame(int64_t batch, bool behind_wait) {
     return layers_by_cudnn() - before;
 }
 
-TEST(a_plan_that_is_made_behind_a_wait_is_not_measured) {
+TEST(a_run_that_only_queues_measures_nothing) {
+    /* The scratch grows, and what it replaces must not be freed yet. */
+    for (int64_t batch = 1; batch <= 9; batch += 4)
+        assert_int_equal(run_frame(batch, BEHIND_THE_CALLERS_WAIT), 0);
     for (int run = 0; run < 2; run++)
-        assert_int_equal(run_frame(7, true), 0);
+        assert_int_equal(run_frame(7, BEHIND_OUR_WAIT), 0);
+    assert_int_equal(run_frame(8, QUEUED), 0);
     assert_null(dlopen("libcudnn.so.9", RTLD_NOW | RTLD_NOLOAD));
 }
 
-TEST(a_library_that_was_chosen_earlier_runs_behind_a_wait) {
-    /* A wait counts as pending until the stream is next used. */
-    assert_int_equal(run_frame(7, false), 0);
-    assert_true(run_frame(8, false) > 1);
-    for (int run = 0; run < 2; run++)
-        assert_int_equal(run_frame(8, true), 1);
+TEST(the_first_run_that_synchronises_measures_for_all_later_ones) {
+    /* A wait counts as pending until its stream is next used. */
+    ort->RunOptionsSetSyncStream(synchronous, lent);
+    assert_int_equal(run_frame(1, SYNCHRONOUS), 0);
+    ort->RunOptionsSetSyncStream(synchronous, stream);
+    assert_true(run_frame(8, SYNCHRONOUS) > 1);
+    for (way how = SYNCHRONOUS; how <= BEHIND_THE_CALLERS_WAIT; how++)
+        for (int run = 0; run < 2; run++)
+            assert_int_equal(run_frame(8, how), 1);
 }
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(a_plan_that_is_made_behind_a_wait_is_not_measured),
-        cmocka_unit_test(a_library_that_was_chosen_earlier_runs_behind_a_wait),
+        cmocka_unit_test(a_run_that_only_queues_measures_nothing),
+        cmocka_unit_test(the_first_run_that_synchronises_measures_for_all_later_ones),
     };
     /* The last of the name is then the one with timelines. */
     setenv("STANDIN_CARDS", "0", 1);
@@ -81,10 +115,17 @@ int main(void) {
     assert_ort(ort->CreateSyncStreamForEpDevice(ep_device, NULL, &stream));
     assert_ort(ort->CreateRunOptions(&options));
     assert_ort(ort->AddRunConfigEntry(options, "disable_synchronize_execution_providers", "1"));
-    ort->RunOptionsSetSyncStream(options, stream);
+    assert_ort(ort->CreateRunOptions(&synchronous));
+    OrtKeyValuePairs *lend = NULL;
+    ort->CreateKeyValuePairs(&lend);
+    ort->AddKeyValuePair(lend, BERTH_ORT_STREAM_LEND, "1");
+    assert_ort(ort->CreateSyncStreamForEpDevice(ep_device, lend, &lent));
+    ort->ReleaseKeyValuePairs(lend);
 
     int failures = cmocka_run_group_tests(tests, NULL, NULL);
     ort->ReleaseRunOptions(options);
+    ort->ReleaseRunOptions(synchronous);
+    ort->ReleaseSyncStream(lent);
     ort->ReleaseSyncStream(stream);
     interop->ReleaseExternalSemaphoreHandle(semaphore);
     release_foreign(timeline);
