@@ -9,6 +9,7 @@
 #include "ort/stream.h"
 #include "ort/terminate.h"
 #include "ort/transfer.h"
+#include "ort/view.h"
 
 #include <berth/ort.h>
 
@@ -138,9 +139,9 @@ static OrtStatus *ORT_API_CALL start_run(OrtEp *base, const OrtRunOptions *optio
     berth_ort_transfer_set_for_one_run(true);
     berth_ort_stream *given = given_stream(ep, options);
     berth_ort_outcome_begin(ep, given);
-    /* Other providers' nodes use a host tensor in place, with no call to us that could wait for its
-     * frame. A failure stays in the stream, for our first node to report. */
-    if (given && ep->declined_a_node)
+    /* Other providers' nodes use an import of `cpu` in place, with no call to us that could wait
+     * for its frame. A failure stays in the stream, for our first node to report. */
+    if (given && ep->declined_a_node && berth_ort_view_exists_on_host())
         (void)berth_stream_drain(given->queue);
     return NULL;
 }

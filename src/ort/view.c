@@ -82,12 +82,23 @@ typedef struct holder {
     const OrtMemoryInfo *info;
 } holder;
 
+static atomic_size_t host_views;
+
+static bool is_on_host(const berth_memory *memory) {
+    return memory && !memory->device->has_streams;
+}
+
+bool berth_ort_view_exists_on_host(void) {
+    return host_views > 0;
+}
+
 static const OrtMemoryInfo *ORT_API_CALL holder_info(const OrtAllocator *base) {
     return ((const holder *)base)->info;
 }
 
 static void ORT_API_CALL holder_free(OrtAllocator *base, void *data) {
     (void)data;
+    host_views -= is_on_host(((holder *)base)->memory);
     berth_memory_release(((holder *)base)->memory);
     free(base);
 }
@@ -105,6 +116,7 @@ OrtStatus *berth_ort_view_create(berth_ort_span span, size_t offset, berth_ort_s
         info,
     };
     berth_memory_retain(span.memory);
+    host_views += is_on_host(span.memory);
     OrtStatus *status = berth_ort->CreateTensorWithDataAndDeleterAsOrtValue(
         &owner->base, span.address + offset, size, shape.dims, shape.rank, shape.type, tensor);
     if (status)

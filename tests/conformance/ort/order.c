@@ -198,8 +198,8 @@ TEST(a_session_on_the_host_refuses_a_stream) {
     close_pipeline(&line);
 }
 
-TEST(a_host_tensor_may_be_the_input_while_the_stream_is_busy) {
-    pipeline line = open_pipeline(&all_ours, ORT_SEQUENTIAL);
+static void feed_host_tensors_to_a_busy_stream(const model_spec *model) {
+    pipeline line = open_pipeline(model, ORT_SEQUENTIAL);
     assert_ort(interop->WaitSemaphore(importer, line.ready.imported, line.stream, 1));
     float input[IMAGE_FLOATS];
     OrtValue *x = make_host_tensor(input, 1);
@@ -225,6 +225,12 @@ TEST(a_host_tensor_may_be_the_input_while_the_stream_is_busy) {
     for (uint64_t frame = 1; frame <= 100; frame++)
         assert_frame(&line, frame);
     close_pipeline(&line);
+}
+
+TEST(a_host_tensor_may_be_the_input_while_the_stream_is_busy) {
+    feed_host_tensors_to_a_busy_stream(&all_ours);
+    /* ONNX Runtime's node reads nothing that a wait could guard. */
+    feed_host_tensors_to_a_busy_stream(&with_fallback[0]);
 }
 
 TEST(an_offer_is_filled_in_the_streams_order) {
