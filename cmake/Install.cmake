@@ -11,6 +11,12 @@ set_target_properties(berth_cli PROPERTIES INSTALL_RPATH $ORIGIN/${bin_to_lib})
 set_target_properties(onnxruntime_ep_berth PROPERTIES INSTALL_RPATH $ORIGIN EXPORT_NAME plugin)
 
 if(SKBUILD)
+  # A process holds one cuDNN and one cuBLASLt, and PyTorch fails on any but those of pip's wheels.
+  # So the plugin looks there first: an RPATH, unlike a RUNPATH, comes before LD_LIBRARY_PATH.
+  foreach(wheel cu13 cublas cudnn)
+    set_property(TARGET onnxruntime_ep_berth APPEND PROPERTY INSTALL_RPATH $ORIGIN/../../nvidia/${wheel}/lib)
+  endforeach()
+  target_link_options(onnxruntime_ep_berth PRIVATE $<$<PLATFORM_ID:Linux>:LINKER:--disable-new-dtags>)
   # A wheel has no symbolic links, and brings the small libraries that a system may lack.
   set_property(TARGET berth PROPERTY VERSION)
   set_property(TARGET berth PROPERTY SOVERSION)

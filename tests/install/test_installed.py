@@ -1,9 +1,16 @@
 """What is installed stands on its own, outside the checkout."""
 
 import json
+import shutil
 import subprocess
 import zipfile
 from pathlib import Path
+
+import numpy as np
+import pytest
+
+from devkit import BUILD
+from devkit.builder import GraphBuilder
 
 
 def output(environment, *command):
@@ -32,6 +39,25 @@ def test_pips_command_uses_the_libraries_beside_it(environment):
     ).splitlines():
         if "jansson" in library or "pthreadpool" in library:
             assert str(venv) in library
+
+
+def test_the_wheel_opens_the_cublas_that_pytorch_would(environment, tmp_path):
+    standins = BUILD / "tests/gpu/standin/cuda"
+    if not standins.is_dir():
+        pytest.skip("needs the stand-ins for NVIDIA's libraries")
+    (packages,) = Path(environment["PATH"].split(":")[0]).parent.glob("lib/*/site-packages")
+    (folder := packages / "nvidia/cu13/lib").mkdir(parents=True)
+    pips = Path(shutil.copy(standins / "libcublasLt.so.13", folder))
+    graph = GraphBuilder()
+    graph.output(graph.op("MatMul", graph.input("x", [3, 2048]), np.ones((2048, 8), np.float32)))
+    (model := tmp_path / "model.onnx").write_bytes(graph.serialize())
+    program = (
+        "import sys, numpy, onnxruntime_ep_berth as berth;"
+        "berth.session(sys.argv[1], 'cuda:0').run(None, {'x': numpy.ones((3, 2048), 'f')});"
+        "print(open('/proc/self/maps').read())"
+    )
+    maps = output(environment | {"LD_LIBRARY_PATH": standins}, "python", "-c", program, model)
+    assert {word for word in maps.split() if "cublas" in Path(word).name} == {str(pips.resolve())}
 
 
 def test_cmakes_command_uses_the_plugin_beside_it(environment):
