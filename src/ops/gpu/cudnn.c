@@ -6,6 +6,7 @@
 #include "os/library.h"
 
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 typedef struct cudnn {
@@ -24,16 +25,12 @@ static bool installed;
 
 /* cuDNN opens its parts, and cuBLASLt, when it first needs them, and aborts if one is missing. So
  * each is opened here, from the folder of the first, and the calls go straight to the parts. */
-static bool load_parts(void) {
+static bool load_parts(const char *first) {
 #define SYMBOL(ours, theirs, ...) {#theirs, offsetof(cudnn, ours)},
     static const berth_gpu_symbol symbols[] = {BERTH_CUDNN_CALLS(SYMBOL)};
     static const char *const parts[] = {
         "graph", "ops", "engines_precompiled", "heuristic", "engines_runtime_compiled", "cnn"};
     void *library = NULL;
-    if (berth_os_library_open("libcudnn.so.9", &library) != BERTH_OK)
-        return false;
-    const char *first =
-        berth_os_library_path(berth_os_library_symbol(library, BERTH_CUDNN_CUDA_VERSION));
     const char *name = first ? strrchr(first, '/') : NULL;
     char path[4096];
     for (size_t i = 0; i < BERTH_COUNT_OF(parts); i++)
@@ -51,7 +48,12 @@ static bool load_parts(void) {
 }
 
 static void load(void) {
-    installed = load_parts();
+    void *library = NULL;
+    if (berth_os_library_open("libcudnn.so.9", &library) != BERTH_OK)
+        return;
+    char *first = berth_os_library_path(berth_os_library_symbol(library, BERTH_CUDNN_CUDA_VERSION));
+    installed = load_parts(first);
+    free(first);
 }
 
 /* It pads both ends alike. */
