@@ -8,7 +8,7 @@
 /* Returns the library's own status. With no GPU that is at best a failure to make its handle. */
 static int prepare(const berth_gpu_library *library, const char *file, berth_gpu_layer layer) {
     if (!dlopen(file, RTLD_LAZY))
-        skip_because("it is not installed");
+        skip_because("it is not installed, or needs the driver");
     /* It then has every part and every entry point. */
     require(library->suits(&layer));
     berth_gpu_call *call = calloc(1, library->call_size);
@@ -31,9 +31,10 @@ TEST(cublas_takes_our_descriptors) {
 TEST(cudnn_takes_our_descriptors_and_refuses_a_bad_one) {
     enum { CATEGORY = 1000, BAD_PARAMETER = 2 };
     const berth_window_axis axis = {56, 28, 3, 2, 1, 1, 1};
+    /* In cuDNN 9.28 the part that is named here cannot be opened without the driver. */
     for (int variant = 0; variant < 3; variant++) {
         berth_gpu_layer layer = {{axis, axis}, variant < 2 ? 1 : -1, 64, 128, variant % 2, 1, 1};
-        int status = prepare(&berth_cudnn, "libcudnn.so.9", layer);
+        int status = prepare(&berth_cudnn, "libcudnn_engines_runtime_compiled.so.9", layer);
         assert_int_equal(status / CATEGORY == BAD_PARAMETER, variant == 2);
     }
 }
