@@ -75,7 +75,6 @@ static berth_status check_input(const berth_signature *model) {
     const berth_tensor_info *input = &model->tensors[0];
     if (input->type != BERTH_FLOAT32 && input->type != BERTH_UINT8)
         return BERTH_FAIL(BERTH_UNSUPPORTED, "the input \"%s\" is %s, not float32 or uint8",
-                          BERTH_TRY(check_folder_is_text(settings->options));
                           input->name, berth_element_describe(input->type)->name);
     if (!berth_shape_takes_frames(input))
         return BERTH_FAIL(BERTH_UNSUPPORTED,
@@ -86,6 +85,7 @@ static berth_status check_input(const berth_signature *model) {
 
 berth_status berth_gst_engine_load(berth_gst_engine *engine,
                                    const berth_gst_model_settings *settings) {
+    BERTH_TRY(check_folder_is_text(settings->options));
     /* Threads that spin between frames would take the cores from the rest of the pipeline. */
     berth_cli_model_desc desc = {.path = settings->path,
                                  .device = settings->device ? settings->device : "cpu",
