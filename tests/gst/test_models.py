@@ -2,6 +2,7 @@
 
 import re
 import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -133,6 +134,18 @@ def test_gst_launch_shows_results_and_the_element_prints_nothing(save):
     assert re.findall(r"y\.argmax=\(guint64\)(\d+)", shown) == ["1"] * 3
     quiet = subprocess.run(["gst-launch-1.0", "-q", *pipeline], capture_output=True, check=True)
     assert quiet.stdout + quiet.stderr == b""
+
+
+@pytest.mark.parametrize("start", ["import numpy; Gst.init(None)", "Gst.init(None); import numpy"])
+def test_an_exception_inside_ort_is_an_error_whichever_starts_first(start, save):
+    """That decides which unwinder libstdc++ is bound to."""
+    pipeline = f"videotestsrc ! berthinfer model={save(MODEL)} options=berth,colour=red ! fakesink"
+    program = (
+        f"import gi; gi.require_version('Gst', '1.0'); from gi.repository import Gst; {start};"
+        f"pipeline = Gst.parse_launch({pipeline!r});"
+        "assert pipeline.set_state(Gst.State.PLAYING) == Gst.StateChangeReturn.FAILURE"
+    )
+    subprocess.run([sys.executable, "-c", program], check=True)
 
 
 def two_inputs():
