@@ -11,6 +11,14 @@
 #define BERTH_PRINTF(text, first) __attribute__((format(printf, text, first)))
 #endif
 
+/* Given a frame, MinGW's longjmp unwinds the stack, which on Windows itself can end the process
+ * with STATUS_BAD_STACK. No frame of ours has anything to clean up. */
+#ifdef __MINGW64__
+#include <setjmp.h>
+#undef setjmp
+#define setjmp(state) _setjmp(state, NULL)
+#endif
+
 /* berth_os_char is what the system's own paths are made of. The directives go around constant data
  * in a file's top-level assembly. */
 #ifdef _WIN32

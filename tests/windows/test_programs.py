@@ -114,7 +114,11 @@ def test_the_libraries_export_their_own_api_and_need_only_the_system():
 
 
 def test_a_shape_that_cannot_be_planned_is_an_error(folder):
-    """The planner leaves through longjmp, which on Windows unwinds the stack."""
+    """The planner leaves through longjmp. Given no frame, that does not unwind the stack."""
+    (call,) = re.findall(
+        r"((?:.*\n){8}).*call.*<_setjmp>", objdump("--disassemble=try_lowering", PLUGIN)
+    )
+    assert re.search(r"xor +%edx,%edx", call)
     graph = GraphBuilder()
     product = graph.op("MatMul", graph.input("x", ["n", "k"]), np.eye(256, dtype=np.float32))
     graph.output(product, None)
