@@ -144,6 +144,16 @@ def test_devices_finds_a_wheel_and_lists_the_types_of_windows(folder, monkeypatc
     assert "opaque-fd" not in types
 
 
+def test_a_library_is_found_on_the_path_but_never_in_the_working_folder(folder, monkeypatch):
+    library = ROOT / ".deps/windows/ort-oldest/onnxruntime/capi/onnxruntime.dll"
+    (folder / library.name).symlink_to(library)
+    entries = os.environ["WINEPATH"] + ";;.;"
+    monkeypatch.setenv("WINEPATH", entries)
+    assert "cannot load" in berth("devices", "--ort", library.name, succeeds=False)["error"]
+    monkeypatch.setenv("WINEPATH", entries + on_drive(folder))
+    assert berth("devices", "--ort", library.name)["onnxruntime"]["version"] == "1.24.2"
+
+
 def test_the_cache_is_filled_listed_and_cleared(folder):
     model, expected = save_product(folder)
     for _ in range(2):

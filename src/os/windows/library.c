@@ -12,6 +12,24 @@ static HMODULE load_file(const wchar_t *absolute) {
                           LOAD_LIBRARY_SEARCH_DLL_LOAD_DIR | LOAD_LIBRARY_SEARCH_DEFAULT_DIRS);
 }
 
+static bool is_absolute(const wchar_t *path) {
+    return wcsncmp(path, L"\\\\", 2) == 0 ||
+           (path[0] && path[1] == L':' && wcsspn(path + 2, L"\\/"));
+}
+
+/* An entry that is empty or relative would lead to the working folder. */
+static bool find_on_path(const wchar_t *name, wchar_t *folders, wchar_t *found) {
+    GetEnvironmentVariableW(L"PATH", folders, LONGEST_PATH);
+    for (wchar_t *folder = folders, *end = NULL; folder; folder = end ? end + 1 : NULL) {
+        if ((end = wcschr(folder, L';')))
+            *end = L'\0';
+        if (is_absolute(folder) && SearchPathW(folder, name, NULL, LONGEST_PATH, found, NULL))
+            return true;
+    }
+    SetLastError(ERROR_MOD_NOT_FOUND);
+    return false;
+}
+
 /* Unlike the default search, never in the working folder, where anyone may have left a library.
  * PATH is where AMD's SDK is found. */
 static HMODULE load(const wchar_t *name, wchar_t *folders, wchar_t *found) {
@@ -20,10 +38,7 @@ static HMODULE load(const wchar_t *name, wchar_t *folders, wchar_t *found) {
     HMODULE library = LoadLibraryExW(name, NULL, LOAD_LIBRARY_SEARCH_DEFAULT_DIRS);
     if (library || GetLastError() != ERROR_MOD_NOT_FOUND)
         return library;
-    bool listed = GetEnvironmentVariableW(L"PATH", folders, LONGEST_PATH) &&
-                  SearchPathW(folders, name, NULL, LONGEST_PATH, found, NULL);
-    SetLastError(ERROR_MOD_NOT_FOUND);
-    return listed ? load_file(found) : NULL;
+    return find_on_path(name, folders, found) ? load_file(found) : NULL;
 }
 
 berth_status berth_os_library_open(const char *name, void **library) {
