@@ -112,6 +112,8 @@ static berth_status choose_path(const char *asked, const char *name, size_t coun
     for (char *c = plain; *c; c++)
         if (!isalnum((unsigned char)*c) && *c != '-')
             *c = '_';
+    if (berth_os_name_is_reserved(plain))
+        (void)snprintf(plain, sizeof plain, "%s_", name);
     int length = strcmp(plain, name) == 0 && *name
                      ? snprintf(path, PATH_CAPACITY, "%s/%s.npy", asked, plain)
                      : snprintf(path, PATH_CAPACITY, "%s/%s.%zu.npy", asked, plain,

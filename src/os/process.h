@@ -15,6 +15,9 @@ bool berth_os_is_terminal(FILE *stream);
 /* One that exists is fine. */
 berth_status berth_os_folder_make(const char *path);
 
+/* Whether a file whose name starts with this and a dot would be a device, in whichever folder. */
+bool berth_os_name_is_reserved(const char *name);
+
 /* A path as the system's own calls take it, and ONNX Runtime's. The caller frees it. */
 berth_status berth_os_path_native(const char *path, berth_os_char **native);
 

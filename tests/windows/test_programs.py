@@ -154,6 +154,15 @@ def test_a_library_is_found_on_the_path_but_never_in_the_working_folder(folder, 
     assert berth("devices", "--ort", library.name)["onnxruntime"]["version"] == "1.24.2"
 
 
+def test_an_output_with_a_devices_name_is_saved_in_a_file(folder):
+    graph = GraphBuilder()
+    graph.output(graph.op("Neg", graph.input("x", [3])), None)
+    graph.nodes[0].output[0] = graph.outputs[0].name = "aux"
+    model, expected = save(folder, graph.serialize(), np.ones(3, np.float32))
+    berth("run", model, "x.npy", "-o", "saved")
+    assert_close(folder / "saved/aux_.0.npy", expected)
+
+
 def test_the_cache_is_filled_listed_and_cleared(folder):
     model, expected = save_product(folder)
     for _ in range(2):

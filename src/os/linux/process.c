@@ -25,6 +25,11 @@ berth_status berth_os_folder_make(const char *path) {
                                                             : berth_os_fail("make the folder");
 }
 
+bool berth_os_name_is_reserved(const char *name) {
+    (void)name;
+    return false;
+}
+
 berth_status berth_os_path_native(const char *path, berth_os_char **native) {
     *native = strdup(path);
     return *native ? BERTH_OK : BERTH_NO_MEMORY();

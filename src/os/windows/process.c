@@ -41,6 +41,13 @@ berth_status berth_os_folder_make(const char *path) {
                : berth_os_fail("make the folder");
 }
 
+/* Such as "aux", whose full path is then \\.\aux. */
+bool berth_os_name_is_reserved(const char *name) {
+    char full[16] = "";
+    GetFullPathNameA(name, sizeof full, full, NULL);
+    return strncmp(full, "\\\\.\\", 4) == 0;
+}
+
 berth_status berth_os_path_native(const char *path, berth_os_char **native) {
     return berth_win32_widen(path, native);
 }
