@@ -5,6 +5,7 @@
 
 #include <berth/ort.h>
 
+#include <stdlib.h>
 #include <string.h>
 #include <strings.h>
 
@@ -19,18 +20,27 @@ OrtStatus *berth_ort_gpu_memory_info(const berth_device *device, OrtMemoryInfo *
                                           OrtDeviceAllocator, info);
 }
 
-/* By its place on the bus: ONNX Runtime's order is not the driver's, and under WSL or in a virtual
- * machine it may have missed the GPU. */
+/* ONNX Runtime writes a LUID as a decimal number, and we write its bytes, the lowest first. */
+static bool has_luid_of(const OrtKeyValuePairs *metadata, const berth_device *device) {
+    const char *its = berth_ort->GetKeyValue(metadata, "LUID");
+    const char *ours = berth_device_id(device, BERTH_DEVICE_LUID);
+    return its && ours &&
+           strtoull(its, NULL, 10) == __builtin_bswap64(strtoull(ours + strlen("luid:"), NULL, 16));
+}
+
+/* By its place on the bus, or on Windows by its LUID: ONNX Runtime's order is not the driver's, and
+ * under WSL or in a virtual machine it may have missed the GPU. */
 OrtStatus *berth_ort_gpu_hardware(berth_ort_factory *factory, const OrtHardwareDevice *const *known,
                                   size_t count, const OrtHardwareDevice **hardware) {
     static const char key[] = "pci_bus_id";
     const berth_gpu *gpu = berth_gpu_of(factory->device);
     const char *id = berth_device_id(factory->device, BERTH_DEVICE_PCI);
     id = id ? id + strlen("pci:") : "";
-    for (size_t i = 0; i < count && *id; i++) {
-        const char *its = berth_ort->GetKeyValue(berth_ort->HardwareDevice_Metadata(known[i]), key);
+    for (size_t i = 0; i < count; i++) {
+        const OrtKeyValuePairs *metadata = berth_ort->HardwareDevice_Metadata(known[i]);
+        const char *its = berth_ort->GetKeyValue(metadata, key);
         *hardware = known[i];
-        if (its && strcasecmp(its, id) == 0)
+        if ((its && *id && strcasecmp(its, id) == 0) || has_luid_of(metadata, factory->device))
             return NULL;
     }
     OrtStatus *status = NULL;

@@ -203,11 +203,49 @@ TEST(a_model_waits_runs_and_signals_on_each_of_onnx_runtimes_types) {
     ort->ReleaseSession(reference);
 }
 
+/* On Windows, ONNX Runtime tells no place on the bus. The first is HIP's, reversed. */
+TEST(onnx_runtimes_hardware_is_matched_by_its_luid) {
+    static const char *const luids[] = {"11647051513882650536", "13599952493558414524",
+                                        "12152865349844574881"};
+    const OrtEpApi *api = ort->GetEpApi();
+    OrtHardwareDevice *hardware[COUNT_OF(luids)];
+    for (size_t i = 0; i < COUNT_OF(luids); i++) {
+        OrtKeyValuePairs *metadata = NULL;
+        ort->CreateKeyValuePairs(&metadata);
+        ort->AddKeyValuePair(metadata, "LUID", luids[i]);
+        assert_ort(
+            api->CreateHardwareDevice(OrtHardwareDeviceType_GPU, 1, 1, "", metadata, &hardware[i]));
+        ort->ReleaseKeyValuePairs(metadata);
+    }
+    CreateEpApiFactoriesFn create = library_symbol(plugin_path(), "CreateEpFactories");
+    OrtEpFactory *factories[4];
+    OrtEpDevice *devices[2];
+    size_t count = 0;
+    assert_ort(create("berth", api_base(), NULL, factories, COUNT_OF(factories), &count));
+    assert_int_equal(count, COUNT_OF(factories));
+    OrtEpFactory *factory = factories[2 + is_hip(device)];
+    assert_ort(factory->GetSupportedDevices(factory, (const OrtHardwareDevice **)hardware,
+                                            COUNT_OF(hardware), devices, COUNT_OF(devices),
+                                            &count));
+    assert_int_equal(count, COUNT_OF(devices));
+    assert_ptr_equal(ort->EpDevice_Device(devices[0]), hardware[1 + is_hip(device)]);
+    for (size_t i = 0; i < COUNT_OF(hardware); i++) {
+        assert_ptr_not_equal(ort->EpDevice_Device(devices[1]), hardware[i]); /* it has no LUID */
+        api->ReleaseHardwareDevice(hardware[i]);
+    }
+    api->ReleaseEpDevice(devices[0]);
+    api->ReleaseEpDevice(devices[1]);
+    ReleaseEpApiFactoryFn release = library_symbol(plugin_path(), "ReleaseEpFactory");
+    for (size_t i = 0; i < COUNT_OF(factories); i++)
+        assert_ort(release(factories[i]));
+}
+
 static int test_on(const char *name) {
     const struct CMUnitTest tests[] = {
         leak_checked(each_memory_type_reaches_the_driver_as_its_own),
         leak_checked(each_semaphore_type_carries_its_value_in_its_own_field),
         leak_checked(a_model_waits_runs_and_signals_on_each_of_onnx_runtimes_types),
+        cmocka_unit_test(onnx_runtimes_hardware_is_matched_by_its_luid),
     };
     device = device_named(name);
     driver = standin_of(device);
