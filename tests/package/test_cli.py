@@ -115,10 +115,11 @@ def test_floats_are_rounded_to_sixteen_bits_as_numpy_does(save, npy):
 def test_inputs_go_by_name_and_outputs_stay_in_their_folder(save, npy, tmp_path):
     graph = GraphBuilder()
     a, b = graph.input("a", [1]), graph.input("b=c", [1])
-    model = save(small_models.finish(graph, {"../y": graph.op("Sub", a, b), "___y": a}))
+    outputs = {"../y": graph.op("Sub", a, b), "___y": a, "___Y": b}
+    model = save(small_models.finish(graph, outputs))
     command("run", model, npy([5.0]), f"a={npy([7.0], 'a.npy')}", "-o", tmp_path / "out")
     saved = {file.name: np.load(file).item() for file in (tmp_path / "out").iterdir()}
-    assert saved == {"___y.0.npy": 2, "___y.npy": 7}
+    assert saved == {"___y.0.npy": 2, "___y.npy": 7, "___Y.2.npy": 5}
     assert '"b=c" (float32 [1])' in command("run", model, npy([5.0]), status=1)
 
 

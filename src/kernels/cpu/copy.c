@@ -88,7 +88,7 @@ INLINE void separate(const float *restrict pixels, float *restrict planes, int64
                      int64_t count, int channels) {
     int64_t i = 0;
     for (; i + LANES <= count; i += LANES) {
-        vec block[BERTH_MOST_PLANES];
+        vec block[BERTH_MOST_PLANES] = {0};
         UNROLL
         for (int c = 0; c < channels; c++)
             block[c] = load(pixels + i * channels + c * LANES);
