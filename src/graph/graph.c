@@ -1,11 +1,17 @@
 #include "graph/graph.h"
 
 #include "graph/operator.h"
+#include "os/file.h"
 
 #include <stdlib.h>
 #include <string.h>
 
+/* A smaller constant is better off in the store, beside its neighbours. */
+enum { LEAST_MAPPED_BYTES = 64 << 10 };
+
 void berth_graph_clear(berth_graph *graph) {
+    for (; graph->files; graph->files = graph->files->next)
+        berth_os_pages_unmap(graph->files->mapping, graph->files->size);
     berth_pool_free(&graph->widened);
     berth_pool_free(&graph->pool);
 }
@@ -88,6 +94,28 @@ int64_t berth_value_count(const berth_value *value) {
         if (value->dims[i] < 0 || __builtin_mul_overflow(count, value->dims[i], &count))
             return BERTH_UNKNOWN;
     return value->rank < 0 ? BERTH_UNKNOWN : count;
+}
+
+static void map_file(berth_data_file *file) {
+    berth_handle handle = BERTH_NO_HANDLE;
+    berth_os_file_info info;
+    if (berth_os_file_open(file->path, false, &handle) == BERTH_OK &&
+        berth_os_file_inspect(handle, &info) == BERTH_OK &&
+        berth_os_file_map(handle, info.size, false, &file->mapping) == BERTH_OK)
+        file->size = info.size;
+    berth_os_handle_close(handle);
+}
+
+const void *berth_value_map(const berth_value *value) {
+    berth_data_file *file = value->file;
+    size_t element = berth_element_bytes(value->type);
+    size_t bytes = (size_t)berth_value_count(value) * element;
+    if (!file || bytes < LEAST_MAPPED_BYTES || value->file_offset % element != 0)
+        return NULL;
+    if (!file->mapping)
+        map_file(file);
+    return value->file_offset + bytes <= file->size ? (char *)file->mapping + value->file_offset
+                                                    : NULL;
 }
 
 bool berth_value_scalar(const berth_value *value, float *scalar) {

@@ -12,6 +12,14 @@ enum { BERTH_MAX_RANK = 8, BERTH_UNKNOWN = -1 };
 
 typedef struct berth_node berth_node;
 
+/* A file of a model's external data. */
+typedef struct berth_data_file {
+    struct berth_data_file *next;
+    const char *path;
+    void *mapping; /* of all of it, once a constant is read from there */
+    size_t size;
+} berth_data_file;
+
 typedef struct berth_value {
     const char *name;
     /* Also BERTH_OTHER_ELEMENT for what is no tensor, or has too high a rank. */
@@ -22,6 +30,9 @@ typedef struct berth_value {
     bool half;
     bool constant;
     const void *data; /* of a constant; NULL once only packed copies of it are used */
+    /* Where that data also lies, if it is external. */
+    berth_data_file *file;
+    size_t file_offset;
     berth_node *producer;
     int readers;     /* of its elements, with one more if it leaves the graph */
     bool is_output;  /* of the graph */
@@ -71,6 +82,7 @@ typedef struct berth_graph {
     size_t node_count;
     berth_value **inputs, **outputs;
     size_t input_count, output_count;
+    berth_data_file *files;
 } berth_graph;
 
 /* A dense tensor at the edge of a region. `data` need only be aligned to its element. */
@@ -93,6 +105,9 @@ berth_status berth_graph_fuse(berth_graph *graph);
 
 /* BERTH_UNKNOWN unless every dimension is known and the product is sane. */
 int64_t berth_value_count(const berth_value *value);
+/* A large constant's data in its external file, mapped for the graph's life, so that only the pages
+ * in use are read. NULL where it has to be copied. */
+const void *berth_value_map(const berth_value *value);
 /* Whether the value is a constant of one float. */
 bool berth_value_scalar(const berth_value *value, float *scalar);
 

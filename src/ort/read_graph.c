@@ -1,6 +1,7 @@
 #include "ort/read_graph.h"
 
 #include "graph/operator.h"
+#include "os/file.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -66,7 +67,40 @@ OrtStatus *berth_ort_widen_constant(berth_graph *graph, berth_value *value) {
                        : NULL;
 }
 
-static OrtStatus *read_constant(berth_graph *graph, const OrtValueInfo *info, berth_value *value) {
+static OrtStatus *find_file(berth_graph *graph, const char *path, berth_data_file **file) {
+    for (*file = graph->files; *file; *file = (*file)->next)
+        if (strcmp((*file)->path, path) == 0)
+            return NULL;
+    BERTH_ORT_TRY(keep_text(graph, &path));
+    BERTH_ORT_ALLOCATE(graph, *file, 1);
+    **file = (berth_data_file){.next = graph->files, .path = path};
+    graph->files = *file;
+    return NULL;
+}
+
+/* ORT's own mapping of external data ends with the graph that it lends us. */
+static OrtStatus *locate_constant(const OrtGraph *source, berth_graph *graph,
+                                  const OrtValueInfo *info, berth_value *value) {
+    const ORTCHAR_T *model = NULL;
+    OrtExternalInitializerInfo *external = NULL;
+    BERTH_ORT_TRY(berth_ort->Graph_GetModelPath(source, &model));
+    BERTH_ORT_TRY(berth_ort->ValueInfo_GetExternalInitializerInfo(info, &external));
+    if (!external)
+        return NULL;
+    char *path = NULL;
+    value->file_offset = (size_t)berth_ort->ExternalInitializerInfo_GetFileOffset(external);
+    berth_status joined = berth_os_path_beside(
+        model, berth_ort->ExternalInitializerInfo_GetFilePath(external), &path);
+    berth_ort->ReleaseExternalInitializerInfo(external);
+    if (joined != BERTH_OK)
+        return berth_ort_error(joined);
+    OrtStatus *status = find_file(graph, path, &value->file);
+    free(path);
+    return status;
+}
+
+static OrtStatus *read_constant(const OrtGraph *source, berth_graph *graph,
+                                const OrtValueInfo *info, berth_value *value) {
     const OrtValue *tensor = NULL;
     BERTH_ORT_TRY(berth_ort->ValueInfo_GetInitializerValue(info, &tensor));
     ONNXTensorElementDataType type = ONNX_TENSOR_ELEMENT_DATA_TYPE_UNDEFINED;
@@ -81,7 +115,8 @@ static OrtStatus *read_constant(berth_graph *graph, const OrtValueInfo *info, be
     for (value->rank = 0; value->rank < (int)rank; value->rank++)
         value->dims[value->rank] = dims[value->rank];
     BERTH_ORT_TRY(berth_ort->GetTensorData(tensor, &value->data));
-    return berth_ort_widen_constant(graph, value);
+    return value->half ? berth_ort_widen_constant(graph, value)
+                       : locate_constant(source, graph, info, value);
 }
 
 OrtStatus *berth_ort_read_type(const berth_graph *graph, const OrtTypeInfo *type_info,
@@ -107,18 +142,20 @@ OrtStatus *berth_ort_read_type(const berth_graph *graph, const OrtTypeInfo *type
     return berth_ort->GetDimensions(shape, value->dims, rank);
 }
 
-static OrtStatus *read_value(berth_graph *graph, const OrtValueInfo *info, berth_value *value) {
+static OrtStatus *read_value(const OrtGraph *source, berth_graph *graph, const OrtValueInfo *info,
+                             berth_value *value) {
     const OrtTypeInfo *type_info = NULL;
     /* This fails for a value that has no type. */
     berth_ort->ReleaseStatus(berth_ort->GetValueInfoTypeInfo(info, &type_info));
     BERTH_ORT_TRY(berth_ort_read_type(graph, type_info, value));
     BERTH_ORT_TRY(berth_ort->ValueInfo_IsConstantInitializer(info, &value->constant));
-    return value->constant && value->type != BERTH_OTHER_ELEMENT ? read_constant(graph, info, value)
-                                                                 : NULL;
+    return value->constant && value->type != BERTH_OTHER_ELEMENT
+               ? read_constant(source, graph, info, value)
+               : NULL;
 }
 
 /* Values are sorted by name, which is all that a graph and its fused node have in common. */
-static OrtStatus *read_values(berth_graph *graph, const node_edges *edges) {
+static OrtStatus *read_values(const OrtGraph *source, berth_graph *graph, const node_edges *edges) {
     size_t count = 0;
     for (size_t i = 0; i < graph->node_count; i++)
         count += edges[i].infos.count;
@@ -141,7 +178,7 @@ static OrtStatus *read_values(berth_graph *graph, const node_edges *edges) {
     for (size_t i = 0; i < graph->value_count; i++) {
         graph->values[i].name = named[i].name;
         BERTH_ORT_TRY(keep_text(graph, &graph->values[i].name));
-        BERTH_ORT_TRY(read_value(graph, named[i].info, &graph->values[i]));
+        BERTH_ORT_TRY(read_value(source, graph, named[i].info, &graph->values[i]));
     }
     return NULL;
 }
@@ -258,7 +295,7 @@ OrtStatus *berth_ort_read_graph(const OrtGraph *source, berth_graph *graph,
     BERTH_ORT_TRY(berth_ort->Graph_GetNodes(source, *nodes, graph->node_count));
     for (size_t i = 0; i < graph->node_count; i++)
         BERTH_ORT_TRY(read_node_edges(graph, (*nodes)[i], &edges[i]));
-    BERTH_ORT_TRY(read_values(graph, edges));
+    BERTH_ORT_TRY(read_values(source, graph, edges));
     for (size_t i = 0; i < graph->node_count; i++)
         BERTH_ORT_TRY(read_node(graph, (*nodes)[i], &edges[i], &graph->nodes[i]));
     return NULL;

@@ -22,6 +22,9 @@ void berth_os_handle_close(berth_handle handle);
 /* Zeroed and sealed. The label shows in the process's list of mappings. */
 berth_status berth_os_file_create(const char *label, size_t size, berth_handle *file);
 berth_status berth_os_file_open(const char *path, bool write, berth_handle *file);
+/* The path that `name` has, taken from the folder of the file `neighbour`. The caller frees it. */
+berth_status berth_os_path_beside(const berth_os_char *neighbour, const berth_os_char *name,
+                                  char **path);
 berth_status berth_os_file_open_shared(const char *name, bool write, berth_handle *file);
 /* Refuses what is not memory, such as a pipe. */
 berth_status berth_os_file_inspect(berth_handle file, berth_os_file_info *info);

@@ -140,12 +140,14 @@ static berth_status load(const berth_cpu *cpu, loader *state, const berth_weight
             BERTH_TRY(list_filter(state, &state->filters[i]));
     for (size_t i = 0; i < state->graph->value_count; i++) {
         berth_value *value = &state->graph->values[i];
-        if (value->constant && value->readers > state->values[i].packed_readers)
+        bool plain = value->constant && value->readers > state->values[i].packed_readers;
+        const void *mapped = plain ? berth_value_map(value) : NULL;
+        if (plain && !mapped)
             state->list[state->count++] = (berth_weight){.source = value->data,
                                                          .source_bytes = bytes_of(value),
                                                          .packed_bytes = bytes_of(value),
                                                          .packed = &value->data};
-        value->data = NULL;
+        value->data = mapped;
     }
     return berth_weights_load(state->list, state->count, options, weights);
 }

@@ -12,6 +12,7 @@ typedef struct loader {
     bool tensor_cores;
     berth_pool pool;
     int *packed_readers; /* of each value */
+    const berth_value **mirrored;
     berth_weight *for_device, *for_host;
     size_t count;
 } loader;
@@ -99,25 +100,30 @@ static berth_status load(loader *state, berth_program *program, berth_gpu_consta
         BERTH_TRY(
             BERTH_IN_CONTEXT(list_filter(state, node), "%s node '%s'", node->type, node->name));
     size_t count = 0;
+    size_t host_count = 0;
     for (size_t i = 0; i < graph->value_count; i++) {
         berth_value *value = &graph->values[i];
+        const void *mapped = NULL;
         if (value->constant && value->readers > state->packed_readers[i]) {
+            state->mirrored[count] = value;
             state->for_device[state->count++] =
-                plain_weight(value, &constants->mirrors[count].device);
-            state->for_host[count++] = plain_weight(value, &value->data);
+                plain_weight(value, &constants->mirrors[count++].device);
+            mapped = berth_value_map(value);
+            if (!mapped)
+                state->for_host[host_count++] = plain_weight(value, &value->data);
         }
-        value->data = NULL;
+        value->data = mapped;
     }
     berth_weight_options options = program->weight_options;
     options.keep = NULL;
-    BERTH_TRY(berth_weights_load(state->for_host, count, &options, &constants->on_host));
+    BERTH_TRY(berth_weights_load(state->for_host, host_count, &options, &constants->on_host));
     options.device = (berth_weight_device){program->device, upload, discard};
     BERTH_TRY(berth_weights_load(state->for_device, state->count, &options, &program->weights));
 
     /* An empty one may lie at the address of the next. */
     for (size_t i = 0; i < count; i++)
         constants->mirrors[i].host =
-            state->for_host[i].packed_bytes ? *state->for_host[i].packed : NULL;
+            berth_value_count(state->mirrored[i]) ? state->mirrored[i]->data : NULL;
     constants->mirror_count = count;
     qsort(constants->mirrors, count, sizeof *constants->mirrors, compare_mirrors);
     return BERTH_OK;
@@ -129,14 +135,15 @@ berth_status berth_gpu_constants_load(berth_program *program, bool tensor_cores,
     size_t values = graph->value_count;
     loader state = {.graph = graph, .tensor_cores = tensor_cores};
     state.packed_readers = berth_pool_allocate(&state.pool, values, sizeof(int));
+    state.mirrored = berth_pool_allocate(&state.pool, values, sizeof(berth_value *));
     state.for_host = berth_pool_allocate(&state.pool, values, sizeof(berth_weight));
     state.for_device =
         berth_pool_allocate(&state.pool, values + graph->node_count, sizeof(berth_weight));
     constants->mirrors = berth_pool_allocate(&graph->pool, values, sizeof(berth_gpu_mirror));
-    berth_status status =
-        state.packed_readers && state.for_host && state.for_device && constants->mirrors
-            ? load(&state, program, constants)
-            : BERTH_OUT_OF_MEMORY;
+    berth_status status = state.packed_readers && state.mirrored && state.for_host &&
+                                  state.for_device && constants->mirrors
+                              ? load(&state, program, constants)
+                              : BERTH_OUT_OF_MEMORY;
     berth_pool_free(&state.pool);
     berth_pool_free(&graph->widened);
     return status;

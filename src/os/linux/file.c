@@ -9,6 +9,7 @@
 #include <malloc.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <sys/vfs.h>
@@ -59,6 +60,12 @@ static int open_flags(bool write) {
 
 berth_status berth_os_file_open(const char *path, bool write, berth_handle *file) {
     return take_opened(open(path, open_flags(write)), path, file);
+}
+
+berth_status berth_os_path_beside(const char *neighbour, const char *name, char **path) {
+    const char *slash = *name == '/' ? NULL : strrchr(neighbour, '/');
+    int folder = slash ? (int)(slash + 1 - neighbour) : 0;
+    return asprintf(path, "%.*s%s", folder, neighbour, name) < 0 ? BERTH_NO_MEMORY() : BERTH_OK;
 }
 
 berth_status berth_os_file_open_shared(const char *name, bool write, berth_handle *file) {

@@ -5,6 +5,7 @@
 
 #include <inttypes.h>
 #include <stdlib.h>
+#include <wchar.h>
 
 /* Win32 has no call that tells a file mapping's size, or what lies behind it. */
 typedef struct section_facts {
@@ -82,6 +83,21 @@ static berth_status open_path(const char *path, bool write, berth_handle *mappin
 
 berth_status berth_os_file_open(const char *path, bool write, berth_handle *file) {
     return BERTH_IN_CONTEXT(open_path(path, write, file), "name \"%s\"", path);
+}
+
+berth_status berth_os_path_beside(const wchar_t *neighbour, const wchar_t *name, char **path) {
+    bool absolute = wcsspn(name, L"/\\") > 0 || wcschr(name, L':');
+    size_t folder = absolute ? 0 : wcslen(neighbour);
+    while (folder > 0 && !wcschr(L"/\\:", neighbour[folder - 1]))
+        folder--;
+    wchar_t *joined = calloc(folder + wcslen(name) + 1, sizeof *joined);
+    if (!joined)
+        return BERTH_NO_MEMORY();
+    wmemcpy(joined, neighbour, folder);
+    wmemcpy(joined + folder, name, wcslen(name));
+    berth_status status = berth_win32_narrow(joined, path);
+    free(joined);
+    return status;
 }
 
 static DWORD view_access(bool write) {
