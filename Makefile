@@ -1,7 +1,8 @@
 # Thin wrappers over the CMake presets. Each target installs what it needs: see docs/building.md.
 
 BUILD_PACKAGES := build-essential clang cmake ninja-build pkgconf ca-certificates \
-	libxxhash-dev libpthreadpool-dev libdrm-dev libjansson-dev libstb-dev python3-dev
+	libssl-dev libxxhash-dev libpthreadpool-dev libdrm-dev libjansson-dev libjpeg-dev libpng-dev \
+	python3-dev
 TEST_PACKAGES := git libcmocka-dev libvulkan-dev mesa-vulkan-drivers vulkan-validationlayers glslang-tools
 LINT_PACKAGES := clang-format clang-tidy
 

@@ -1,8 +1,9 @@
 # Cross-builds for AArch64, and runs the tests under qemu-user.
 
 ARM_PACKAGES := gcc-aarch64-linux-gnu libc6-dev-arm64-cross libstdc++6-arm64-cross qemu-user
-ARM_LIBRARIES := libxxhash-dev libpthreadpool-dev libpthreadpool0 libdrm-dev libjansson-dev \
-	libjansson4 libstb-dev libcmocka-dev libcmocka0 libvulkan-dev libvulkan1
+ARM_LIBRARIES := libssl-dev libxxhash-dev libpthreadpool-dev libpthreadpool0 libdrm-dev \
+	libjansson-dev libjansson4 libjpeg62-turbo-dev libjpeg62-turbo libpng-dev libpng16-16 \
+	zlib1g-dev zlib1g libcmocka-dev libcmocka0 libvulkan-dev libvulkan1
 ARM_TESTS := ^(kernels|frame|conformance|conformance_ort.oldest|channel|weights_packing|weights_process)$$
 
 .PHONY: check-arm

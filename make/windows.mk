@@ -1,6 +1,6 @@
 # Cross-builds for Windows with MinGW-w64, and runs the tests under Wine: see docs/windows.md.
 
-WINDOWS_PACKAGES := gcc-mingw-w64-x86-64-win32 dpkg-dev debian-archive-keyring
+WINDOWS_PACKAGES := gcc-mingw-w64-x86-64-win32 libz-mingw-w64-dev dpkg-dev debian-archive-keyring
 WINDOWS_DEPS := .deps/windows
 WINDOWS_ORT = $(WINDOWS_DEPS)/ort-$(1)/onnxruntime/capi/onnxruntime.dll
 # With no offer to install .NET or a browser, no debugger, and no desktop, for which ORT's search for

@@ -9,9 +9,11 @@ add_library(berth_weights STATIC
   weights.c
   ../os/${BERTH_OS}/folder.c
   ../os/${BERTH_OS}/segment.c
+  ../os/${BERTH_OS}/sha256.c
   packer_digest.c)
 target_include_directories(berth_weights PUBLIC ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)
 target_compile_options(berth_weights PRIVATE -Wno-missing-field-initializers)
+target_link_libraries(berth_weights PRIVATE ${BERTH_CRYPTO})
 # Only for its header, which holds all of it.
 pkg_check_modules(xxhash REQUIRED libxxhash)
 target_include_directories(berth_weights SYSTEM PRIVATE ${xxhash_INCLUDE_DIRS})

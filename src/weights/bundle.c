@@ -15,7 +15,8 @@ enum { LARGE_WEIGHT = 4 << 20, FULL_BUNDLE = 16 << 20 };
 
 typedef struct seal {
     char format[16];
-    berth_digest key, checksum;
+    berth_digest key;
+    XXH128_hash_t checksum; /* against accidents: only this user can write a bundle */
 } seal;
 
 /* A hash of the sources that shape packed bytes, made by the build. */
@@ -35,25 +36,28 @@ berth_bundle berth_bundle_cut(const berth_weight *list, size_t count) {
     return bundle;
 }
 
-static berth_digest digest_of(const void *bytes, size_t size) {
-    XXH128_hash_t hash = XXH3_128bits(size ? bytes : "", size);
-    return (berth_digest){hash.high64, hash.low64};
+berth_status berth_digest_extend(berth_digest *digest, const void *bytes, size_t size) {
+    berth_digest both[2] = {*digest};
+    BERTH_TRY(berth_os_sha256(bytes, size, &both[1]));
+    return berth_os_sha256(both, sizeof both, digest);
 }
 
-berth_digest berth_digest_extend(berth_digest digest, const void *bytes, size_t size) {
-    const berth_digest both[] = {digest, digest_of(bytes, size)};
-    return digest_of(both, sizeof both);
+uint32_t berth_digest_index(const berth_digest *digest) {
+    uint32_t index = 0;
+    memcpy(&index, digest->bytes, sizeof index);
+    return index;
 }
 
-void berth_bundle_identify(berth_bundle *bundle) {
-    berth_digest key = digest_of(berth_packer_digest, strlen(berth_packer_digest));
+berth_status berth_bundle_identify(berth_bundle *bundle) {
+    berth_digest *key = &bundle->key;
+    BERTH_TRY(berth_os_sha256(berth_packer_digest, strlen(berth_packer_digest), key));
     for (const berth_weight *weight = bundle->list; weight < bundle->list + bundle->count;
          weight++) {
-        key = berth_digest_extend(key, weight->source, weight->source_bytes);
-        key = berth_digest_extend(key, weight->recipe, weight->recipe_bytes);
-        key = berth_digest_extend(key, &weight->packed_bytes, sizeof weight->packed_bytes);
+        BERTH_TRY(berth_digest_extend(key, weight->source, weight->source_bytes));
+        BERTH_TRY(berth_digest_extend(key, weight->recipe, weight->recipe_bytes));
+        BERTH_TRY(berth_digest_extend(key, &weight->packed_bytes, sizeof weight->packed_bytes));
     }
-    bundle->key = key;
+    return BERTH_OK;
 }
 
 berth_status berth_weight_pack(const berth_weight *weight, void *packed) {
@@ -77,7 +81,8 @@ berth_status berth_bundle_pack_privately(const berth_bundle *bundle, void **memo
 }
 
 static seal seal_for(const berth_bundle *bundle, const void *memory) {
-    return (seal){"berth weights 1", bundle->key, digest_of(memory, bundle->bytes - sizeof(seal))};
+    return (seal){"berth weights 2", bundle->key,
+                  XXH3_128bits(memory, bundle->bytes - sizeof(seal))};
 }
 
 void berth_bundle_seal(const berth_bundle *bundle, void *memory) {

@@ -2,13 +2,10 @@
 #ifndef BERTH_WEIGHTS_BUNDLE_H
 #define BERTH_WEIGHTS_BUNDLE_H
 
+#include "os/sha256.h"
 #include "weights/weights.h"
 
 #include <stdbool.h>
-
-typedef struct berth_digest {
-    uint64_t high, low;
-} berth_digest;
 
 typedef struct berth_bundle {
     const berth_weight *list;
@@ -19,9 +16,12 @@ typedef struct berth_bundle {
 
 /* The bundle that starts the list, as yet with no key. */
 berth_bundle berth_bundle_cut(const berth_weight *list, size_t count);
-/* Sets the key, from the weights' content, their recipes and the code that packs them. */
-void berth_bundle_identify(berth_bundle *bundle);
-berth_digest berth_digest_extend(berth_digest digest, const void *bytes, size_t size);
+/* Sets the key, from the weights' content, their recipes and the code that packs them. The hash is
+ * cryptographic, so that no model can be made to have the key of another's weights. */
+berth_status berth_bundle_identify(berth_bundle *bundle);
+berth_status berth_digest_extend(berth_digest *digest, const void *bytes, size_t size);
+/* Says where to look for what has that key. Only the whole key says what it is. */
+uint32_t berth_digest_index(const berth_digest *digest);
 
 /* `memory` starts zeroed. */
 berth_status berth_bundle_pack(const berth_bundle *bundle, void *memory);

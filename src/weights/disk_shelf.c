@@ -3,8 +3,8 @@
 #include "weights/cache.h"
 #include "weights/shelf.h"
 
-#include <inttypes.h>
 #include <stdio.h>
+#include <string.h>
 
 typedef struct place {
     berth_handle folder;
@@ -54,9 +54,9 @@ static berth_status find_or_write(const berth_bundle *bundle, const place *at, u
 berth_status berth_shelf_on_disk(const berth_bundle *bundle, const berth_weight_options *options,
                                  void **memory, bool *packed) {
     place at = {.folder = BERTH_NO_HANDLE};
-    (void)snprintf(at.entry.name, sizeof at.entry.name,
-                   "%016" PRIx64 "%016" PRIx64 BERTH_CACHE_SUFFIX, bundle->key.high,
-                   bundle->key.low);
+    for (size_t i = 0; i < BERTH_CACHE_KEY_DIGITS / 2; i++)
+        (void)snprintf(at.entry.name + 2 * i, 3, "%02x", bundle->key.bytes[i]);
+    memcpy(at.entry.name + BERTH_CACHE_KEY_DIGITS, BERTH_CACHE_SUFFIX, sizeof BERTH_CACHE_SUFFIX);
     berth_status status = berth_os_folder_open(options->cache_dir, true, &at.folder);
     if (status == BERTH_OK)
         status = find_or_write(bundle, &at, options->cache_limit, memory, packed);

@@ -6,7 +6,8 @@
 static bool find(const berth_bundle *bundle, void **memory) {
     void *found = NULL;
     int cursor = 0;
-    while (berth_os_segment_find((uint32_t)bundle->key.low, bundle->bytes, &cursor, &found)) {
+    while (
+        berth_os_segment_find(berth_digest_index(&bundle->key), bundle->bytes, &cursor, &found)) {
         if (berth_bundle_is_intact(bundle, found)) {
             *memory = found;
             return true;
@@ -30,7 +31,7 @@ berth_status berth_shelf_in_memory(const berth_bundle *bundle, const berth_weigh
     berth_handle claim = BERTH_NO_HANDLE;
     void *segment = NULL;
     berth_status status =
-        berth_os_segment_claim((uint32_t)bundle->key.low, bundle->bytes, &claim, &segment);
+        berth_os_segment_claim(berth_digest_index(&bundle->key), bundle->bytes, &claim, &segment);
     *packed = !find(bundle, memory);
     if (status != BERTH_OK)
         return *packed ? status : BERTH_OK;

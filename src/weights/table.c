@@ -32,9 +32,9 @@ static void create_table(void) {
 }
 
 /* Sessions that asked for their weights in different places get them there. */
-static berth_digest key_in_table(const berth_bundle *bundle, const berth_weight_options *options) {
+static berth_status add_place(berth_digest *key, const berth_weight_options *options) {
     const uintptr_t place[] = {options->sharing, (uintptr_t)options->device.context};
-    berth_digest key = berth_digest_extend(bundle->key, place, sizeof place);
+    BERTH_TRY(berth_digest_extend(key, place, sizeof place));
     return berth_digest_extend(key, options->cache_dir, strlen(options->cache_dir));
 }
 
@@ -42,8 +42,9 @@ berth_status berth_weight_table_acquire(const berth_bundle *bundle,
                                         const berth_weight_options *options, bool wait,
                                         berth_weight_account *account, berth_weight_copy **result) {
     pthread_once(&table_once, create_table);
-    berth_digest key = key_in_table(bundle, options);
-    bucket *home = &table[key.low % BUCKETS];
+    berth_digest key = bundle->key;
+    BERTH_TRY(add_place(&key, options));
+    bucket *home = &table[berth_digest_index(&key) % BUCKETS];
     berth_status status = BERTH_OK;
     pthread_mutex_lock(&home->lock);
     berth_weight_copy *copy = options->sharing == BERTH_SHARING_SESSION ? NULL : home->copies;
@@ -67,7 +68,7 @@ berth_status berth_weight_table_acquire(const berth_bundle *bundle,
 }
 
 void berth_weight_table_release(berth_weight_copy *copy) {
-    bucket *home = &table[copy->key.low % BUCKETS];
+    bucket *home = &table[berth_digest_index(&copy->key) % BUCKETS];
     pthread_mutex_lock(&home->lock);
     bool last = --copy->references == 0;
     if (last) {

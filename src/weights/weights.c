@@ -9,7 +9,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* Hashing and packing are bound by the memory's speed, which this many threads use up. */
+/* Packing is bound by the memory's speed, which this many threads use up. */
 enum { MOST_THREADS = 4 };
 
 typedef struct load {
@@ -17,6 +17,7 @@ typedef struct load {
     berth_bundle *bundles;
     berth_weights *weights;
     atomic_size_t taken;
+    atomic_bool lacks_key;
 } load;
 
 typedef struct loader {
@@ -35,10 +36,12 @@ static void *fetch_without_waiting(void *argument) {
     for (size_t taken = 0; (taken = ++shared->taken) <= count;) {
         /* From the end, where the largest lie: the embedding tables. */
         size_t i = count - taken;
-        if (options->sharing != BERTH_SHARING_SESSION || *options->cache_dir)
-            berth_bundle_identify(&shared->bundles[i]);
-        (void)berth_weight_table_acquire(&shared->bundles[i], options, false, &self->account,
-                                         &shared->weights->copies[i]);
+        bool needs_key = options->sharing != BERTH_SHARING_SESSION || *options->cache_dir;
+        if (needs_key && berth_bundle_identify(&shared->bundles[i]) != BERTH_OK)
+            shared->lacks_key = true;
+        else if (!options->device.upload) /* which stays on the caller's thread */
+            (void)berth_weight_table_acquire(&shared->bundles[i], options, false, &self->account,
+                                             &shared->weights->copies[i]);
     }
     return NULL;
 }
@@ -52,8 +55,7 @@ static void add_account(berth_weight_account *sum, const berth_weight_account *p
 
 static berth_status fetch_all(load *shared) {
     berth_weights *weights = shared->weights;
-    /* A device's uploads stay on the caller's thread. */
-    size_t wanted = shared->options->device.upload ? 1 : berth_os_processor_count();
+    size_t wanted = berth_os_processor_count();
     loader loaders[MOST_THREADS] = {{shared}};
     size_t started = 1;
     for (; started < wanted && started < MOST_THREADS && started < weights->count; started++) {
@@ -68,6 +70,8 @@ static berth_status fetch_all(load *shared) {
             pthread_join(loaders[i].thread, NULL);
         add_account(&weights->account, &loaders[i].account);
     }
+    if (shared->lacks_key)
+        return BERTH_FAIL(BERTH_SYSTEM_ERROR, "the system's SHA-256 failed on the weights");
     for (size_t i = 0; i < weights->count; i++)
         if (!weights->copies[i])
             BERTH_TRY(berth_weight_table_acquire(&shared->bundles[i], shared->options, true,

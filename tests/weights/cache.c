@@ -101,7 +101,7 @@ static void damaged_files_are_written_anew(void **state) {
         if (damage == EMPTY || damage == SHORT)
             assert_int_equal(truncate(path, damage == EMPTY ? 0 : 1 << 20), 0);
         if (damage >= CORRUPTED && damage <= OTHER_VERSION)
-            overwrite(path, damage == CORRUPTED ? 1 << 20 : damage == OTHER_KEY ? 32 : 34);
+            overwrite(path, damage == CORRUPTED ? 1 << 20 : damage == OTHER_KEY ? 18 : 50);
         if (damage == FIFO || damage == LINK) {
             assert_int_equal(rename(path, "moved"), 0);
             assert_int_equal(damage == FIFO ? mkfifo(path, 0600) : symlink("../../../moved", path),

@@ -2,6 +2,7 @@
 #include "sample.h"
 
 #include "os/file.h"
+#include "weights/bundle.h"
 
 #include <pthread.h>
 #include <stdlib.h>
@@ -36,6 +37,17 @@ static void sessions_hold_one_read_only_copy_unless_told_not_to(void **state) {
         sample_free(second);
         assert_false(is_mapped(address, false));
     }
+}
+
+/* The expected digest is what Python's hashlib gives for sha256(bytes(32) + sha256(b"abc")). */
+static void keys_are_made_with_sha256(void **state) {
+    (void)state;
+    berth_digest key = {0};
+    assert_int_equal(berth_digest_extend(&key, "abc", 3), BERTH_OK);
+    assert_memory_equal(key.bytes,
+                        "\x58\x9f\x9f\xfe\xd4\xc4\x77\x96\x6b\xfb\x8d\x41\xf3\x78\x95\xb0"
+                        "\x8c\x69\x04\x7d\xf8\xf9\x11\xd6\xf3\xb5\x7f\xbe\x08\xfa\xee\x8d",
+                        sizeof key.bytes);
 }
 
 static void another_recipe_is_packed_anew(void **state) {
@@ -133,6 +145,7 @@ static void threads_that_start_together_pack_once(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(sessions_hold_one_read_only_copy_unless_told_not_to),
+        cmocka_unit_test(keys_are_made_with_sha256),
         cmocka_unit_test_setup(another_recipe_is_packed_anew, sample_reset),
         cmocka_unit_test_setup(models_that_differ_in_one_byte_share_only_the_rest, sample_reset),
         cmocka_unit_test_setup(a_failed_packing_leaves_nothing_to_find, sample_reset),

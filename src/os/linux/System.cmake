@@ -4,8 +4,12 @@ find_package(Threads REQUIRED)
 find_library(PTHREADPOOL pthreadpool REQUIRED)
 # Only for the kernel's own header, drm.h: the library is not linked.
 pkg_check_modules(libdrm REQUIRED libdrm)
+# Linked in and hidden. A process has one libcrypto.so.3, and the host's must be of its own choice.
+set(OPENSSL_USE_STATIC_LIBS ON)
+find_package(OpenSSL REQUIRED COMPONENTS Crypto)
 
 set(BERTH_OS linux)
+set(BERTH_CRYPTO OpenSSL::Crypto)
 
 function(berth_add_system_to_base)
   target_sources(berth_base PRIVATE os/linux/dma.c)

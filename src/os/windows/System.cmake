@@ -2,6 +2,7 @@
 
 enable_language(RC)
 set(BERTH_OS windows)
+set(BERTH_CRYPTO bcrypt)
 set(BERTH_PROGRAM_SOURCES ${CMAKE_CURRENT_LIST_DIR}/program.rc)
 set(CMAKE_DISABLE_FIND_PACKAGE_Python ON)
 
