@@ -37,7 +37,9 @@ def _row(width: int, height: int, side: int, settings: Settings, report: Report)
     timers = {
         "C": through_c("convert", width, height, side),
         "Python": through_python(
-            lambda _: image.to_tensor(tensor, matrix="bt601", mean=opencv.MEAN, std=opencv.STD)
+            lambda _: image.to_tensor(
+                tensor, matrix="bt601", siting="center", mean=opencv.MEAN, std=opencv.STD
+            )
         ),
     }
     for name, route in peers.items():

@@ -103,7 +103,14 @@ def _ours(precision: str, model: Path, threads: int) -> Iterator[Pipeline]:
 
         def slot() -> Array:
             room = client.frame(
-                name, "nv12", WIDTH, HEIGHT, matrix="bt601", mean=opencv.MEAN, std=opencv.STD
+                name,
+                "nv12",
+                WIDTH,
+                HEIGHT,
+                matrix="bt601",
+                siting="center",
+                mean=opencv.MEAN,
+                std=opencv.STD,
             )
             return room.numpy().reshape(FRAME)
 

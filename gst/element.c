@@ -176,9 +176,7 @@ static gboolean set_caps(GstBaseTransform *base, GstCaps *caps, GstCaps *same) {
     if (self->workers)
         berth_gst_workers_drain(self->workers);
     GstVideoInfo video;
-    if (!gst_video_info_from_caps(&video, caps))
-        return FALSE;
-    if (berth_gst_frame_check(&video) != BERTH_OK) {
+    if (berth_gst_frame_read_caps(caps, &video) != BERTH_OK) {
         POST_ERROR(self, STREAM, FORMAT);
         return FALSE;
     }

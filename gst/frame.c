@@ -30,7 +30,13 @@ typedef struct mapped_frame {
     mapped_plane planes[MAX_PLANES];
 } mapped_frame;
 
-berth_status berth_gst_frame_check(const GstVideoInfo *video) {
+berth_status berth_gst_frame_read_caps(const GstCaps *caps, GstVideoInfo *video) {
+    if (!gst_video_info_from_caps(video, caps))
+        return BERTH_FAIL(BERTH_INVALID_ARGUMENT, "the caps do not describe a video frame");
+    /* Where the caps have no colorimetry, that call drops their site for a guess by the height. */
+    const gchar *site = gst_structure_get_string(gst_caps_get_structure(caps, 0), "chroma-site");
+    video->chroma_site =
+        site ? gst_video_chroma_site_from_string(site) : GST_VIDEO_CHROMA_SITE_UNKNOWN;
     GstVideoColorMatrix matrix = video->colorimetry.matrix;
     if (!GST_VIDEO_INFO_IS_YUV(video) || matrix == GST_VIDEO_COLOR_MATRIX_UNKNOWN ||
         matrix == GST_VIDEO_COLOR_MATRIX_BT601 || matrix == GST_VIDEO_COLOR_MATRIX_BT709)
@@ -42,6 +48,13 @@ berth_status berth_gst_frame_check(const GstVideoInfo *video) {
                       name);
 }
 
+static berth_chroma_siting siting_of(GstVideoChromaSite site) {
+    bool left = site == GST_VIDEO_CHROMA_SITE_UNKNOWN || site & GST_VIDEO_CHROMA_SITE_H_COSITED;
+    if (site & GST_VIDEO_CHROMA_SITE_V_COSITED)
+        return left ? BERTH_SITING_TOP_LEFT : BERTH_SITING_TOP;
+    return left ? BERTH_SITING_LEFT : BERTH_SITING_CENTER;
+}
+
 static void describe_colors(const GstVideoInfo *video, berth_frame_desc *desc) {
     const GstVideoColorimetry *colors = &video->colorimetry;
     desc->matrix = colors->matrix == GST_VIDEO_COLOR_MATRIX_BT601   ? BERTH_MATRIX_BT601
@@ -49,6 +62,7 @@ static void describe_colors(const GstVideoInfo *video, berth_frame_desc *desc) {
                                                                     : BERTH_MATRIX_BY_SIZE;
     desc->range =
         colors->range == GST_VIDEO_COLOR_RANGE_0_255 ? BERTH_RANGE_FULL : BERTH_RANGE_LIMITED;
+    desc->siting = siting_of(video->chroma_site);
     if (GST_VIDEO_INFO_IS_YUV(video) || colors->range != GST_VIDEO_COLOR_RANGE_16_235)
         return;
     /* The conversion takes RGB and grey as full range, so the normalisation stretches them. */

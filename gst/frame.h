@@ -9,7 +9,7 @@
 #define BERTH_GST_FORMATS "{ NV12, I420, YV12, YUY2, RGB, BGR, RGBA, BGRA, RGBx, BGRx, GRAY8 }"
 
 /* Refuses colours that would come out wrong. */
-berth_status berth_gst_frame_check(const GstVideoInfo *video);
+berth_status berth_gst_frame_read_caps(const GstCaps *caps, GstVideoInfo *video);
 
 /* The part of the buffer that is meant to be seen. */
 berth_rectangle berth_gst_frame_visible(const GstVideoInfo *video, GstBuffer *buffer);

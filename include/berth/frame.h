@@ -27,6 +27,18 @@ typedef enum berth_color_range {
     BERTH_RANGE_FULL,
 } berth_color_range;
 
+/* Where a sample of U and V stands among the pixels that share it. The numbers are those of
+ * chroma_sample_loc_type in H.264 and H.265. YUYV has chroma in every row, so there only left or
+ * not matters. RGB frames ignore this. */
+typedef enum berth_chroma_siting {
+    BERTH_SITING_LEFT = 0, /* on the left column and between the rows, as in most video */
+    BERTH_SITING_CENTER,   /* as in JPEG */
+    BERTH_SITING_TOP_LEFT,
+    BERTH_SITING_TOP,
+    BERTH_SITING_BOTTOM_LEFT,
+    BERTH_SITING_BOTTOM,
+} berth_chroma_siting;
+
 typedef enum berth_resize_filter {
     BERTH_FILTER_BILINEAR = 0, /* the four nearest samples, as OpenCV's INTER_LINEAR */
     BERTH_FILTER_ANTIALIASED,  /* a triangle as wide as the shrink, as Pillow's BILINEAR */
@@ -61,12 +73,15 @@ typedef struct berth_frame_desc {
     /* For each channel of the tensor, a colour from 0 to 1 becomes (colour - mean) / std.
      * If all three of `std` are 0, they are taken as 1. */
     float mean[3], std[3];
-    float pad[3]; /* the letterbox's colour, from 0 to 1 */
+    float pad[3];    /* the letterbox's colour, from 0 to 1 */
+    uint32_t unused; /* never read: version 0.1.0 ends here, with padding */
+    berth_chroma_siting siting;
+    uint32_t reserved; /* 0 */
 } berth_frame_desc;
 
 /* Writes a dense float32 tensor at `offset`, from level 0 of a two-dimensional image in NV12, I420,
- * YUYV, RGB8, BGR8, RGBA8, BGRA8 or R8, which is grey. Alpha is ignored. Queued on the stream, or
- * done at once if that is NULL. berth_copied_bytes counts the tensor. */
+ * YUYV, RGB8, BGR8, RGBA8, BGRA8 or RGBA16, or in R8 or R16, which are grey. Alpha is ignored.
+ * Queued on the stream, or done at once if that is NULL. berth_copied_bytes counts the tensor. */
 BERTH_API berth_status berth_frame_to_tensor(const berth_image *image, const berth_frame_desc *desc,
                                              berth_memory *memory, size_t offset,
                                              berth_stream *stream);

@@ -59,8 +59,8 @@ static bool read_choice(const char *key, const char *names, PyObject *value, voi
 }
 
 /* In the order of option_names. */
-enum { CROP, MEAN, STD, PAD, MATRIX, RANGE, FILTER, FIT, ORDER, LAYOUT };
-static const char option_names[] = "crop|mean|std|pad|matrix|range|filter|fit|order|layout";
+enum { CROP, MEAN, STD, PAD, MATRIX, RANGE, SITING, FILTER, FIT, ORDER, LAYOUT };
+static const char option_names[] = "crop|mean|std|pad|matrix|range|siting|filter|fit|order|layout";
 
 static bool read_option(int option, const char *key, PyObject *value, berth_frame_desc *desc) {
     berth_rectangle *crop = &desc->crop;
@@ -83,6 +83,8 @@ static bool read_option(int option, const char *key, PyObject *value, berth_fram
         return read_choice(key, BERTH_MATRIX_NAMES, value, &desc->matrix);
     case RANGE:
         return read_choice(key, BERTH_RANGE_NAMES, value, &desc->range);
+    case SITING:
+        return read_choice(key, BERTH_SITING_NAMES, value, &desc->siting);
     case FILTER:
         return read_choice(key, BERTH_FILTER_NAMES, value, &desc->filter);
     case FIT:

@@ -23,6 +23,7 @@ class _FrameOptions(TypedDict, total=False):
     pad: _Color
     matrix: Literal["auto", "bt601", "bt709"]
     range: Literal["limited", "full"]
+    siting: Literal["left", "center", "top-left", "top", "bottom-left", "bottom"]
     filter: Literal["bilinear", "antialiased"]
     fit: Literal["stretch", "letterbox"]
     order: Literal["rgb", "bgr", "gray"]

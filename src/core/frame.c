@@ -5,11 +5,12 @@
 #include "core/stream.h"
 
 #include <math.h>
+#include <string.h>
 
 typedef struct frame_format {
     berth_format format;
     berth_frame_packing packing;
-    /* Y, U and V, or R, G and B. */
+    /* Y, U and V, or R, G and B. The offset and the stride count samples. */
     struct {
         uint8_t plane, offset, stride;
     } components[3];
@@ -25,6 +26,17 @@ static const frame_format frame_formats[] = {
     {BERTH_FORMAT_RGBA8, BERTH_PACKING_INTERLEAVED, {{0, 0, 4}, {0, 1, 4}, {0, 2, 4}}, 0, 0},
     {BERTH_FORMAT_BGRA8, BERTH_PACKING_INTERLEAVED, {{0, 2, 4}, {0, 1, 4}, {0, 0, 4}}, 0, 0},
     {BERTH_FORMAT_R8, BERTH_PACKING_INTERLEAVED, {{0, 0, 1}, {0, 0, 1}, {0, 0, 1}}, 0, 0},
+    {BERTH_FORMAT_RGBA16, BERTH_PACKING_INTERLEAVED, {{0, 0, 4}, {0, 1, 4}, {0, 2, 4}}, 0, 0},
+    {BERTH_FORMAT_R16, BERTH_PACKING_INTERLEAVED, {{0, 0, 1}, {0, 0, 1}, {0, 0, 1}}, 0, 0},
+};
+
+/* Where a chroma sample stands: from 0, on the first pixel that it covers, to 1, on the last. */
+static const struct {
+    double x, y;
+} sitings[] = {
+    [BERTH_SITING_LEFT] = {0, 0.5},      [BERTH_SITING_CENTER] = {0.5, 0.5},
+    [BERTH_SITING_TOP_LEFT] = {0, 0},    [BERTH_SITING_TOP] = {0.5, 0},
+    [BERTH_SITING_BOTTOM_LEFT] = {0, 1}, [BERTH_SITING_BOTTOM] = {0.5, 1},
 };
 
 /* The shares of red, green and blue in luma. */
@@ -50,12 +62,23 @@ static berth_status check_choices(const berth_frame_desc *desc) {
         {"fit", desc->fit, BERTH_FIT_LETTERBOX},
         {"order", desc->order, BERTH_ORDER_GRAY},
         {"layout", desc->layout, BERTH_NHWC},
+        {"siting", desc->siting, BERTH_SITING_BOTTOM},
+        {"reserved", desc->reserved, 0},
     };
     for (size_t i = 0; i < BERTH_COUNT_OF(choices); i++)
         if (choices[i].value > choices[i].last)
             return BERTH_FAIL(BERTH_INVALID_ARGUMENT, "%s %u is unknown", choices[i].name,
                               choices[i].value);
     return BERTH_OK;
+}
+
+berth_status berth_frame_desc_read(const berth_frame_desc *given, berth_frame_desc *desc) {
+    size_t first_size = offsetof(berth_frame_desc, siting);
+    size_t known = given && given->struct_size == first_size ? first_size : sizeof *desc;
+    BERTH_TRY(berth_desc_check(given, known));
+    *desc = (berth_frame_desc){0};
+    memcpy(desc, given, known); /* NOLINT(clang-analyzer-core.NonNullParamChecker): just checked */
+    return check_choices(desc);
 }
 
 /* side * to / from, to the nearest pixel. */
@@ -66,8 +89,6 @@ static uint32_t scale_side(uint64_t side, uint64_t to, uint64_t from) {
 
 static berth_status place(uint32_t width, uint32_t height, const berth_frame_desc *desc,
                           berth_rectangle *crop, berth_rectangle *picture) {
-    BERTH_TRY(berth_desc_check(desc, sizeof *desc));
-    BERTH_TRY(check_choices(desc));
     BERTH_TRY(check_size("frame", width, height));
     BERTH_TRY(check_size("tensor", desc->width, desc->height));
     *crop = desc->crop;
@@ -93,15 +114,17 @@ static berth_status place(uint32_t width, uint32_t height, const berth_frame_des
 berth_status berth_frame_place(uint32_t frame_width, uint32_t frame_height,
                                const berth_frame_desc *desc, berth_rectangle *picture) {
     BERTH_REQUIRE(picture);
-    return place(frame_width, frame_height, desc, &(berth_rectangle){0}, picture);
+    berth_frame_desc whole;
+    BERTH_TRY(berth_frame_desc_read(desc, &whole));
+    return place(frame_width, frame_height, &whole, &(berth_rectangle){0}, picture);
 }
 
-/* Each sample stands in the middle of the `pixels` that it covers. */
+/* Each sample covers `pixels`, and stands at `site` among them. */
 static berth_frame_axis plan_axis(uint32_t start, uint32_t length, uint32_t outputs,
-                                  uint32_t pixels, berth_resize_filter filter) {
+                                  uint32_t pixels, double site, berth_resize_filter filter) {
     double step = (double)length / outputs / pixels;
     return (berth_frame_axis){
-        .start = (double)start / pixels + step / 2 - 0.5,
+        .start = (start - 0.5 - site * (pixels - 1)) / pixels + step / 2,
         .step = step,
         .radius = filter == BERTH_FILTER_ANTIALIASED && step > 1 ? (float)step : 1,
         .first = (int32_t)(start / pixels),
@@ -159,7 +182,7 @@ static berth_status plan_frame(const berth_image *image, const berth_frame_desc 
     BERTH_TRY(berth_image_plane(image, 0, 0, &luma));
     if (!format || luma.slices != 1)
         return BERTH_FAIL(BERTH_UNSUPPORTED, "a frame is a two-dimensional image in NV12, I420, "
-                                             "YUYV, RGB8, BGR8, RGBA8, BGRA8 or R8");
+                                             "YUYV, RGB8, BGR8, RGBA8, BGRA8, RGBA16, R8 or R16");
     berth_rectangle crop;
     BERTH_TRY(place(luma.width, luma.height, desc, &crop, &job->picture));
     if (desc->filter == BERTH_FILTER_ANTIALIASED &&
@@ -176,15 +199,17 @@ static berth_status plan_frame(const berth_image *image, const berth_frame_desc 
             .plane = plane.data,
             .pitch = plane.row_pitch,
             .row_size = (int32_t)(plane.width * plane.channels),
+            .sample_size = (int32_t)plane.sample_size,
             .offset = format->components[k].offset,
             .stride = format->components[k].stride,
             .x = plan_axis(crop.x, crop.width, job->picture.width, chroma ? format->chroma_x : 1,
-                           desc->filter),
+                           sitings[desc->siting].x, desc->filter),
             .y = plan_axis(crop.y, crop.height, job->picture.height, chroma ? format->chroma_y : 1,
-                           desc->filter),
+                           sitings[desc->siting].y, desc->filter),
         };
     }
-    double rgb[3][4] = {{1, 0, 0, 0}, {0, 1, 0, 0}, {0, 0, 1, 0}};
+    double unit = luma.sample_size == 1 ? 1 : 255.0 / UINT16_MAX;
+    double rgb[3][4] = {{unit, 0, 0, 0}, {0, unit, 0, 0}, {0, 0, unit, 0}};
     if (format->chroma_x)
         find_rgb(desc, &luma, rgb);
     job->channels = desc->order == BERTH_ORDER_GRAY ? 1 : 3;
@@ -194,8 +219,10 @@ static berth_status plan_frame(const berth_image *image, const berth_frame_desc 
 berth_status berth_frame_plan(const berth_image *image, const berth_frame_desc *desc,
                               berth_memory *memory, size_t offset, berth_frame_job *job) {
     BERTH_REQUIRE(image);
+    berth_frame_desc whole;
+    BERTH_TRY(berth_frame_desc_read(desc, &whole));
     *job = (berth_frame_job){.frame_memory = berth_image_memory(image), .tensor_memory = memory};
-    BERTH_TRY(plan_frame(image, desc, job));
+    BERTH_TRY(plan_frame(image, &whole, job));
     job->width = (int32_t)desc->width;
     job->height = (int32_t)desc->height;
     job->channel_step = desc->layout == BERTH_NCHW ? (size_t)desc->width * desc->height : 1;

@@ -4,6 +4,9 @@
 
 #include "kernels/frame/job.h"
 
+/* Checks a caller's desc and copies it. One from before `siting` existed gets the default. */
+berth_status berth_frame_desc_read(const berth_frame_desc *given, berth_frame_desc *desc);
+
 /* Checks all that berth_frame_to_tensor is given, and does nothing yet. */
 berth_status berth_frame_plan(const berth_image *image, const berth_frame_desc *desc,
                               berth_memory *memory, size_t offset, berth_frame_job *job);

@@ -19,6 +19,7 @@
 #define BERTH_SEMAPHORE_KIND_NAMES "|timeline|binary|keyed-mutex"
 #define BERTH_MATRIX_NAMES "auto|bt601|bt709"
 #define BERTH_RANGE_NAMES "limited|full"
+#define BERTH_SITING_NAMES "left|center|top-left|top|bottom-left|bottom"
 #define BERTH_FILTER_NAMES "bilinear|antialiased"
 #define BERTH_FIT_NAMES "stretch|letterbox"
 #define BERTH_ORDER_NAMES "rgb|bgr|gray"

@@ -1,3 +1,4 @@
+#include "core/frame.h"
 #include "os/socket.h"
 #include "os/thread.h"
 #include "os/wait.h"
@@ -160,8 +161,10 @@ berth_status berth_client_frame(berth_client *client, size_t input, const berth_
     for (; image->layouts && header.layout_count < image->layout_count; header.layout_count++)
         header.layouts[header.layout_count] = image->layouts[header.layout_count];
     if (desc) {
-        BERTH_TRY(berth_desc_check(desc, sizeof *desc));
-        memcpy(&header.desc, desc, sizeof header.desc);
+        berth_frame_desc whole;
+        BERTH_TRY(berth_frame_desc_read(desc, &whole));
+        memcpy(header.desc, &whole, sizeof header.desc);
+        header.siting = whole.siting;
     }
     BERTH_TRY(put_input(client, input, &header, data));
     if (size)

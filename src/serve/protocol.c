@@ -134,7 +134,8 @@ static berth_status map_frame(const berth_wire_input *header, berth_memory *ring
 berth_status berth_serve_input_read(const berth_wire_input *header,
                                     const berth_tensor_info *declared, berth_memory *ring,
                                     struct berth_room room, berth_serve_input *input) {
-    *input = (berth_serve_input){.desc = header->desc};
+    *input = (berth_serve_input){.desc.siting = header->siting};
+    memcpy(&input->desc, header->desc, sizeof header->desc);
     input->desc.struct_size = sizeof input->desc;
     if (header->format == 0) {
         BERTH_TRY(berth_shape_apply(declared, header->shape.dims, (size_t)header->shape.rank,

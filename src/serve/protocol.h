@@ -47,12 +47,16 @@ typedef struct berth_wire_hello {
 } berth_wire_hello;
 
 typedef struct berth_wire_input {
-    berth_wire_shape shape;
+    /* A frame has no shape, so a client that knows no siting leaves it 0, the default. */
+    union {
+        berth_wire_shape shape;
+        uint32_t siting;
+    };
     /* The rest is for a frame; a tensor has the format 0. */
     uint32_t format, width, height, layout_count;
     uint64_t offset;
     berth_plane_layout layouts[3];
-    berth_frame_desc desc;
+    uint8_t desc[offsetof(berth_frame_desc, siting)]; /* the start of a berth_frame_desc */
 } berth_wire_input;
 
 _Static_assert(sizeof(berth_wire_input) == 264, "another layout needs another version");

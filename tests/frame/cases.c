@@ -17,18 +17,22 @@ static bool has_planes(berth_format format) {
 }
 
 static size_t pixel_size(berth_format format) {
+    if (format == BERTH_FORMAT_RGBA16)
+        return 8;
     if (format == BERTH_FORMAT_RGBA8 || format == BERTH_FORMAT_BGRA8)
         return 4;
     if (format == BERTH_FORMAT_RGB8 || format == BERTH_FORMAT_BGR8)
         return 3;
-    return format == BERTH_FORMAT_YUYV ? 2 : 1;
+    return format == BERTH_FORMAT_YUYV || format == BERTH_FORMAT_R16 ? 2 : 1;
 }
 
 static void make_image(unsigned *seed, frame_case *made) {
     static const berth_format formats[] = {
         BERTH_FORMAT_NV12, BERTH_FORMAT_I420,  BERTH_FORMAT_YUYV,  BERTH_FORMAT_RGB8,
-        BERTH_FORMAT_BGR8, BERTH_FORMAT_RGBA8, BERTH_FORMAT_BGRA8, BERTH_FORMAT_R8};
-    berth_format format = formats[between(seed, 0, 7)];
+        BERTH_FORMAT_BGR8, BERTH_FORMAT_RGBA8, BERTH_FORMAT_BGRA8, BERTH_FORMAT_R8,
+        BERTH_FORMAT_R16,  BERTH_FORMAT_RGBA16};
+    berth_format format = formats[between(seed, 0, 9)];
+    size_t sample_size = format == BERTH_FORMAT_R16 || format == BERTH_FORMAT_RGBA16 ? 2 : 1;
     bool wide = between(seed, 0, 3) > 0;
     uint32_t width = any_side(seed, wide ? 4000 : 30);
     uint32_t height = any_side(seed, wide ? 30 : 700);
@@ -39,7 +43,7 @@ static void make_image(unsigned *seed, frame_case *made) {
                            .layout_count = planes};
     for (size_t i = 0; i < planes; i++) {
         size_t row = i ? (width + 1) / 2 * (4 - planes) : width * pixel_size(format);
-        size_t pitch = row + between(seed, 0, 1) * between(seed, 0, 37);
+        size_t pitch = row + between(seed, 0, 1) * between(seed, 0, 37) * sample_size;
         made->layouts[i] = (berth_plane_layout){made->frame_size, pitch, 0};
         made->frame_size += ((i ? (height + 1) / 2 : height) - 1) * pitch + row;
     }
@@ -59,6 +63,7 @@ void frame_case_make(unsigned seed, frame_case *made) {
     }
     desc->matrix = between(&seed, 0, 2);
     desc->range = between(&seed, 0, 1);
+    desc->siting = between(&seed, 0, 5);
     desc->filter = between(&seed, 0, 1);
     desc->fit = between(&seed, 0, 2) == 0;
     desc->order = between(&seed, 0, 2);
@@ -83,7 +88,7 @@ void frame_case_fill(const frame_case *test, uint8_t *frame) {
         frame[i] = (uint8_t)(rand_r(&seed) >> 8);
 }
 
-static uint8_t sample(const frame_case *test, const uint8_t *frame, int k, size_t x, size_t y) {
+static double sample(const frame_case *test, const uint8_t *frame, int k, size_t x, size_t y) {
     berth_format format = test->image.format;
     int plane = format == BERTH_FORMAT_I420 ? k : format == BERTH_FORMAT_NV12 && k > 0;
     const uint8_t *row = frame + test->layouts[plane].offset + y * test->layouts[plane].row_pitch;
@@ -98,6 +103,10 @@ static uint8_t sample(const frame_case *test, const uint8_t *frame, int k, size_
     case BERTH_FORMAT_RGB8:
     case BERTH_FORMAT_RGBA8:
         return row[x * pixel_size(format) + k];
+    case BERTH_FORMAT_R16:
+        return ((const uint16_t *)row)[x] / 257.0;
+    case BERTH_FORMAT_RGBA16:
+        return ((const uint16_t *)row)[4 * x + k] / 257.0;
     default:
         return row[x];
     }
@@ -108,9 +117,12 @@ typedef struct window {
     long first, last;
 } window;
 
-static window window_of(long i, long outputs, long start, long length, long pixels, bool widen) {
+/* A sample of two pixels lies `shift` pixels from their middle. */
+static window window_of(long i, long outputs, long start, long length, long pixels, double shift,
+                        bool widen) {
     double shrink = (double)length / (double)outputs;
     double centre = ((double)start + ((double)i + 0.5) * shrink) / (double)pixels - 0.5;
+    centre -= pixels == 2 ? shift / 2 : 0;
     double radius = widen ? fmax(1, shrink / (double)pixels) : 1;
     long first = start / pixels;
     long last = (start + length - 1) / pixels;
@@ -132,10 +144,14 @@ static double resample(const frame_case *test, const uint8_t *frame, int k, bert
     if (crop.width == 0)
         crop = (berth_rectangle){0, 0, test->image.width, test->image.height};
     berth_format format = test->image.format;
+    /* As H.273 derives them from the number. */
+    int siting = test->desc.siting;
+    double shift_x = siting % 2 ? 0 : -0.5;
+    double shift_y = siting < 2 ? 0 : siting < 4 ? -0.5 : 0.5;
     window across = window_of(x, picture.width, crop.x, crop.width, k && is_yuv(format) ? 2 : 1,
-                              test->desc.filter);
+                              shift_x, test->desc.filter);
     window down = window_of(y, picture.height, crop.y, crop.height, k && has_planes(format) ? 2 : 1,
-                            test->desc.filter);
+                            shift_y, test->desc.filter);
     double sum = 0;
     double total = 0;
     for (long row = down.first; row <= down.last; row++)

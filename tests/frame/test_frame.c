@@ -1,6 +1,7 @@
 #include "core/frame.h"
 #include "frame/cases.h"
 #include "kernels/isa.h"
+#include "serve/protocol.h"
 
 #include <berth/berth.h>
 
@@ -111,6 +112,46 @@ static void a_stream_converts_what_was_written_before_the_signal(void **state) {
     berth_memory_release(tensor);
 }
 
+/* Its desc ended in padding, which may hold anything, and its server's header had no siting. */
+static void a_program_built_for_version_0_1_gets_the_default_siting(void **state) {
+    (void)state;
+    enum { OLD_SIZE = 96, ROOM = 4096 };
+    guarded old = guard(OLD_SIZE, true);
+    void *given = berth_memory_data(old.memory);
+    memcpy(given, &(berth_frame_desc){OLD_SIZE, 4, 4, .unused = UINT32_MAX}, OLD_SIZE);
+    frame_case test = {
+        .image = {sizeof test.image, BERTH_FORMAT_NV12, .width = 8, .height = 8},
+        .layouts = {{0, 8, 0}, {64, 8, 0}},
+        .frame_size = 96,
+        .desc = {sizeof test.desc, 4, 4, .std = {1, 1, 1}, .siting = BERTH_SITING_LEFT}};
+    berth_memory *memory = NULL;
+    berth_image *image = NULL;
+    assert_int_equal(berth_memory_create(NULL, 3 * ROOM, &memory), BERTH_OK);
+    uint8_t *frame = berth_memory_data(memory);
+    frame_case_fill(&test, frame);
+    assert_int_equal(berth_image_map(memory, &test.image, &image), BERTH_OK);
+    assert_int_equal(berth_frame_place(8, 8, given, &(berth_rectangle){0}), BERTH_OK);
+    assert_int_equal(berth_frame_to_tensor(image, given, memory, ROOM, NULL), BERTH_OK);
+    assert_true(frame_case_error(&test, frame, (float *)(frame + ROOM)) <= tolerance);
+
+    uint32_t words[66] = {[18] = BERTH_FORMAT_NV12, 8, 8};
+    memcpy(&words[42], given, OLD_SIZE);
+    berth_wire_input header;
+    memcpy(&header, words, sizeof header);
+    berth_tensor_info declared = {"x", BERTH_FLOAT32, .rank = 4, .dims = {1, 3, -1, -1}};
+    berth_serve_input input;
+    assert_int_equal(
+        berth_serve_input_read(&header, &declared, memory, (struct berth_room){0, ROOM}, &input),
+        BERTH_OK);
+    assert_int_equal(berth_frame_to_tensor(input.image, &input.desc, memory, 2 * ROOM, NULL),
+                     BERTH_OK);
+    assert_memory_equal(frame + 2 * ROOM, frame + ROOM, sizeof(float[3][4][4]));
+    berth_image_release(input.image);
+    berth_image_release(image);
+    berth_memory_release(memory);
+    unguard(old);
+}
+
 static void a_letterbox_is_centred_and_keeps_the_proportions(void **state) {
     (void)state;
     berth_frame_desc desc = {sizeof desc, 640, 640, .fit = BERTH_FIT_LETTERBOX};
@@ -139,10 +180,11 @@ static void bad_requests_are_refused_by_name(void **state) {
         {{SIZE, 8, 8, .crop = {UINT32_MAX, 0, 2, 2}}, FREE, BERTH_FORMAT_NV12, "crop"},
         {{SIZE, 8, 8, .crop = {4, 4, 0, 0}}, FREE, BERTH_FORMAT_NV12, "crop"},
         {{SIZE, 8, 8, .fit = 2}, FREE, BERTH_FORMAT_NV12, "fit 2"},
+        {{SIZE, 8, 8, .siting = 6}, FREE, BERTH_FORMAT_NV12, "siting 6"},
         {{SIZE, 8, 8, .std = {1, 0, 1}}, FREE, BERTH_FORMAT_NV12, "channel 1"},
         {{SIZE, 8, 8, .mean = {NAN}}, FREE, BERTH_FORMAT_NV12, "channel 0"},
         {{SIZE, 1, 8, .filter = BERTH_FILTER_ANTIALIASED}, FREE, BERTH_FORMAT_NV12, "128 times"},
-        {{SIZE, .width = 8, .height = 8}, FREE, BERTH_FORMAT_R16, "NV12"},
+        {{SIZE, .width = 8, .height = 8}, FREE, BERTH_FORMAT_RG8, "NV12"},
         {{SIZE, .width = 8, .height = 8}, FREE + 2, BERTH_FORMAT_NV12, "aligned"},
         {{SIZE, .width = 8, .height = 8}, WHOLE - 4, BERTH_FORMAT_NV12, "do not fit"},
         {{SIZE, .width = 8, .height = 8}, 256 * 16, BERTH_FORMAT_NV12, "overlaps"},
@@ -167,6 +209,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_variant_matches_the_reference),
         cmocka_unit_test(a_stream_converts_what_was_written_before_the_signal),
+        cmocka_unit_test(a_program_built_for_version_0_1_gets_the_default_siting),
         cmocka_unit_test(a_letterbox_is_centred_and_keeps_the_proportions),
         cmocka_unit_test(bad_requests_are_refused_by_name),
     };

@@ -136,6 +136,16 @@ def test_colours_are_those_that_gstreamer_means(name, colorimetry, save):
     assert np.abs(255 * pixels - orange).max() < 3
 
 
+@pytest.mark.parametrize("colorimetry", ["", ",colorimetry=bt601"])
+def test_the_chroma_is_sited_as_the_caps_say(colorimetry, save):
+    frame = Frame("NV12")
+    sitings = {"jpeg": "center", "mpeg2": "left", "cosited": "top-left", "v-cosited": "top"}
+    with Rig(save(MODEL)) as rig:
+        for site, siting in (sitings | {"dv": "top-left", "": "left"}).items():
+            caps = frame.caps(colorimetry + (site and f",chroma-site={site}"))
+            assert_like_stock(rig.result(frame, caps=caps), MODEL, frame.tensor(siting=siting))
+
+
 def test_rgb_of_limited_range_is_stretched(save):
     frame = Frame("RGB", 8, 4)
     frame.planes[0][:] = (16, 235, 89) * 8

@@ -43,7 +43,7 @@ def test_yuv_with_a_pitch_gives_the_photograph(name):
     else:
         image.plane(1).numpy()[..., 0], image.plane(2).numpy()[..., 0] = chroma.transpose(2, 0, 1)
     options = {"range": "full", "matrix": "bt601", "filter": "antialiased", "order": "bgr"}
-    _, found = convert(image, (1, 3, 40, 60), mean=0.5, std=(1, 2, 4), **options)
+    _, found = convert(image, (1, 3, 40, 60), mean=0.5, std=(1, 2, 4), siting="center", **options)
     wanted = np.asarray(PHOTO.resize((60, 40), Image.Resampling.BILINEAR))[..., ::-1]
     colors = 255 * (found[0].transpose(1, 2, 0) * (1, 2, 4) + 0.5)
     assert np.abs(colors - wanted).max() < 4

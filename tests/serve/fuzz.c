@@ -68,8 +68,8 @@ static berth_status answer_request(berth_channel *client, berth_connection *serv
                                     .width = 40,
                                     .height = 30,
                                     .layout_count = 2,
-                                    .layouts = {{0, 48, 0}, {1500, 48, 0}},
-                                    .desc = {.width = 20, .height = 9}};
+                                    .layouts = {{0, 48, 0}, {1500, 48, 0}}};
+    memcpy(headers[0].desc, &(berth_frame_desc){.width = 20, .height = 9}, sizeof headers->desc);
     headers[1] = (berth_wire_input){.shape = {BERTH_UINT8, 2, {5, 7}}};
     tamper(FUZZ_REQUEST, headers, INPUTS * sizeof *headers);
     EXPECT(!berth_channel_submit(client));

@@ -129,7 +129,8 @@ static void convert_row(const berth_frame_job *job, const tile *columns, int64_t
 
 bool KERNEL(frame_bilinear)(const berth_frame_job *job) {
     for (const berth_frame_component *part = job->components; part < job->components + 3; part++)
-        if (part->x.radius > 1 || part->y.radius > 1 || part->row_size < WINDOW)
+        if (part->x.radius > 1 || part->y.radius > 1 || part->row_size < WINDOW ||
+            part->sample_size > 1)
             return false;
     _Alignas(CACHE_LINE) tile columns;
     memset(columns.offsets, 0, sizeof columns.offsets);

@@ -1,11 +1,12 @@
-/* Any number of taps. For each row of the picture, a plane's rows are first blended byte by byte,
- * whatever the bytes mean, and then each component is filtered along that line. */
+/* Any number of taps. For each row of the picture, a plane's rows are first blended sample by
+ * sample, whatever those mean, and then each component is filtered along that line. */
 #include "kernels/frame/pixels.h"
 
 enum {
-    /* Room for the taps of one vector of columns, at four bytes a pixel and the largest shrink. */
+    /* Room for the taps of one vector of columns, at four samples a pixel and the largest shrink.
+     */
     LINE = (BERTH_WIDEST_VECTOR + 2) * BERTH_FRAME_MAX_SHRINK * 4,
-    /* Of a line's bytes at a time. */
+    /* Of a line's samples at a time. */
     VECTORS = 4,
 };
 
@@ -13,7 +14,7 @@ INLINE float weight_of(const berth_frame_axis *axis, double centre, int32_t tap)
     return axis->radius - __builtin_fabsf((float)(tap - centre));
 }
 
-/* For one component and some columns of the picture. Offsets are in bytes of the line. */
+/* For one component and some columns of the picture. Offsets are in samples of the line. */
 typedef struct column_taps {
     int32_t offsets[TILE]; /* of the first tap */
     float distances[TILE]; /* from the centre to the first tap */
@@ -23,33 +24,33 @@ typedef struct column_taps {
 
 typedef struct tile {
     int64_t first, count;
-    berth_frame_span bytes[3]; /* of a row: the same for components that share a plane */
+    berth_frame_span spans[3]; /* of a row: the same for components that share a plane */
     column_taps taps[3];
 } tile;
 
 /* Whether the line holds what these columns read. */
-static bool find_bytes(const berth_frame_job *job, tile *columns) {
+static bool find_spans(const berth_frame_job *job, tile *columns) {
     bool fits = true;
     for (int k = 0; k < 3; k++) {
-        berth_frame_span *bytes = &columns->bytes[k];
-        *bytes = (berth_frame_span){INT32_MAX, 0};
+        berth_frame_span *span = &columns->spans[k];
+        *span = (berth_frame_span){INT32_MAX, 0};
         for (int other = 0; other < 3; other++) {
             if (plane_of(job->packing, k) != plane_of(job->packing, other))
                 continue;
             const berth_frame_component *part = &job->components[other];
             int64_t first = berth_frame_taps(&part->x, columns->first).first;
             int64_t last = berth_frame_taps(&part->x, columns->first + columns->count - 1).last;
-            bytes->first = (int32_t)berth_min(bytes->first, part->offset + first * part->stride);
-            bytes->last = (int32_t)berth_max(bytes->last, part->offset + last * part->stride);
+            span->first = (int32_t)berth_min(span->first, part->offset + first * part->stride);
+            span->last = (int32_t)berth_max(span->last, part->offset + last * part->stride);
         }
-        fits = fits && bytes->last - bytes->first < LINE;
+        fits = fits && span->last - span->first < LINE;
     }
     return fits;
 }
 
 static void plan_tile(const berth_frame_job *job, tile *columns) {
     columns->count = berth_min(TILE, job->picture.width - columns->first);
-    while (!find_bytes(job, columns))
+    while (!find_spans(job, columns))
         columns->count = (columns->count + 1) / 2;
     for (int k = 0; k < 3; k++) {
         const berth_frame_component *part = &job->components[k];
@@ -58,8 +59,8 @@ static void plan_tile(const berth_frame_job *job, tile *columns) {
         for (int64_t i = 0; i < berth_round_up(columns->count, LANES); i++) {
             int64_t x = columns->first + berth_min(i, columns->count - 1);
             berth_frame_span range = berth_frame_taps(&part->x, x);
-            int32_t byte = part->offset + range.first * part->stride - columns->bytes[k].first;
-            taps->offsets[i] = byte;
+            int32_t offset = part->offset + range.first * part->stride - columns->spans[k].first;
+            taps->offsets[i] = offset;
             taps->distances[i] = (float)(range.first - berth_frame_centre(&part->x, x));
             taps->counts[i] = (float)(range.last - range.first + 1);
             taps->most = (int32_t)berth_max(taps->most, range.last - range.first + 1);
@@ -67,7 +68,7 @@ static void plan_tile(const berth_frame_job *job, tile *columns) {
     }
 }
 
-static void blend_rows(const berth_frame_component *part, berth_frame_span bytes, int64_t y,
+static void blend_rows(const berth_frame_component *part, berth_frame_span span, int64_t y,
                        float *line) {
     enum { ROWS = 32, STEP = VECTORS * LANES };
     berth_frame_span rows = berth_frame_taps(&part->y, y);
@@ -75,16 +76,16 @@ static void blend_rows(const berth_frame_component *part, berth_frame_span bytes
     float total = 0;
     for (int32_t row = rows.first; row <= rows.last; row++)
         total += weight_of(&part->y, centre, row);
-    int64_t count = bytes.last - bytes.first + 1;
+    int64_t count = span.last - span.first + 1;
     memset(line, 0, count * sizeof *line);
     for (int32_t top = rows.first; top <= rows.last; top += ROWS) {
         float weights[ROWS];
         int32_t height = (int32_t)berth_min(ROWS, rows.last - top + 1);
         for (int32_t row = 0; row < height; row++)
             weights[row] = weight_of(&part->y, centre, top + row) / total;
-        const uint8_t *from = part->plane + top * part->pitch + bytes.first;
+        const uint8_t *from = part->plane + top * part->pitch + span.first * part->sample_size;
         int64_t x = 0;
-        for (; x + STEP <= count; x += STEP) {
+        for (; part->sample_size == 1 && x + STEP <= count; x += STEP) {
             vec sums[VECTORS];
             memcpy(sums, line + x, sizeof sums);
             for (int32_t row = 0; row < height; row++) {
@@ -100,7 +101,8 @@ static void blend_rows(const berth_frame_component *part, berth_frame_span bytes
         }
         for (int32_t row = 0; row < height; row++)
             for (int64_t rest = x; rest < count; rest++)
-                line[rest] += weights[row] * (float)from[row * part->pitch + rest];
+                line[rest] += weights[row] *
+                              berth_frame_sample(from + row * part->pitch, rest, part->sample_size);
     }
 }
 
@@ -134,7 +136,7 @@ void KERNEL(frame_filtered)(const berth_frame_job *job) {
         for (int64_t y = 0; y < job->picture.height; y++) {
             for (int k = 0; k < 3; k++) {
                 if (plane_of(job->packing, k) == k)
-                    blend_rows(&job->components[k], columns.bytes[k], y, line);
+                    blend_rows(&job->components[k], columns.spans[k], y, line);
                 filter_line(&job->components[k], &columns.taps[k], columns.count, line,
                             samples.of[k]);
             }

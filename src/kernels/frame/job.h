@@ -33,14 +33,19 @@ static inline berth_frame_span berth_frame_taps(const berth_frame_axis *axis, in
     return taps;
 }
 
-/* Sample (x, y) is the byte plane[y * pitch + offset + x * stride]. */
+/* Sample (x, y) is number offset + x * stride of the row at plane + y * pitch. */
 typedef struct berth_frame_component {
     const uint8_t *plane;
     size_t pitch;
-    int32_t row_size; /* the bytes of a row that may be read */
+    int32_t row_size;    /* the samples of a row that may be read */
+    int32_t sample_size; /* 1 or 2 bytes */
     int32_t offset, stride;
     berth_frame_axis x, y;
 } berth_frame_component;
+
+static inline float berth_frame_sample(const uint8_t *row, int64_t i, int32_t sample_size) {
+    return (float)(sample_size == 1 ? row[i] : row[2 * i] | row[2 * i + 1] << 8);
+}
 
 /* Which components share a plane, and so its rows. A kernel may use this to load less. */
 typedef enum berth_frame_packing {

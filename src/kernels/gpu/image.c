@@ -32,12 +32,13 @@ INLINE float resample(const berth_frame_component *part, uint32_t x, uint32_t y)
     float sum = 0;
     float total = 0;
     for (int32_t i = 0; i <= rows.last - rows.first; i++) {
-        const uint8_t *line = part->plane + (rows.first + i) * part->pitch + part->offset;
+        const uint8_t *line = part->plane + (rows.first + i) * part->pitch;
         float line_sum = 0;
         float line_total = 0;
         for (int32_t j = 0; j <= columns.last - columns.first; j++) {
             float weight = part->x.radius - __builtin_fabsf(left + (float)j);
-            line_sum += weight * (float)line[(columns.first + j) * part->stride];
+            int32_t sample = part->offset + (columns.first + j) * part->stride;
+            line_sum += weight * berth_frame_sample(line, sample, part->sample_size);
             line_total += weight;
         }
         float weight = part->y.radius - __builtin_fabsf(top + (float)i);
