@@ -1,5 +1,5 @@
 pkg_check_modules(jansson REQUIRED IMPORTED_TARGET jansson)
-pkg_check_modules(stb REQUIRED stb)
+pkg_check_modules(decoders REQUIRED IMPORTED_TARGET libjpeg libpng)
 
 # Hosting ONNX Runtime, which a benchmark does too.
 add_library(berth_host STATIC command.c hosting.c model.c report.c runtime.c ../src/os/${BERTH_OS}/process.c)
@@ -16,6 +16,9 @@ target_compile_definitions(berth_host PRIVATE BERTH_BUILD_ORT_FOLDER="${ort_fold
 add_executable(berth_cli
   bench.c
   cache.c
+  decode.c
+  decode_jpeg.c
+  decode_png.c
   devices.c
   explain.c
   explain_log.c
@@ -29,12 +32,10 @@ add_executable(berth_cli
   send.c
   serve.c
   serve_client.c
-  stb_image.c
   trial.c
   ../src/os/${BERTH_OS}/listener.c
   ../src/serve/connection.c
   ${BERTH_PROGRAM_SOURCES})
 set_target_properties(berth_cli PROPERTIES OUTPUT_NAME berth)
-target_link_libraries(berth_cli PRIVATE berth_host berth_base berth_weights m)
-target_include_directories(berth_cli SYSTEM PRIVATE ${stb_INCLUDE_DIRS})
+target_link_libraries(berth_cli PRIVATE berth_host berth_base berth_weights PkgConfig::decoders m)
 target_compile_definitions(berth_cli PRIVATE BERTH_VERSION="${PROJECT_VERSION}")

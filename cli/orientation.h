@@ -5,10 +5,10 @@
 #include <stddef.h>
 #include <stdint.h>
 
-/* Exif's number, from 1 to 8. It is 1, upright, for a file that is not a JPEG or does not say. */
-unsigned berth_orientation_read(const uint8_t *file, size_t size);
-/* Copies RGB pixels upright, and gives their new width and height. */
-void berth_orientation_undo(unsigned orientation, const uint8_t *from, uint8_t *to, uint32_t *width,
-                            uint32_t *height);
+/* Exif's number, from 1 for upright to 8. It is 0 for data that is not Exif or does not say. */
+unsigned berth_orientation_read(const uint8_t *exif, size_t size);
+/* Copies pixels upright, and gives their new width and height. */
+void berth_orientation_undo(unsigned orientation, size_t pixel_size, const uint8_t *from,
+                            uint8_t *to, uint32_t *width, uint32_t *height);
 
 #endif

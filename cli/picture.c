@@ -2,12 +2,10 @@
 
 #include "core/image.h"
 #include "core/names.h"
+#include "decode.h"
 #include "npy.h"
-#include "orientation.h"
 
-#include <limits.h>
 #include <math.h>
-#include <stb_image.h>
 #include <stdlib.h>
 
 const berth_cli_option berth_cli_picture_options[] = {
@@ -23,6 +21,7 @@ const berth_cli_option berth_cli_picture_options[] = {
     {"raw", 0, "FORMAT:WxH", "a file that is not .npy is a frame, such as nv12:1920x1080"},
     {"matrix", 0, BERTH_MATRIX_NAMES, "of a YUV frame; default: by its size"},
     {"range", 0, BERTH_RANGE_NAMES, "of a YUV frame; default: limited"},
+    {"siting", 0, BERTH_SITING_NAMES, "of a YUV frame's chroma; default: left"},
     {0},
 };
 
@@ -60,13 +59,12 @@ static berth_status read_pixels(const char *name, const char *text, char mark, s
     return BERTH_OK;
 }
 
-static berth_status read_desc(const berth_cli_arguments *arguments, bool as_bytes,
+static berth_status read_desc(const berth_cli_arguments *arguments, float white,
                               berth_frame_desc *desc) {
     static const berth_frame_desc imagenet = {.mean = {0.485F, 0.456F, 0.406F},
                                               .std = {0.229F, 0.224F, 0.225F}};
-    static const berth_frame_desc bytes = {.std = {1 / 255.F, 1 / 255.F, 1 / 255.F}};
-    static const berth_frame_desc plain = {.std = {1, 1, 1}};
-    *desc = berth_cli_value(arguments, "imagenet") ? imagenet : as_bytes ? bytes : plain;
+    const berth_frame_desc plain = {.std = {1 / white, 1 / white, 1 / white}};
+    *desc = berth_cli_value(arguments, "imagenet") ? imagenet : plain;
     desc->struct_size = sizeof *desc;
     desc->filter = BERTH_FILTER_ANTIALIASED;
     BERTH_TRY(read_color(arguments, "mean", desc->mean));
@@ -83,6 +81,7 @@ static berth_status read_desc(const berth_cli_arguments *arguments, bool as_byte
     BERTH_TRY(berth_cli_choice(arguments, "filter", BERTH_FILTER_NAMES, (int *)&desc->filter));
     BERTH_TRY(berth_cli_choice(arguments, "order", "rgb|bgr", (int *)&desc->order));
     BERTH_TRY(berth_cli_choice(arguments, "matrix", BERTH_MATRIX_NAMES, (int *)&desc->matrix));
+    BERTH_TRY(berth_cli_choice(arguments, "siting", BERTH_SITING_NAMES, (int *)&desc->siting));
     return berth_cli_choice(arguments, "range", BERTH_RANGE_NAMES, (int *)&desc->range);
 }
 
@@ -93,23 +92,11 @@ typedef struct picture {
 } picture;
 
 static berth_status decode(const uint8_t *bytes, size_t size, picture *self) {
-    int width = 0;
-    int height = 0;
-    uint8_t *pixels = stbi_load_from_memory(bytes, size < INT_MAX ? (int)size : INT_MAX, &width,
-                                            &height, &(int){0}, 3);
-    if (!pixels)
-        return BERTH_FAIL(BERTH_INVALID_ARGUMENT,
-                          "it is not a .npy, PNG or JPEG file that can be read (%s); a raw frame "
-                          "needs --raw",
-                          stbi_failure_reason());
-    self->desc = (berth_image_desc){sizeof self->desc, BERTH_FORMAT_RGB8, .width = (uint32_t)width,
-                                    .height = (uint32_t)height};
-    berth_status status = berth_memory_create(NULL, (size_t)width * height * 3, &self->pixels);
-    if (status == BERTH_OK)
-        berth_orientation_undo(berth_orientation_read(bytes, size), pixels,
-                               berth_memory_data(self->pixels), &self->desc.width,
-                               &self->desc.height);
-    stbi_image_free(pixels);
+    berth_picture decoded = {0};
+    berth_status status = berth_picture_decode(bytes, size, &decoded);
+    self->pixels = decoded.pixels;
+    self->desc = (berth_image_desc){sizeof self->desc, decoded.format, .width = decoded.width,
+                                    .height = decoded.height};
     return status == BERTH_OK ? berth_image_map(self->pixels, &self->desc, &self->image) : status;
 }
 
@@ -121,7 +108,7 @@ static berth_status take_raw(const char *raw, const uint8_t *bytes, size_t size,
     if (format < 0 || !raw[length])
         return BERTH_FAIL(BERTH_INVALID_ARGUMENT,
                           "--raw is \"%s\", not FORMAT:WxH with nv12, i420, yuyv, rgb8, bgr8, "
-                          "rgba8, bgra8 or r8",
+                          "rgba8, bgra8, r8, rgba16 or r16",
                           raw);
     self->desc = (berth_image_desc){sizeof self->desc, .format = format};
     BERTH_TRY(read_pixels("raw", raw + length + 1, 'x', 2,
@@ -136,11 +123,17 @@ static berth_status take_raw(const char *raw, const uint8_t *bytes, size_t size,
     return BERTH_OK;
 }
 
+/* Whole numbers are the file's own, unless those need more than the input's one byte. */
+static float white_for(const berth_element_info *element, berth_format format) {
+    bool wide = format == BERTH_FORMAT_R16 || format == BERTH_FORMAT_RGBA16;
+    return element->kind == 'f' ? 1.F : wide && element->size > 1 ? 65535.F : 255.F;
+}
+
 static berth_status convert(const berth_cli_arguments *arguments, picture *self,
                             const berth_tensor_info *declared, berth_tensor_info *tensor) {
     const berth_element_info *element = berth_element_describe(declared->type);
     berth_frame_desc desc;
-    BERTH_TRY(read_desc(arguments, element->kind != 'f', &desc));
+    BERTH_TRY(read_desc(arguments, white_for(element, self->desc.format), &desc));
     BERTH_TRY(
         berth_shape_apply_frame(declared, self->desc.width, self->desc.height, &desc, tensor));
     BERTH_TRY(berth_frame_place(self->desc.width, self->desc.height, &desc, &(berth_rectangle){0}));

@@ -21,7 +21,7 @@ if(SKBUILD)
   set_property(TARGET berth PROPERTY VERSION)
   set_property(TARGET berth PROPERTY SOVERSION)
   install(TARGETS berth onnxruntime_ep_berth berth_cli
-          RUNTIME_DEPENDENCIES PRE_INCLUDE_REGEXES jansson pthreadpool xxhash PRE_EXCLUDE_REGEXES .)
+          RUNTIME_DEPENDENCIES PRE_INCLUDE_REGEXES jansson jpeg png pthreadpool PRE_EXCLUDE_REGEXES .)
   install(FILES cli/berth.1 DESTINATION ${SKBUILD_DATA_DIR}/share/man/man1)
   return()
 endif()

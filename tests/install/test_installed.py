@@ -37,7 +37,7 @@ def test_pips_command_uses_the_libraries_beside_it(environment):
     for library in output(
         environment, "ldd", Path(report["berth"]["path"]).parents[1] / "bin/berth"
     ).splitlines():
-        if "jansson" in library or "pthreadpool" in library:
+        if any(name in library for name in ("jansson", "libjpeg", "libpng", "pthreadpool")):
             assert str(venv) in library
 
 

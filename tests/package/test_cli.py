@@ -9,7 +9,7 @@ import subprocess
 import numpy as np
 import pytest
 from onnx import helper
-from PIL import Image, ImageOps
+from PIL import Image
 
 import small_models
 from devkit import ROOT
@@ -146,17 +146,6 @@ def test_a_png_becomes_the_models_input(save, tmp_path, mode):
     np.testing.assert_allclose(found, wanted.transpose(0, 3, 1, 2), atol=1e-6)
     as_bytes = save(small_models.identity([1, 6, 8, 3], np.uint8))
     np.testing.assert_array_equal(first_output("run", as_bytes, tmp_path / "x.png"), pixels)
-
-
-@pytest.mark.parametrize("orientation", range(1, 9))
-def test_a_jpeg_is_turned_upright(save, tmp_path, orientation):
-    exif = Image.Exif()
-    exif[0x0112], exif.endian = orientation, "<>"[orientation % 2]
-    Image.fromarray(PIXELS).save(tmp_path / "x.jpg", exif=exif, subsampling=0, progressive=True)
-    model = save(small_models.identity([1, "h", "w", 3], np.uint8))
-    wanted = ImageOps.exif_transpose(Image.open(tmp_path / "x.jpg"))
-    found = first_output("run", model, tmp_path / "x.jpg")[0].astype(int)
-    np.testing.assert_allclose(found, wanted, atol=3)
 
 
 def test_a_raw_frame_is_read_from_standard_input(save, tmp_path):

@@ -12,6 +12,7 @@ from contextlib import contextmanager
 import numpy as np
 import onnxruntime
 import pytest
+from PIL import Image
 
 from devkit import ROOT
 from devkit.builder import GraphBuilder, random_weight
@@ -87,6 +88,20 @@ def test_resnet_is_right_with_each_kernel_device_and_runtime(folder):
     explained = berth("explain", model, "x.npy")
     assert explained["regions"]
     assert not explained["declined"]
+
+
+@pytest.mark.parametrize("name", ["x.png", "x.jpg"])
+def test_a_picture_is_read_and_a_damaged_one_refused(folder, name):
+    graph = GraphBuilder()
+    graph.output(graph.op("Identity", graph.input("x", [1, 16, 16, 3], np.uint8)), dtype=np.uint8)
+    (folder / "model.onnx").write_bytes(graph.serialize())
+    Image.fromarray(np.random.default_rng(0).integers(256, size=(16, 16, 3), dtype="u1")).save(name)
+    berth("run", "model.onnx", name, "-o", "y.npy")
+    np.testing.assert_allclose(np.load("y.npy")[0], np.asarray(Image.open(name), float), atol=1)
+    content = (folder / name).read_bytes()
+    (folder / name).write_bytes(content[:-60] + b"\xff\xd9" + content[-58:])
+    error = berth("run", "model.onnx", name, succeeds=False)["error"]
+    assert re.search("PNG file is damaged|JPEG file cannot be read", error)
 
 
 def objdump(option, path):
