@@ -1,5 +1,6 @@
-/* Vulkan draws a frame in the GPU's memory, a model turns it into its negative there, and Vulkan
- * reads the result. One exported timeline orders all three. Prints the frames per second.
+/* Vulkan draws a frame in the GPU's memory, a model turns it into its blurred negative there, and
+ * Vulkan reads the result. One exported timeline orders all three. Prints the frames per second.
+ * Every pixel of the first and the last frame is checked, and one of each timed frame between.
  *
  * The model takes "frame" to "result", both uint8 of shape 1, HEIGHT, WIDTH, 4. The ways are:
  *   shared  as above
@@ -18,7 +19,7 @@
 #define CHECK(call) ((call) == BERTH_OK ? (void)0 : die(#call, berth_last_error()))
 
 enum { ORT_LIBRARY = 1, PLUGIN, MODEL, DEVICE, WAY, WIDTH, HEIGHT, FRAMES, ARGUMENTS };
-enum { WARM_UP = 5 };
+enum { WARM_UP = 5, CHANNELS = 4, POSITIONS = 251 };
 
 static const OrtApi *ort;
 static const OrtInteropApi *interop;
@@ -37,6 +38,42 @@ typedef struct inference {
     OrtValue *shared[2], *staged[2];
     OrtAllocator *allocator;
 } inference;
+
+/* Noise, which moves on by a pixel with each frame and starts again after POSITIONS. */
+typedef struct scene {
+    int64_t width, height;
+    size_t frame_bytes, picture_bytes;
+    uint8_t *picture;
+} scene;
+
+static scene make_scene(int64_t width, int64_t height) {
+    enum { LONGEST_SIDE = 16384 };
+    if (width < 1 || height < 1 || width > LONGEST_SIDE || height > LONGEST_SIDE)
+        die("WIDTH and HEIGHT", "must be from 1 to 16384");
+    scene made = {width, height, .frame_bytes = (size_t)(width * height * CHANNELS)};
+    made.picture_bytes = made.frame_bytes + (size_t)POSITIONS * CHANNELS;
+    if (!(made.picture = malloc(made.picture_bytes)))
+        die("the picture", "out of memory");
+    uint32_t state = 1;
+    for (size_t i = 0; i < made.picture_bytes; i++) {
+        state = state * 1664525 + 1013904223;
+        made.picture[i] = (uint8_t)(state >> 24);
+    }
+    return made;
+}
+
+/* What the model makes of one byte: a 3×3 binomial blur, black outside the frame, negated. */
+static uint8_t expected_byte(const scene *drawn, const uint8_t *frame, size_t index) {
+    int64_t x = (int64_t)index / CHANNELS % drawn->width;
+    int64_t y = (int64_t)index / CHANNELS / drawn->width;
+    int sixteenths = 0;
+    for (int dy = -1; dy <= 1; dy++)
+        for (int dx = -1; dx <= 1; dx++)
+            if (y + dy >= 0 && y + dy < drawn->height && x + dx >= 0 && x + dx < drawn->width)
+                sixteenths += (2 - abs(dy)) * (2 - abs(dx)) *
+                              frame[(int64_t)index + (dy * drawn->width + dx) * CHANNELS];
+    return (uint8_t)(255.5 - sixteenths / 16.0);
+}
 
 static void check(OrtStatus *status) {
     if (status)
@@ -128,12 +165,13 @@ static void queue_model(inference *self, uint64_t drawn) {
     check(interop->SignalSemaphore(self->importer, self->timeline, self->stream, drawn + 1));
 }
 
-static void run_frame(inference *self, const renderer *vulkan, uint32_t number, bool early) {
-    uint32_t color = number * 0x9E3779B1U;
+static void run_frame(inference *self, const renderer *vulkan, const scene *shown, uint32_t number,
+                      bool early, bool checks_all) {
+    size_t position = (size_t)(number % POSITIONS) * CHANNELS;
     uint64_t drawn = 2 * (uint64_t)number + 1;
     if (early)
         queue_model(self, drawn);
-    renderer_draw(vulkan, color, drawn);
+    renderer_draw(vulkan, position, drawn);
     if (!early)
         queue_model(self, drawn);
     if (self->relay) {
@@ -141,8 +179,18 @@ static void run_frame(inference *self, const renderer *vulkan, uint32_t number, 
         CHECK(berth_semaphore_signal(self->relay, drawn));
         CHECK(berth_semaphore_wait(self->relay, drawn + 1, BERTH_FOREVER));
     }
-    if (renderer_read(vulkan, self->relay ? drawn : drawn + 1) != ~color)
-        die("the result", "is not the negative of its frame");
+    size_t middle = (size_t)(shown->height / 2 * shown->width + shown->width / 2) * CHANNELS;
+    size_t first = checks_all ? 0 : middle;
+    size_t size = checks_all ? shown->frame_bytes : CHANNELS;
+    const uint8_t *result = renderer_read(vulkan, first, size, self->relay ? drawn : drawn + 1);
+    for (size_t i = first; i < first + size; i++)
+        if (result[i] != expected_byte(shown, shown->picture + position, i)) {
+            char where[80];
+            (void)snprintf(where, sizeof where, "pixel %zu, %zu of frame %u",
+                           i / CHANNELS % (size_t)shown->width, i / CHANNELS / (size_t)shown->width,
+                           number);
+            die(where, "is not the blurred negative of what was drawn");
+        }
 }
 
 static void close_session(const inference *self) {
@@ -170,26 +218,31 @@ int main(int argc, char **argv) {
     if (argc != ARGUMENTS)
         die("usage",
             "vulkan_gpu_example ORT PLUGIN MODEL DEVICE shared|early|staged WIDTH HEIGHT FRAMES");
-    const int64_t dims[] = {1, strtol(argv[HEIGHT], NULL, 10), strtol(argv[WIDTH], NULL, 10), 4};
+    scene shown = make_scene(strtol(argv[WIDTH], NULL, 10), strtol(argv[HEIGHT], NULL, 10));
+    const int64_t dims[] = {1, shown.height, shown.width, CHANNELS};
     uint32_t frames = (uint32_t)strtoul(argv[FRAMES], NULL, 10);
     bool staged = strcmp(argv[WAY], "staged") == 0;
+    bool early = strcmp(argv[WAY], "early") == 0;
     inference self = {0};
     open_session(&self, argv);
     berth_device *device;
     CHECK(berth_device_find(argv[DEVICE], &device));
-    renderer *vulkan = renderer_open(berth_device_id(device, BERTH_DEVICE_UUID),
-                                     (size_t)(dims[1] * dims[2] * dims[3]), staged);
+    renderer *vulkan = renderer_open(berth_device_id(device, BERTH_DEVICE_UUID), shown.frame_bytes,
+                                     staged, shown.picture, shown.picture_bytes);
     import_frames(&self, vulkan, dims, staged);
     import_timeline(&self, vulkan);
 
     double start = 0;
     for (uint32_t number = 0; number < WARM_UP + frames; number++) {
         start = number == WARM_UP ? seconds() : start;
-        run_frame(&self, vulkan, number, strcmp(argv[WAY], "early") == 0);
+        run_frame(&self, vulkan, &shown, number, early, number == 0);
     }
-    printf("%.1f frames per second, ordered by %s\n", frames / (seconds() - start),
+    double elapsed = seconds() - start;
+    run_frame(&self, vulkan, &shown, WARM_UP + frames, early, true);
+    printf("%.1f frames per second, ordered by %s\n", frames / elapsed,
            self.relay ? "the host" : "Vulkan's timeline");
     close_session(&self);
     renderer_close(vulkan);
+    free(shown.picture);
     return EXIT_SUCCESS;
 }

@@ -17,13 +17,13 @@ struct renderer {
     VkInstance instance;
     VkPhysicalDevice physical;
     VkDevice device;
-    VkQueue queue; /* of family 0, as any family can fill and copy */
+    VkQueue queue; /* of family 0, as any family can copy */
     VkSemaphore timeline;
     bool exports_timeline;
     size_t frame_bytes;
-    buffer frames, staging, answer;
+    buffer picture, frames, staging, host;
     const buffer *shared;
-    const uint32_t *pixel;
+    uint8_t *host_bytes; /* for uploading the picture, and then for reading results */
     VkCommandPool pool;
     VkCommandBuffer draw, read;
 };
@@ -139,18 +139,18 @@ static VkCommandBuffer begin(VkCommandBuffer commands) {
     return commands;
 }
 
-static void record_reading(const renderer *self) {
-    size_t size = self->frame_bytes;
-    barrier(begin(self->read), self->shared, VK_QUEUE_FAMILY_EXTERNAL, 0);
-    if (self->shared == &self->staging)
-        copy(self->read, &self->staging, &self->frames, (VkBufferCopy){size, size, size});
-    copy(self->read, &self->frames, &self->answer,
-         (VkBufferCopy){size + size / 8 * 4, 0, sizeof *self->pixel});
-    barrier(self->read, &self->answer, 0, 0);
-    CHECK(vkEndCommandBuffer(self->read));
+static void upload(const renderer *self, const uint8_t *picture, size_t size) {
+    memcpy(self->host_bytes, picture, size);
+    copy(begin(self->draw), &self->host, &self->picture, (VkBufferCopy){0, 0, size});
+    CHECK(vkEndCommandBuffer(self->draw));
+    VkSubmitInfo info = {TYPE(SUBMIT_INFO), .commandBufferCount = 1,
+                         .pCommandBuffers = &self->draw};
+    CHECK(vkQueueSubmit(self->queue, 1, &info, VK_NULL_HANDLE));
+    renderer_finish(self);
 }
 
-renderer *renderer_open(const char *uuid, size_t frame_bytes, bool staged) {
+renderer *renderer_open(const char *uuid, size_t frame_bytes, bool staged, const uint8_t *picture,
+                        size_t picture_bytes) {
     renderer *self = calloc(1, sizeof *self);
     if (!self)
         die("renderer_open", "out of memory");
@@ -161,9 +161,10 @@ renderer *renderer_open(const char *uuid, size_t frame_bytes, bool staged) {
     if (staged)
         self->staging = create_buffer(self, 2 * frame_bytes, true, true);
     self->shared = staged ? &self->staging : &self->frames;
-    self->answer = create_buffer(self, sizeof *self->pixel, true, false);
-    CHECK(
-        vkMapMemory(self->device, self->answer.memory, 0, VK_WHOLE_SIZE, 0, (void **)&self->pixel));
+    self->picture = create_buffer(self, picture_bytes, false, false);
+    self->host = create_buffer(self, picture_bytes, true, false);
+    CHECK(vkMapMemory(self->device, self->host.memory, 0, VK_WHOLE_SIZE, 0,
+                      (void **)&self->host_bytes));
     VkCommandPoolCreateInfo pool = {TYPE(COMMAND_POOL_CREATE_INFO), NULL,
                                     VK_COMMAND_POOL_CREATE_RESET_COMMAND_BUFFER_BIT, 0};
     CHECK(vkCreateCommandPool(self->device, &pool, NULL, &self->pool));
@@ -171,7 +172,7 @@ renderer *renderer_open(const char *uuid, size_t frame_bytes, bool staged) {
                                             VK_COMMAND_BUFFER_LEVEL_PRIMARY, 1};
     CHECK(vkAllocateCommandBuffers(self->device, &commands, &self->draw));
     CHECK(vkAllocateCommandBuffers(self->device, &commands, &self->read));
-    record_reading(self);
+    upload(self, picture, picture_bytes);
     return self;
 }
 
@@ -209,8 +210,9 @@ static void submit(const renderer *self, VkCommandBuffer commands, uint64_t valu
     CHECK(vkQueueSubmit(self->queue, 1, &info, VK_NULL_HANDLE));
 }
 
-void renderer_draw(const renderer *self, uint32_t color, uint64_t drawn) {
-    vkCmdFillBuffer(begin(self->draw), self->frames.buffer, 0, self->frame_bytes, color);
+void renderer_draw(const renderer *self, size_t offset, uint64_t drawn) {
+    copy(begin(self->draw), &self->picture, &self->frames,
+         (VkBufferCopy){offset, 0, self->frame_bytes});
     if (self->shared == &self->staging)
         copy(self->draw, &self->frames, &self->staging, (VkBufferCopy){0, 0, self->frame_bytes});
     barrier(self->draw, self->shared, 0, VK_QUEUE_FAMILY_EXTERNAL);
@@ -222,15 +224,23 @@ void renderer_finish(const renderer *self) {
     CHECK(vkQueueWaitIdle(self->queue));
 }
 
-uint32_t renderer_read(const renderer *self, uint64_t inferred) {
+const uint8_t *renderer_read(const renderer *self, size_t offset, size_t size, uint64_t inferred) {
+    size_t result = self->frame_bytes;
+    barrier(begin(self->read), self->shared, VK_QUEUE_FAMILY_EXTERNAL, 0);
+    if (self->shared == &self->staging)
+        copy(self->read, &self->staging, &self->frames,
+             (VkBufferCopy){result, result, self->frame_bytes});
+    copy(self->read, &self->frames, &self->host, (VkBufferCopy){result + offset, offset, size});
+    barrier(self->read, &self->host, 0, 0);
+    CHECK(vkEndCommandBuffer(self->read));
     submit(self, self->read, inferred, false);
     renderer_finish(self);
-    return *self->pixel;
+    return self->host_bytes;
 }
 
 void renderer_close(renderer *self) {
-    const buffer *buffers[] = {&self->frames, &self->staging, &self->answer};
-    for (int i = 0; i < 3; i++) {
+    const buffer *buffers[] = {&self->picture, &self->frames, &self->staging, &self->host};
+    for (int i = 0; i < 4; i++) {
         vkDestroyBuffer(self->device, buffers[i]->buffer, NULL);
         vkFreeMemory(self->device, buffers[i]->memory, NULL);
     }

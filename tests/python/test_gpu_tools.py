@@ -5,6 +5,8 @@ import re
 import subprocess
 import sys
 
+import numpy as np
+import onnx
 import pytest
 from test_gpu_tuning import STANDINS, product
 
@@ -12,16 +14,32 @@ from devkit import ROOT
 from devkit.gpu_check import frames_per_second
 from devkit.gpu_layers import layers_of, summary_of, table_of
 from devkit.sessions import DEVICE, plugin_path
+from devkit.variants import blurred_negative
 
 pytestmark = pytest.mark.skipif(DEVICE == "cpu", reason="`make test-gpu` builds what it needs")
 
 
 @pytest.mark.parametrize("way", ["shared", "early", "staged"])
-def test_the_vulkan_example_on_the_cpu(monkeypatch, way):
+@pytest.mark.parametrize("size", [(63, 31), (64, 36)])
+def test_the_vulkan_example_on_the_cpu(monkeypatch, way, size):
     monkeypatch.setenv("VK_INSTANCE_LAYERS", "VK_LAYER_KHRONOS_validation")
-    rate, output = frames_per_second(ROOT / "build", plugin_path(), "cpu-stream", way, (63, 31), 5)
+    rate, output = frames_per_second(ROOT / "build", plugin_path(), "cpu-stream", way, size, 5)
     assert rate > 0
     assert "Validation" not in output
+
+
+def test_the_vulkan_example_notices_one_wrong_pixel_in_a_corner(monkeypatch):
+    model = onnx.load_from_string(blurred_negative(64, 36))
+    flaw = np.zeros((1, 36, 64, 4), np.uint8)
+    flaw[0, -1, -1, 2] = 1
+    model.graph.initializer.append(onnx.numpy_helper.from_array(flaw, "flaw"))
+    model.graph.node[-1].output[0] = "right"
+    model.graph.node.append(onnx.helper.make_node("Add", ["right", "flaw"], ["result"]))
+    monkeypatch.setattr("devkit.gpu_check.blurred_negative", lambda *_: model.SerializeToString())
+    build = ROOT / "build"
+    rate, output = frames_per_second(build, plugin_path(), "cpu-stream", "shared", (64, 36), 5)
+    assert rate == 0
+    assert "pixel 63, 35 of frame 0" in output
 
 
 @pytest.mark.parametrize("library_path", ["", "build/tests/gpu/standin/cuda"])
