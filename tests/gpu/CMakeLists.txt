@@ -53,24 +53,28 @@ add_test(NAME gpu_compile.gfx90a
          COMMAND ${BERTH_GPU_COMPILER} -x hip --cuda-device-only --offload-arch=gfx90a -nogpuinc -nogpulib
                  -O2 -S -o step.gfx90a ${BERTH_GPU_CODE_DIR}/step.hip)
 
-# These three need a toolkit, and are left out without it.
+# These need a toolkit. Without it they are reported as skipped.
+function(berth_add_toolkit_test name found)
+  if(${found})
+    add_test(NAME ${name} COMMAND ${ARGN})
+  else()
+    add_test(NAME ${name} COMMAND ${CMAKE_COMMAND} -E echo "skipped: set ${found}, or install the toolkit")
+    set_tests_properties(${name} PROPERTIES SKIP_REGULAR_EXPRESSION skipped)
+  endif()
+endfunction()
+
 find_program(BERTH_PTXAS ptxas PATHS /usr/local/cuda/bin)
-if(BERTH_PTXAS)
-  foreach(module image step)
-    add_test(NAME gpu_compile.sm_90.${module}
-             COMMAND ${BERTH_PTXAS} -arch=sm_90 --warn-on-local-memory-usage --warn-on-spills --warning-as-error
-                     -o ${module}.cubin ${BERTH_GPU_CODE_DIR}/${module}.sm_80)
-    add_test(NAME gpu_compile.sm_75.${module}
-             COMMAND ${BERTH_PTXAS} -arch=sm_75 -o ${module}.old.cubin ${BERTH_GPU_CODE_DIR}/${module}.sm_60)
-  endforeach()
-endif()
+foreach(module image step)
+  berth_add_toolkit_test(gpu_compile.sm_90.${module} BERTH_PTXAS
+    ${BERTH_PTXAS} -arch=sm_90 --warn-on-local-memory-usage --warn-on-spills --warning-as-error
+    -o ${module}.cubin ${BERTH_GPU_CODE_DIR}/${module}.sm_80)
+  berth_add_toolkit_test(gpu_compile.sm_75.${module} BERTH_PTXAS
+    ${BERTH_PTXAS} -arch=sm_75 -o ${module}.old.cubin ${BERTH_GPU_CODE_DIR}/${module}.sm_60)
+endforeach()
 set(check_layout ${BERTH_GPU_COMPILER} -std=c++17 -fsyntax-only -I${PROJECT_SOURCE_DIR}/src
                  ${CMAKE_CURRENT_SOURCE_DIR}/layout.cpp)
 find_path(BERTH_CUDA_INCLUDE_DIR cuda.h PATHS /usr/local/cuda/include)
-if(BERTH_CUDA_INCLUDE_DIR)
-  add_test(NAME gpu_layout.cuda COMMAND ${check_layout} -idirafter ${BERTH_CUDA_INCLUDE_DIR})
-endif()
+berth_add_toolkit_test(gpu_layout.cuda BERTH_CUDA_INCLUDE_DIR ${check_layout} -idirafter ${BERTH_CUDA_INCLUDE_DIR})
 find_path(BERTH_HIP_INCLUDE_DIR hip/hip_deprecated.h PATHS /opt/rocm/include) # new in ROCm 6
-if(BERTH_HIP_INCLUDE_DIR)
-  add_test(NAME gpu_layout.hip COMMAND ${check_layout} -D__HIP_PLATFORM_AMD__ -idirafter ${BERTH_HIP_INCLUDE_DIR})
-endif()
+berth_add_toolkit_test(gpu_layout.hip BERTH_HIP_INCLUDE_DIR
+  ${check_layout} -D__HIP_PLATFORM_AMD__ -idirafter ${BERTH_HIP_INCLUDE_DIR})

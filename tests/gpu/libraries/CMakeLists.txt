@@ -30,4 +30,5 @@ set_tests_properties(gpu_listing gpu_tuning.oldest gpu_tuning.newest PROPERTIES
 
 if(NOT BERTH_SANITIZE)
   berth_add_test(gpu_real_libraries SOURCES test_real.c LIBRARIES interop_support berth_engine berth_base)
+  set_tests_properties(gpu_real_libraries PROPERTIES SKIP_RETURN_CODE 77)
 endif()

@@ -5,10 +5,15 @@
 
 #include <dlfcn.h>
 
+enum { SKIPPED = 77 };
+
+static bool found_any;
+
 /* Returns the library's own status. With no GPU that is at best a failure to make its handle. */
 static int prepare(const berth_gpu_library *library, const char *file, berth_gpu_layer layer) {
     if (!dlopen(file, RTLD_LAZY))
         skip_because("it is not installed, or needs the driver");
+    found_any = true;
     /* It then has every part and every entry point. */
     require(library->suits(&layer));
     berth_gpu_call *call = calloc(1, library->call_size);
@@ -19,13 +24,19 @@ static int prepare(const berth_gpu_library *library, const char *file, berth_gpu
     return status;
 }
 
+/* The handle is made after the descriptors, so that is the one call that may fail. */
 TEST(cublas_takes_our_descriptors) {
-    enum { INVALID_VALUE = 7 };
+    enum { NOT_INITIALIZED = 1 };
+    static const char file[] = "libcublasLt.so.13";
     const berth_window rows = {{1, 1, 1, 1, 1, 0, 0}, {197, 197, 1, 1, 1, 0, 0}};
-    for (int may_round = 0; may_round < 2; may_round++)
-        assert_int_not_equal(prepare(&berth_cublas, "libcublasLt.so.13",
-                                     (berth_gpu_layer){rows, 1, 384, 1536, may_round, 1, 1}),
-                             INVALID_VALUE);
+    for (int may_round = 0; may_round < 2; may_round++) {
+        int status =
+            prepare(&berth_cublas, file, (berth_gpu_layer){rows, 1, 384, 1536, may_round, 1, 1});
+        int (*create)(void **) = library_symbol(file, "cublasLtCreate");
+        int of_handle = create(&(void *){NULL});
+        assert_in_range(of_handle, 0, NOT_INITIALIZED);
+        assert_int_equal(status, of_handle);
+    }
 }
 
 TEST(cudnn_takes_our_descriptors_and_refuses_a_bad_one) {
@@ -44,5 +55,6 @@ int main(void) {
         cmocka_unit_test(cublas_takes_our_descriptors),
         cmocka_unit_test(cudnn_takes_our_descriptors_and_refuses_a_bad_one),
     };
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    int failures = cmocka_run_group_tests(tests, NULL, NULL);
+    return failures ? 1 : found_any ? 0 : SKIPPED;
 }
