@@ -107,6 +107,16 @@ BERTH_API bool berth_device_exports_memory(const berth_device *device, berth_mem
 BERTH_API bool berth_device_imports_semaphore(const berth_device *device,
                                               berth_semaphore_type type);
 
+/* Work that other libraries in this process, such as PyTorch, have queued on a GPU. */
+typedef enum berth_device_streams {
+    BERTH_DEFAULT_STREAM, /* CUDA's legacy default stream, or HIP's null stream */
+    BERTH_ALL_STREAMS,    /* every stream of the driver's, Berth's own too */
+} berth_device_streams;
+
+/* Waits for that work, with no timeout. Berth's streams do not otherwise wait for it. On the CPU
+ * devices there is none. */
+BERTH_API berth_status berth_device_synchronize(berth_device *device, berth_device_streams streams);
+
 /* Closes a handle that an export returned. */
 BERTH_API void berth_handle_close(berth_handle handle);
 

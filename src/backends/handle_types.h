@@ -26,9 +26,9 @@ enum {
 
 #define BERTH_CUDA_LIBRARIES "nvcuda.dll"
 #define BERTH_HIP_LIBRARIES "amdhip64_7.dll", "amdhip64_6.dll"
-#define BERTH_HIPRTC_LIBRARIES                                                                \
-    "hiprtc0702.dll", "hiprtc0701.dll", "hiprtc0700.dll", "hiprtc0604.dll", "hiprtc0603.dll", \
-        "hiprtc0602.dll", "hiprtc0601.dll"
+/* As arguments for printf. */
+#define BERTH_HIPRTC_LIBRARY(major, minor) "hiprtc%02d%02d.dll", major, minor
+#define BERTH_AMD_UUID_IS_PCI_ADDRESS false
 
 #else
 
@@ -41,7 +41,8 @@ enum {
 
 #define BERTH_CUDA_LIBRARIES "libcuda.so.1"
 #define BERTH_HIP_LIBRARIES "libamdhip64.so.7", "libamdhip64.so.6"
-#define BERTH_HIPRTC_LIBRARIES "libhiprtc.so.7", "libhiprtc.so.6"
+#define BERTH_HIPRTC_LIBRARY(major, minor) "libhiprtc.so.%d", major
+#define BERTH_AMD_UUID_IS_PCI_ADDRESS true
 
 #endif
 

@@ -16,6 +16,9 @@ typedef struct berth_tiling berth_tiling;
 struct berth_frame_job;
 
 typedef struct berth_backend {
+    /* Optional. */
+    berth_status (*synchronize)(berth_device *device, berth_device_streams streams);
+
     /* These three fill in `address`, `size` and `state`, and leave nothing behind on failure. */
     berth_status (*memory_create)(berth_memory *memory, size_t size);
     /* For this process alone, so it need not be exportable. */

@@ -64,6 +64,13 @@ bool berth_device_imports_semaphore(const berth_device *device, berth_semaphore_
     return has_bit(berth_device_or_cpu(device)->semaphore_imports, type);
 }
 
+berth_status berth_device_synchronize(berth_device *device, berth_device_streams streams) {
+    if ((unsigned)streams > BERTH_ALL_STREAMS)
+        return BERTH_FAIL(BERTH_INVALID_ARGUMENT, "streams is %d, which names none", (int)streams);
+    device = berth_device_or_cpu(device);
+    return device->backend->synchronize ? device->backend->synchronize(device, streams) : BERTH_OK;
+}
+
 berth_status berth_device_check_same(const berth_device *device, const berth_device *other,
                                      const char *what) {
     if (device != other)

@@ -48,6 +48,10 @@ constexpr auto plain(Result (*)(Parameters...)) -> Result (*)(Parameters...) {
 #define hipHostMalloc (hipError_t(*)(void **, size_t, unsigned)) hipHostMalloc
 BERTH_HIP_CALLS(CHECK_CALL)
 BERTH_HIPRTC_CALLS(CHECK_CALL)
+FIELD(berth_hip_properties, luid, , hipDeviceProp_t, luid);
+FIELD(berth_hip_properties, node_mask, , hipDeviceProp_t, luidDeviceNodeMask);
+FIELD(berth_hip_properties, architecture, , hipDeviceProp_t, gcnArchName);
+static_assert(sizeof(berth_hip_properties) >= sizeof(hipDeviceProp_t));
 VALUE(BERTH_HIP_PROCESSORS, , hipDeviceAttributeMultiprocessorCount);
 VALUE(BERTH_HIP_HAS_VIRTUAL_MEMORY, , hipDeviceAttributeVirtualMemoryManagementSupported);
 VALUE(BERTH_HIP_COPY_ANY, , hipMemcpyDefault);

@@ -179,7 +179,13 @@ TEST(abilities_follow_the_hardware) {
     assert_false(berth_device_imports_memory(small, BERTH_MEMORY_D3D12_HEAP)); /* it has no LUID */
     assert_false(berth_device_exports_memory(small, BERTH_MEMORY_OPAQUE_NATIVE));
     assert_ptr_equal(device_named("pci:0000:fa:00.0"), small);
-    assert_ptr_equal(device_named("uuid:10a1a2a3-a4a5-a6a7-a8a9-aaabacadaeaf"), amd);
+    /* Vulkan's, which on Linux spells the PCI address 0000:f9:00.0. */
+    assert_ptr_equal(device_named(ON_WINDOWS ? "uuid:10a1a2a3-a4a5-a6a7-a8a9-aaabacadaeaf"
+                                             : "uuid:00000000-f900-0000-0000-000000000000"),
+                     amd);
+    if (!ON_WINDOWS)
+        assert_string_equal(berth_device_id(device_named("pci:0012:f8:1c.3"), BERTH_DEVICE_UUID),
+                            "uuid:12000000-f800-0000-1c00-000003000000");
     assert_ptr_equal(device_named("luid:bcbcbcbcbcbcbcbc"), device);
     assert_ptr_equal(device_named("luid:a1a2a3a4a5a6a7a8"), amd);
     assert_null(berth_device_id(device_named("hip:1"), BERTH_DEVICE_LUID));

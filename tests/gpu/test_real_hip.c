@@ -6,6 +6,8 @@
 
 enum { SKIPPED = 77 };
 
+static berth_gpu_driver driver;
+
 TEST(a_machine_without_an_amd_gpu_lists_none) {
     if (access("/dev/kfd", F_OK) == 0)
         skip_because("this machine has one");
@@ -15,15 +17,17 @@ TEST(a_machine_without_an_amd_gpu_lists_none) {
 
 TEST(hiprtc_compiles_every_kernel_for_both_widths_of_wavefront) {
     const berth_gpu_code *codes[] = {&berth_gpu_step_code, &berth_gpu_image_code};
-    const char *architectures[] = {"gfx90a", "gfx1100"};
+    const char *architectures[] = {"gfx90a:sramecc+:xnack-", "gfx1100"};
     for (size_t i = 0; i < 2 * COUNT_OF(codes); i++) {
         char *binary = NULL;
-        assert_ok(berth_hip_compile(codes[i / 2]->hip_source, architectures[i % 2], &binary));
+        assert_ok(
+            berth_hip_compile(&driver, codes[i / 2]->hip_source, architectures[i % 2], &binary));
         assert_memory_equal(binary, "\177ELF", 4);
         free(binary);
     }
     char *none = NULL;
-    assert_fails(berth_hip_compile("not a kernel", "gfx90a", &none), BERTH_SYSTEM_ERROR, "error");
+    assert_fails(berth_hip_compile(&driver, "not a kernel", "gfx90a", &none), BERTH_SYSTEM_ERROR,
+                 "error");
 }
 
 int main(void) {
@@ -31,7 +35,6 @@ int main(void) {
         cmocka_unit_test(a_machine_without_an_amd_gpu_lists_none),
         cmocka_unit_test(hiprtc_compiles_every_kernel_for_both_widths_of_wavefront),
     };
-    berth_gpu_driver driver;
     if (berth_hip_vendor.load(&driver))
         return cmocka_run_group_tests(tests, NULL, NULL);
     print_message("%s\n", berth_last_error());

@@ -7,7 +7,16 @@
 #include <stdio.h>
 #include <string.h>
 
+static berth_status synchronize(berth_device *device, berth_device_streams streams) {
+    berth_gpu *gpu = berth_gpu_of(device);
+    return BERTH_GPU_CURRENT(gpu,
+                             streams == BERTH_DEFAULT_STREAM
+                                 ? BERTH_GPU_CALL(gpu, stream_wait, NULL)
+                                 : berth_gpu_check(gpu, gpu->driver->device_wait(), "device_wait"));
+}
+
 static const berth_backend backend = {
+    .synchronize = synchronize,
     .memory_create = berth_gpu_memory_create,
     .memory_allocate = berth_gpu_memory_allocate,
     .memory_import = berth_gpu_memory_import,

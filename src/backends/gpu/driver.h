@@ -148,11 +148,13 @@ typedef struct berth_cuda_kernel_node {
 
 enum { BERTH_HIP_PROCESSORS = 63, BERTH_HIP_HAS_VIRTUAL_MEMORY = 89, BERTH_HIP_COPY_ANY = 4 };
 
-/* The start of hipDeviceProp_t, with room for more than the rest. */
+/* What we read of hipDeviceProp_t, with room for more than the rest. */
 typedef struct berth_hip_properties {
     char name[256], uuid[16];
     uint64_t luid;
     uint32_t node_mask;
+    char unread[876];
+    char architecture[256]; /* with its features, as in "gfx90a:sramecc+:xnack-" */
     char rest[4096];
 } berth_hip_properties;
 
@@ -167,6 +169,7 @@ typedef struct berth_hip_properties {
     X(device_uuid, cuDeviceGetUuid_v2, hipDeviceGetUuid, void *, int) \
     X(device_pci_id, cuDeviceGetPCIBusId, hipDeviceGetPCIBusId, char *, int, int) \
     X(device_attribute, cuDeviceGetAttribute, hipDeviceGetAttribute, int *, int, int) \
+    X(device_wait, cuCtxSynchronize, hipDeviceSynchronize, void) \
     X(allocate, cuMemAlloc_v2, hipMalloc, void **, size_t) \
     X(deallocate, cuMemFree_v2, hipFree, void *) \
     X(fill, cuMemsetD8Async, hipMemsetD8Async, void *, unsigned char, size_t, void *) \
@@ -239,6 +242,7 @@ typedef struct berth_hip_properties {
     X(replay_destroy, cuGraphExecDestroy, , void *)
 
 #define BERTH_HIP_CALLS(X) \
+    X(runtime_version, , hipRuntimeGetVersion, int *) \
     X(current_device, , hipGetDevice, int *) \
     X(choose_device, , hipSetDevice, int) \
     X(device_properties, , hipGetDevicePropertiesR0600, void *, int) \

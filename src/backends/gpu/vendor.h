@@ -36,7 +36,8 @@ berth_status berth_gpu_symbols_load(const char *const *libraries, const berth_gp
 /* 0 for one that the driver does not know. */
 int berth_gpu_attribute(const berth_gpu *gpu, int attribute);
 
-/* Compiles with hipRTC, for the current device if `architecture` is NULL. The caller frees. */
-berth_status berth_hip_compile(const char *source, const char *architecture, char **binary);
+/* Compiles with the hipRTC that goes with that runtime. The caller frees. */
+berth_status berth_hip_compile(const berth_gpu_driver *runtime, const char *source,
+                               const char *architecture, char **binary);
 
 #endif

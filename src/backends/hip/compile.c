@@ -24,10 +24,10 @@ static berth_status read_result(int (*size_of)(void *, size_t *), int (*read)(vo
 
 static berth_status build(const compiler *rtc, void *program, const char *architecture,
                           char **binary) {
-    char target[64];
-    (void)snprintf(target, sizeof target, "--offload-arch=%s", architecture ? architecture : "");
+    char target[sizeof "--offload-arch=" + sizeof(berth_hip_properties){0}.architecture];
+    (void)snprintf(target, sizeof target, "--offload-arch=%s", architecture);
     const char *options[] = {"-O3", target};
-    if (rtc->compile(program, architecture ? 2 : 1, options) == 0)
+    if (rtc->compile(program, BERTH_COUNT_OF(options), options) == 0)
         return read_result(rtc->code_size, rtc->code, program, binary);
     char *log = NULL;
     BERTH_TRY(read_result(rtc->log_size, rtc->log, program, &log));
@@ -36,14 +36,32 @@ static berth_status build(const compiler *rtc, void *program, const char *archit
     return BERTH_SYSTEM_ERROR;
 }
 
-berth_status berth_hip_compile(const char *source, const char *architecture, char **binary) {
+/* hipRTC is named after its release. On Windows the runtime comes with the display driver, and may
+ * be ahead of the SDK, so an earlier release of the same major version will do. */
+static berth_status load(const berth_gpu_driver *runtime, compiler *rtc) {
 #define SYMBOL(ours, cuda, hip, ...) {#hip, offsetof(compiler, ours)},
     static const berth_gpu_symbol symbols[] = {BERTH_HIPRTC_CALLS(SYMBOL)};
-    static const char *const libraries[] = {BERTH_HIPRTC_LIBRARIES, NULL};
+    enum { PER_MAJOR = 10000000, PER_MINOR = 100000 };
+    int version = 0;
+    if (runtime->runtime_version(&version) != 0)
+        return BERTH_FAIL(BERTH_SYSTEM_ERROR, "HIP does not tell its version");
+    int major = version / PER_MAJOR;
+    int newest = version % PER_MAJOR / PER_MINOR;
+    berth_status status = BERTH_SYSTEM_ERROR;
+    for (int minor = newest; minor >= 0 && status == BERTH_SYSTEM_ERROR; minor--) {
+        char name[32];
+        (void)snprintf(name, sizeof name, BERTH_HIPRTC_LIBRARY(major, minor));
+        status = berth_gpu_symbols_load((const char *[]){name, NULL}, symbols,
+                                        BERTH_COUNT_OF(symbols), rtc);
+    }
+    return BERTH_IN_CONTEXT(status, "kernels for an AMD GPU need the hipRTC of HIP %d.%d", major,
+                            newest);
+}
+
+berth_status berth_hip_compile(const berth_gpu_driver *runtime, const char *source,
+                               const char *architecture, char **binary) {
     compiler rtc;
-    BERTH_TRY(
-        BERTH_IN_CONTEXT(berth_gpu_symbols_load(libraries, symbols, BERTH_COUNT_OF(symbols), &rtc),
-                         "kernels for an AMD GPU need hipRTC"));
+    BERTH_TRY(load(runtime, &rtc));
     void *program = NULL;
     if (rtc.create(&program, source, "berth.hip", 0, NULL, NULL) != 0)
         return BERTH_FAIL(BERTH_SYSTEM_ERROR, "hipRTC refused the kernels' source");

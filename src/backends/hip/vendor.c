@@ -1,6 +1,7 @@
 /* AMD's GPUs, through the HIP runtime of ROCm 6 or later. */
 #include "backends/gpu/vendor.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 static const berth_gpu_driver *runtime;
@@ -14,14 +15,33 @@ static int read_luid(char *luid, unsigned *node_mask, int device) {
     return result == 0 && properties.luid == 0 ? BERTH_GPU_NOT_SUPPORTED : result;
 }
 
+/* On Linux, Vulkan's deviceUUID is not HIP's. AMD's Vulkan drivers give the PCI domain, bus, device
+ * and function there, as four 32-bit words. */
+static int derive_uuid(void *uuid, int device) {
+    char address[32] = ""; /* as in "0000:c1:00.0" */
+    int result = runtime->device_pci_id(address, sizeof address - 1, device);
+    uint32_t words[4];
+    char *next = address;
+    for (size_t i = 0; i < BERTH_COUNT_OF(words); i++) {
+        words[i] = (uint32_t)strtoul(next, &next, 16);
+        next += *next != '\0';
+    }
+    memcpy(uuid, words, sizeof words);
+    return result;
+}
+
 /* Only ROCm 6 and 7 are named: the descriptors of ROCm 5 are laid out differently. */
 static bool load(berth_gpu_driver *driver) {
 #define SYMBOL(ours, cuda, hip, ...) {#hip, offsetof(berth_gpu_driver, ours)},
     static const berth_gpu_symbol symbols[] = {BERTH_GPU_CALLS(SYMBOL) BERTH_HIP_CALLS(SYMBOL)};
     static const char *const libraries[] = {BERTH_HIP_LIBRARIES, NULL};
+    if (berth_gpu_symbols_load(libraries, symbols, BERTH_COUNT_OF(symbols), driver) != BERTH_OK)
+        return false;
     runtime = driver;
     driver->device_luid = read_luid;
-    return berth_gpu_symbols_load(libraries, symbols, BERTH_COUNT_OF(symbols), driver) == BERTH_OK;
+    if (BERTH_AMD_UUID_IS_PCI_ADDRESS)
+        driver->device_uuid = derive_uuid;
+    return true;
 }
 
 /* On Linux HIP takes no semaphore, and some builds abort when offered one. The host works AMD's
@@ -63,8 +83,13 @@ static berth_status load_module(const berth_gpu *gpu, const berth_gpu_code *code
     /* HIP may read the binary at any time while the module is loaded, which is for good. */
     static char *binaries[BERTH_GPU_MOST_DEVICES][BERTH_GPU_STEP_MODULE + 1];
     char **binary = &binaries[gpu->ordinal][code->module];
-    if (!*binary)
-        BERTH_TRY(berth_hip_compile(code->hip_source, NULL, binary));
+    if (!*binary) {
+        /* Left to find the architecture, hipRTC opens a library that only developers install. */
+        berth_hip_properties properties = {0};
+        BERTH_TRY(BERTH_GPU_CALL(gpu, device_properties, &properties, gpu->handle));
+        BERTH_TRY(
+            berth_hip_compile(gpu->driver, code->hip_source, properties.architecture, binary));
+    }
     return BERTH_GPU_CALL(gpu, module_load, module, *binary);
 }
 

@@ -23,7 +23,7 @@ set_target_properties(standin_hiprtc PROPERTIES OUTPUT_NAME hiprtc SOVERSION 7 L
 if(WIN32)
   set_target_properties(standin_cuda PROPERTIES PREFIX "" OUTPUT_NAME nvcuda RUNTIME_OUTPUT_DIRECTORY cuda)
   set_target_properties(standin_amdhip64 PROPERTIES PREFIX "" OUTPUT_NAME amdhip64_7 RUNTIME_OUTPUT_DIRECTORY hip)
-  set_target_properties(standin_hiprtc PROPERTIES PREFIX "" OUTPUT_NAME hiprtc0700 RUNTIME_OUTPUT_DIRECTORY hip)
+  set_target_properties(standin_hiprtc PROPERTIES PREFIX "" OUTPUT_NAME hiprtc0714 RUNTIME_OUTPUT_DIRECTORY hip)
 endif()
 
 add_custom_target(standins DEPENDS standin_cuda standin_amdhip64 standin_hiprtc)

@@ -140,8 +140,18 @@ int driver_device_uuid(void *uuid, int device) {
     return 0;
 }
 
+static const char *const architectures[DEVICES] = {"gfx90a:sramecc+:xnack-", "gfx1100"};
+
 int driver_device_properties(void *properties, int device) {
-    ((berth_hip_properties *)properties)->luid = device ? 0 : UINT64_C(0xA8A7A6A5A4A3A2A1);
+    berth_hip_properties *filled = properties;
+    filled->luid = device ? 0 : UINT64_C(0xA8A7A6A5A4A3A2A1);
+    return snprintf(filled->architecture, sizeof filled->architecture, "%s",
+                    architectures[device]) < 0;
+}
+
+/* One ahead of the stand-in for hipRTC, which is 7.14. */
+int driver_runtime_version(int *version) {
+    *version = 71500042;
     return 0;
 }
 
@@ -153,8 +163,8 @@ int driver_device_luid(char *luid, unsigned *node_mask, int device) {
 
 /* In the opposite order to their numbers. */
 int driver_device_pci_id(char *id, int size, int device) {
-    return snprintf(id, (size_t)size, "0000:%02X:00.0", 0xFB - 2 * STANDIN_HIP - card_of(device)) <
-           0;
+    return snprintf(id, (size_t)size, STANDIN_HIP && device ? "0012:%02X:1c.3" : "0000:%02X:00.0",
+                    0xFB - 2 * STANDIN_HIP - card_of(device)) < 0;
 }
 
 /* The first is like an H100. The second is small, old and built in. */
@@ -208,8 +218,9 @@ void standin_library_loads(const char *call) {
 int driver_module_load(void **module, const void *image) {
     MAY_FAIL();
     forbid_pending_wait("loading a module");
-    RULE(STANDIN_HIP || strstr(image, current_device() ? ".target sm_60" : ".target sm_80"),
-         "the module is not PTX for this device");
+    static const char *const targets[DEVICES] = {".target sm_80", ".target sm_60"};
+    RULE(strstr(image, (STANDIN_HIP ? architectures : targets)[current_device()]),
+         "the module is not code for this device");
     *module = (void *)image;
     return 0;
 }

@@ -81,8 +81,21 @@ static void append(object *list, operation added) {
     unlock();
 }
 
+/* NULL is the device's default stream. */
+static object *stream_of(void *handle) {
+    static object *defaults[2];
+    if (handle)
+        return object_of(handle, STREAM);
+    lock();
+    object **stream = &defaults[current_device()];
+    if (!*stream)
+        *stream = object_create(STREAM);
+    unlock();
+    return *stream;
+}
+
 static int enqueue(void *stream, operation added) {
-    append(object_of(stream, STREAM), added);
+    append(stream_of(stream), added);
     return sem_post(&work);
 }
 
@@ -106,7 +119,7 @@ int driver_stream_create(void **stream, unsigned flags) {
 
 static bool is_busy(void *stream) {
     lock();
-    bool busy = object_of(stream, STREAM)->operations;
+    bool busy = stream_of(stream)->operations;
     unlock();
     return busy;
 }
@@ -114,6 +127,17 @@ static bool is_busy(void *stream) {
 int driver_stream_wait(void *stream) {
     while (is_busy(stream))
         pause_us(100);
+    return 0;
+}
+
+int driver_device_wait(void) {
+    for (bool busy = true; busy; pause_us(100)) {
+        busy = false;
+        lock();
+        for (const object *each = first_object(); each; each = each->next)
+            busy |= each->kind == STREAM && each->device == current_device() && each->operations;
+        unlock();
+    }
     return 0;
 }
 
@@ -154,6 +178,27 @@ int driver_event_wait(void *event) {
     while (driver_event_query(event) != 0) {
     }
     return 0;
+}
+
+static bool event_has_passed(operation *self) {
+    return ((const object *)self->from)->users == 0;
+}
+
+/* For tests that play a framework, with one name for both vendors. The event must outlive it. */
+EXPORTED int standin_stream_wait_event(void *stream, void *event);
+int standin_stream_wait_event(void *stream, void *event) {
+    return enqueue(stream,
+                   (operation){.perform = event_has_passed, .from = object_of(event, EVENT)});
+}
+
+static bool is_released(operation *self) {
+    return *(const _Atomic uint32_t *)self->from != 0;
+}
+
+/* Likewise: a kernel that takes until the host sets this word. */
+EXPORTED int standin_stream_stall(void *stream, const void *word);
+int standin_stream_stall(void *stream, const void *word) {
+    return enqueue(stream, (operation){.perform = is_released, .from = word});
 }
 
 int driver_event_elapsed(float *milliseconds, void *start, void *end) {
