@@ -82,7 +82,7 @@ test-gpu: test-setup
 	cmake --build --preset release --target berth_python standins vulkan_gpu_example
 	LD_LIBRARY_PATH=build/tests/gpu/standin/cuda BERTH_DEVICE=cuda:0 BERTH_SEEDS=21 BERTH_TUNING=off \
 	$(PYTEST) $(GPU_TESTS) -k "not isa_cap"
-	LD_LIBRARY_PATH=build/tests/gpu/standin/cuda $(PYTEST) tests/package/test_gpu.py
+	LD_LIBRARY_PATH=build/tests/gpu/standin/cuda:build/tests/gpu/standin/hip $(PYTEST) tests/package/test_gpu.py
 
 # Python is not built with the sanitizers, so their runtime is preloaded, with libstdc++ so that it
 # can intercept ORT's exceptions. Python frees little at exit: leaks are the C tests' business.

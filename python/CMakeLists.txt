@@ -1,7 +1,8 @@
 add_library(berth_python MODULE
   native/client.c
   native/describe.c
-  native/dlpack.c
+  native/dlpack_export.c
+  native/dlpack_import.c
   native/frame.c
   native/image.c
   native/memory.c
@@ -32,4 +33,12 @@ endforeach()
 
 if(SKBUILD)
   install(TARGETS berth_python DESTINATION .)
+endif()
+
+if(NOT SKBUILD)
+  # For tests/package, which needs no other part of the C tests.
+  add_library(custom_operator MODULE ${PROJECT_SOURCE_DIR}/tests/package/custom_operator.c)
+  target_link_libraries(custom_operator PRIVATE OnnxRuntime::headers)
+  set_target_properties(custom_operator PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+  add_dependencies(berth_python custom_operator)
 endif()

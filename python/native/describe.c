@@ -1,11 +1,18 @@
 /* Where a run's tensors lie, as a key to the values that ONNX Runtime was given for them before. */
 #include "module.h"
 
+/* What the tensors of one run need besides. */
+typedef struct needs {
+    PyObject *imports;               /* a list of what must live until the run is over */
+    berth_device *ordered;           /* whose default stream waits for their producers */
+    const berth_py_memory *exported; /* any that a framework may be working on */
+} needs;
+
 static PyObject *describe_view(PyObject *name, const Py_buffer *view, int32_t type,
                                const berth_device *device, bool is_output) {
     const char *problem = NULL;
     if (!type)
-        problem = "has a type of element that ONNX lacks";
+        problem = "has a type of element that is not bool, an integer, float16, float32 or float64";
     else if (!PyBuffer_IsContiguous(view, 'C') || (uintptr_t)view->buf % (size_t)view->itemsize)
         problem = "must be contiguous and aligned to be used in place";
     else if (is_output && view->readonly)
@@ -30,33 +37,46 @@ static int32_t type_of(const Py_buffer *view) {
     return berth_element_find(*kind, (size_t)view->itemsize);
 }
 
-static PyObject *describe_tensor(PyObject *name, PyObject *value, bool is_output) {
-    if (PyObject_TypeCheck(value, berth_py_tensor_type)) {
-        berth_py_tensor *tensor = (berth_py_tensor *)value;
-        Py_buffer view = berth_py_tensor_view(tensor);
-        return describe_view(name, &view, tensor->type, tensor->owner->device, is_output);
-    }
-    PyObject *lent = NULL;
-    if (!PyObject_CheckBuffer(value) && PyObject_HasAttrString(value, "__dlpack__")) {
-        PyObject *numpy = PyImport_ImportModule("numpy");
-        value = lent = numpy ? PyObject_CallMethod(numpy, "from_dlpack", "(O)", value) : NULL;
-        Py_XDECREF(numpy);
-    } else if (!PyObject_CheckBuffer(value)) {
+static PyObject *describe_buffer(PyObject *name, PyObject *value, bool is_output) {
+    if (!PyObject_CheckBuffer(value))
         return PyErr_Format(PyExc_TypeError, "%R must be a Tensor, a buffer or have DLPack, not %R",
                             name, Py_TYPE(value));
-    }
     /* The caller holds the value, and so its memory, until the run is over. */
-    PyObject *result = NULL;
     Py_buffer view;
-    if (value && PyObject_GetBuffer(value, &view, PyBUF_RECORDS_RO) == 0) {
-        result = describe_view(name, &view, type_of(&view), NULL, is_output);
-        PyBuffer_Release(&view);
-    }
-    Py_XDECREF(lent);
+    if (PyObject_GetBuffer(value, &view, PyBUF_RECORDS_RO) != 0)
+        return NULL;
+    PyObject *result = describe_view(name, &view, type_of(&view), NULL, is_output);
+    PyBuffer_Release(&view);
     return result;
 }
 
-static PyObject *describe_all(PyObject *tensors, bool are_outputs) {
+static bool note_import(needs *run, PyObject *holder, berth_device *ordered) {
+    if (ordered && run->ordered && run->ordered != ordered &&
+        !berth_py_synchronize(run->ordered, BERTH_DEFAULT_STREAM))
+        return false;
+    run->ordered = ordered ? ordered : run->ordered;
+    return PyList_Append(run->imports, holder) == 0;
+}
+
+static PyObject *describe_tensor(PyObject *name, PyObject *value, bool is_output, needs *run) {
+    if (PyObject_TypeCheck(value, berth_py_tensor_type)) {
+        berth_py_tensor *tensor = (berth_py_tensor *)value;
+        Py_buffer view = berth_py_tensor_view(tensor);
+        run->exported = tensor->owner->exported ? tensor->owner : run->exported;
+        return describe_view(name, &view, tensor->type, tensor->owner->device, is_output);
+    }
+    berth_py_array array;
+    PyObject *holder = berth_py_dlpack_import(value, &array);
+    PyObject *result = NULL;
+    if (holder == Py_None)
+        result = describe_buffer(name, value, is_output);
+    else if (holder && note_import(run, holder, array.ordered))
+        result = describe_view(name, &array.view, array.type, array.device, is_output);
+    Py_XDECREF(holder);
+    return result;
+}
+
+static PyObject *describe_all(PyObject *tensors, bool are_outputs, needs *run) {
     if (!PyDict_Check(tensors))
         return PyErr_Format(PyExc_TypeError, "the %s are a dict of names and tensors, not %R",
                             are_outputs ? "outputs" : "inputs", Py_TYPE(tensors));
@@ -64,7 +84,7 @@ static PyObject *describe_all(PyObject *tensors, bool are_outputs) {
     PyObject *name = NULL;
     PyObject *value = NULL;
     for (Py_ssize_t at = 0, i = 0; result && PyDict_Next(tensors, &at, &name, &value); i++) {
-        PyObject *one = describe_tensor(name, value, are_outputs);
+        PyObject *one = describe_tensor(name, value, are_outputs, run);
         if (!one || PyTuple_SetItem(result, i, one) != 0)
             Py_CLEAR(result);
     }
@@ -75,12 +95,19 @@ PyObject *berth_py_describe(PyObject *module, PyObject *arguments) {
     (void)module;
     PyObject *inputs = NULL;
     PyObject *outputs = NULL;
-    if (!PyArg_UnpackTuple(arguments, "describe", 2, 2, &inputs, &outputs) ||
-        !(inputs = describe_all(inputs, false)))
+    PyObject *unordered = NULL;
+    needs run = {0};
+    if (!PyArg_UnpackTuple(arguments, "describe", 3, 3, &inputs, &outputs, &unordered) ||
+        !(run.imports = PyList_New(0)))
         return NULL;
-    outputs = describe_all(outputs, true);
-    PyObject *both = outputs ? PyTuple_Pack(2, inputs, outputs) : NULL;
-    Py_DECREF(inputs);
+    inputs = describe_all(inputs, false, &run);
+    outputs = inputs ? describe_all(outputs, true, &run) : NULL;
+    bool ready = outputs &&
+                 (!run.ordered || berth_py_synchronize(run.ordered, BERTH_DEFAULT_STREAM)) &&
+                 (!run.exported || unordered != Py_True || berth_py_await_frameworks(run.exported));
+    PyObject *result = ready ? Py_BuildValue("(OO)O", inputs, outputs, run.imports) : NULL;
+    Py_XDECREF(inputs);
     Py_XDECREF(outputs);
-    return both;
+    Py_DECREF(run.imports);
+    return result;
 }

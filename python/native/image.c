@@ -107,6 +107,8 @@ static PyObject *to_tensor(image *self, PyObject *arguments, PyObject *keywords)
     if (!parsed || !fit_tensor(tensor, has_layout, &desc) ||
         !berth_py_check(berth_frame_place(self->width, self->height, &desc, &picture)))
         return NULL;
+    if (!stream && !berth_py_await_frameworks(self->owner->exported ? self->owner : tensor->owner))
+        return NULL;
     PyThreadState *thread = PyEval_SaveThread();
     berth_status status =
         berth_frame_to_tensor(self->image, &desc, tensor->owner->memory, tensor->offset, stream);

@@ -12,6 +12,17 @@ bool berth_py_check_host(const berth_py_memory *memory) {
     return false;
 }
 
+bool berth_py_synchronize(berth_device *device, berth_device_streams streams) {
+    PyThreadState *thread = PyEval_SaveThread();
+    berth_status status = berth_device_synchronize(device, streams);
+    PyEval_RestoreThread(thread);
+    return berth_py_check(status);
+}
+
+bool berth_py_await_frameworks(const berth_py_memory *memory) {
+    return !memory->exported || berth_py_synchronize(memory->device, BERTH_ALL_STREAMS);
+}
+
 berth_py_memory *berth_py_memory_wrap(berth_memory *memory, berth_device *device) {
     berth_py_memory *self = (berth_py_memory *)PyType_GenericAlloc(berth_py_memory_type, 0);
     if (!self) {

@@ -18,8 +18,10 @@ static PyObject *list_devices(PyObject *module, PyObject *unused) {
 static PyMethodDef functions[] = {
     BERTH_PY_METHOD("devices", list_devices, METH_NOARGS,
                     "The names of the devices that are present."),
-    BERTH_PY_METHOD("describe", berth_py_describe, METH_VARARGS,
-                    "Where the inputs and the outputs of a run lie."),
+    BERTH_PY_METHOD(
+        "describe", berth_py_describe, METH_VARARGS,
+        "Where the inputs and the outputs of a run lie, and what keeps them there. Waits "
+        "for their producers, and if `unordered`, for those they were exported to."),
     {0},
 };
 

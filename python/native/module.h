@@ -21,6 +21,8 @@ typedef struct berth_py_memory {
     berth_handle handle;
     berth_memory_type type;
     uint32_t flags;
+    /* A framework has had it on the GPU. Its work may outlast its tensor, so this stays set. */
+    bool exported;
 } berth_py_memory;
 
 typedef struct berth_py_tensor {
@@ -30,7 +32,7 @@ typedef struct berth_py_tensor {
     int32_t type;
     int rank;
     Py_ssize_t shape[BERTH_MAX_TENSOR_RANK], strides[BERTH_MAX_TENSOR_RANK]; /* in bytes */
-    Py_ssize_t size;
+    Py_ssize_t size, extent; /* of its elements, and from the first to the end of the last */
     bool dense;
 } berth_py_tensor;
 
@@ -48,7 +50,7 @@ typedef struct berth_py_stream {
     berth_device *device;
     /* For run.c. */
     struct berth_py_bridge *bridge;
-    PyObject *sessions;
+    PyObject *sessions; /* each with the value that its latest run ends with */
     uint64_t runs;
     bool in_run;
 } berth_py_stream;
@@ -102,6 +104,11 @@ bool berth_py_wait(berth_py_attempt *attempt, void *argument, berth_status again
 berth_py_memory *berth_py_memory_wrap(berth_memory *memory, berth_device *device);
 bool berth_py_is_host(const berth_device *device);
 bool berth_py_check_host(const berth_py_memory *memory);
+/* berth_device_synchronize, without the GIL. */
+bool berth_py_synchronize(berth_device *device, berth_device_streams streams);
+/* Waits for the frameworks that this memory was exported to. DLPack tells only which stream was
+ * current then, and they may since have used any other, or destroyed that one. */
+bool berth_py_await_frameworks(const berth_py_memory *memory);
 
 /* tensor.c */
 
@@ -118,10 +125,30 @@ static inline char *berth_py_tensor_data(const berth_py_tensor *tensor) {
     return (char *)berth_memory_data(tensor->owner->memory) + tensor->offset;
 }
 
-/* dlpack.c */
+/* semaphore.c */
+
+/* Whether a semaphore has been imported on a GPU, where a wait for it blocks every free. */
+extern bool berth_py_gpu_may_wait;
+
+/* dlpack_export.c */
 
 PyObject *berth_py_dlpack(berth_py_tensor *self, PyObject *arguments, PyObject *keywords);
 PyObject *berth_py_dlpack_device(berth_py_tensor *self, PyObject *unused);
+
+/* dlpack_import.c */
+
+/* Another library's array. `view` points into this struct. */
+typedef struct berth_py_array {
+    Py_buffer view;
+    Py_ssize_t shape[PyBUF_MAX_NDIM], strides[PyBUF_MAX_NDIM];
+    int32_t type;          /* 0 for one that we lack */
+    berth_device *device;  /* NULL where the host can reach it */
+    berth_device *ordered; /* whose default stream now waits for its producer, if any */
+} berth_py_array;
+
+/* Returns the object that keeps the array alive, or None for a value that is not one of a GPU and
+ * either has the buffer protocol or lacks DLPack. */
+PyObject *berth_py_dlpack_import(PyObject *value, berth_py_array *array);
 
 /* image.c */
 

@@ -48,7 +48,29 @@ static bool open_bridge(berth_py_stream *self) {
 void berth_py_stream_settle(berth_py_stream *self, bool failed) {
     if (failed && self->bridge)
         close_bridge(self);
-    PySet_Clear(self->sessions);
+    PyDict_Clear(self->sessions);
+}
+
+/* Keeps the session of the next run, and lets go of those whose runs are over. */
+static bool hold_session(berth_py_stream *self, PyObject *session) {
+    uint64_t reached = 0;
+    bool prunes = !(berth_py_gpu_may_wait && !berth_py_is_host(self->device)) &&
+                  berth_semaphore_value(self->bridge->timelines[TURNS], &reached) == BERTH_OK;
+    PyObject *kept = Py_BuildValue("{OK}", session, self->bridge->value + 2);
+    PyObject *each = NULL;
+    PyObject *end = NULL;
+    for (Py_ssize_t at = 0; kept && PyDict_Next(self->sessions, &at, &each, &end);)
+        if (each != session && !(prunes && PyLong_AsUnsignedLongLong(end) <= reached) &&
+            PyDict_SetItem(kept, each, end) != 0)
+            Py_CLEAR(kept);
+    if (!kept)
+        return false;
+    PyObject *earlier = self->sessions;
+    self->sessions = kept;
+    self->in_run = true; /* ending a session may let other threads run */
+    Py_DECREF(earlier);
+    self->in_run = false;
+    return true;
 }
 
 static berth_status let_go(void *argument, berth_status so_far) {
@@ -148,7 +170,7 @@ PyObject *berth_py_stream_run(berth_py_stream *self, PyObject *arguments) {
         return NULL;
     if (self->in_run)
         return PyErr_Format(PyExc_RuntimeError, "another thread is queueing a run on this stream");
-    if ((!self->bridge && !open_bridge(self)) || PySet_Add(self->sessions, session) != 0)
+    if ((!self->bridge && !open_bridge(self)) || !hold_session(self, session))
         return NULL;
     hold *held = hold_tensors(tensors);
     if (!held)

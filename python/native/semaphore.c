@@ -6,6 +6,8 @@ _Static_assert((int)BERTH_TIMELINE == (int)BERTH_SEMAPHORE_TIMELINE_FD &&
                "one word names both a kind and the type of its handle");
 #define KINDS BERTH_SEMAPHORE_KIND_NAMES "|sync-file"
 
+bool berth_py_gpu_may_wait;
+
 static berth_py_semaphore *allocate(void) {
     berth_py_semaphore *self =
         (berth_py_semaphore *)PyType_GenericAlloc(berth_py_semaphore_type, 0);
@@ -42,6 +44,7 @@ static bool import(berth_py_semaphore *self, PyObject *arguments, PyObject *keyw
         !berth_py_choose("kind", KINDS, kind, &self->type))
         return false;
     desc.type = self->type;
+    berth_py_gpu_may_wait |= !berth_py_is_host(self->device);
     return berth_py_check(berth_semaphore_import(self->device, &desc, &self->semaphore)) &&
            berth_py_duplicate(desc.handle, &self->handle);
 }

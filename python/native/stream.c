@@ -10,7 +10,7 @@ static berth_py_stream *create(PyObject *type, PyObject *arguments, PyObject *ke
     berth_py_stream *self = (berth_py_stream *)PyType_GenericAlloc(berth_py_stream_type, 0);
     if (!self)
         return NULL;
-    *self = (berth_py_stream){self->base, .device = device, .sessions = PySet_New(NULL)};
+    *self = (berth_py_stream){self->base, .device = device, .sessions = PyDict_New()};
     if (!self->sessions || !berth_py_check(berth_stream_create(device, &self->stream)))
         Py_CLEAR(self);
     return self;

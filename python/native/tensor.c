@@ -23,13 +23,14 @@ static bool lay_out(berth_py_tensor *self, const int64_t *dims, const int64_t *s
                                  !__builtin_add_overflow(extent, span, &extent));
     }
     self->size = empty ? 0 : dense_stride;
+    self->extent = empty ? 0 : extent;
     if (!valid)
         PyErr_SetString(PyExc_ValueError, "a dimension or a stride is negative or too large");
     else if (alignment % (size_t)item != 0)
         PyErr_Format(PyExc_ValueError, "the offset and the strides must be multiples of %zd", item);
     else
         return berth_py_check(berth_memory_map(self->owner->memory, self->offset,
-                                               empty ? 0 : (size_t)extent, &(void *){0}));
+                                               (size_t)self->extent, &(void *){0}));
     return false;
 }
 

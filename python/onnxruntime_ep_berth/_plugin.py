@@ -7,6 +7,7 @@ from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 from onnxruntime_ep_berth import _berth
+from onnxruntime_ep_berth._options import Provider, create_apart, create_in_place
 
 if TYPE_CHECKING:
     from onnxruntime import InferenceSession, SessionOptions
@@ -76,23 +77,23 @@ def session(
 ) -> "InferenceSession":
     """An onnxruntime.InferenceSession on Berth, with options such as precision="fast".
 
-    The provider is added to `session_options`, so give each session its own.
+    `session_options` apply to it, and stay usable for other sessions.
     """
     ort, known = import_onnxruntime(), ep_devices()
     if device not in known:
         raise ValueError(f"there is no device {device!r}; there are: {', '.join(known)}")
-    options = session_options or ort.SessionOptions()
+    if threads is not None and threads < 1:
+        raise ValueError(f"threads is {threads}, not 1 or more")
+    if threads is not None and device == "cpu-stream":
+        ep_options["threads"] = threads
+    provider = Provider(known[device], {k: str(v) for k, v in ep_options.items()}, threads)
     if session_options is None:
+        options = ort.SessionOptions()
         # Threads that spin on after a run take the cores from whatever runs next.
         options.add_session_config_entry("session.force_spinning_stop", "1")
-    if threads is not None:
-        if threads < 1:
-            raise ValueError(f"threads is {threads}, not 1 or more")
-        options.intra_op_num_threads = threads
-        if device == "cpu-stream":
-            ep_options["threads"] = threads
-    options.add_provider_for_devices([known[device]], {k: str(v) for k, v in ep_options.items()})
-    # With its fallback, ONNX Runtime would answer an error by quietly leaving Berth out.
-    made = ort.InferenceSession(model, options, enable_fallback=0)
+        made = create_in_place(ort, model, options, provider)
+    else:
+        made = create_apart(ort, model, session_options, provider)
     made._berth_device = device
+    made._berth_options = session_options  # a copy points into what they keep alive
     return made

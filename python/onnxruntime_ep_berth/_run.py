@@ -43,6 +43,27 @@ def _check_apart(inputs: tuple["Place", ...], outputs: tuple["Place", ...]) -> N
                 raise ValueError(f"the output {name!r} overlaps {other!r}")
 
 
+def _has_private_api(ort: Any, session: "InferenceSession") -> bool:
+    try:
+        internals = ort.capi._pybind_state
+        vector, run = internals.OrtValueVector, session._sess.run_with_ortvaluevector
+        return all(map(callable, [internals.OrtDevice, vector.push_back_batch, run]))
+    except AttributeError:
+        return False
+
+
+def _run_with_binding(session: "InferenceSession", places: Places) -> None:
+    """Through the public API. It copies a host input to a device as it binds, so each run binds."""
+    import numpy as np
+
+    binding = session.io_binding()
+    for bind, tensors in zip((binding.bind_input, binding.bind_output), places, strict=True):
+        for name, address, _, dtype, shape, device in tensors:
+            kind, ordinal = (device or "cpu:0").split(":")
+            bind(name, kind, int(ordinal), np.dtype(dtype), list(shape), address)
+    session.run_with_iobinding(binding)
+
+
 class _Runner:
     """What is kept with a session."""
 
@@ -51,10 +72,9 @@ class _Runner:
         self.device = _device_of(session)
         self.options = self.ort.RunOptions()
         self.calls: dict[Places, tuple[Any, ...]] = {}
+        self.has_private_api = _has_private_api(self.ort, session)
 
-    def _ort_device(self, name: str, device: str | None) -> Any:
-        if device not in (None, self.device):
-            raise ValueError(f"{name!r} is on {device}, but the session is on {self.device}")
+    def _ort_device(self, device: str | None) -> Any:
         make = self.ort.capi._pybind_state.OrtDevice
         # The host's memory is also that of cpu-stream, and saying so saves a copy.
         if device is None and self.device != "cpu-stream":
@@ -67,16 +87,24 @@ class _Runner:
         import numpy as np
 
         values, devices = self.ort.capi._pybind_state.OrtValueVector(), []
-        for name, address, _, dtype, shape, device in places:
-            devices.append(self._ort_device(name, device))
+        for _, address, _, dtype, shape, device in places:
+            devices.append(self._ort_device(device))
             values.push_back_batch(
                 [None], [address], [np.dtype(dtype)], [list(shape)], devices[-1:]
             )
         return [place[0] for place in places], values, devices
 
     def prepare(self, places: Places) -> tuple[Any, ...]:
-        """The arguments of run_with_ortvaluevector, the one call that neither copies nor waits."""
+        """The arguments of run_with_ortvaluevector, the one call that neither copies nor waits.
+
+        There are none where ONNX Runtime's private API has moved.
+        """
+        for name, *_, device in places[0] + places[1]:
+            if device not in (None, self.device):
+                raise ValueError(f"{name!r} is on {device}, but the session is on {self.device}")
         _check_apart(*places)
+        if not self.has_private_api:
+            return ()
         if len(self.calls) >= KEPT_CALLS:
             self.calls.clear()
         call = self.calls[places] = (*self._values(places[0])[:2], *self._values(places[1]))
@@ -113,19 +141,25 @@ def run(
     """Waits, runs the session from `inputs` into `outputs` where they lie, and signals.
 
     `timeout` is for the wait. With a `stream`, all three are only queued. If the run fails, or what
-    it waits for has, then so does the semaphore of `signal`.
+    it waits for has, then so does the semaphore of `signal`. With neither `wait` nor `stream`, it
+    first waits for the frameworks that hold any of the tensors on a GPU.
     """
     try:
         runner = session._berth_runner
     except AttributeError:
         runner = session._berth_runner = _Runner(session)
-    places = describe(inputs, outputs)
+    places, _imports = describe(inputs, outputs, wait is None and stream is None)
     call = runner.calls.get(places) or runner.prepare(places)
 
     if stream is not None:
         if stream.device != runner.device:
             raise ValueError(
                 f"the stream is on {stream.device}, but the session on {runner.device}"
+            )
+        if not call:
+            raise NotImplementedError(
+                f"this Berth cannot queue a run in ONNX Runtime {runner.ort.__version__}: "
+                "upgrade it, or leave out the stream"
             )
         errors: list[BaseException] = []
         tensors = [*inputs.values(), *outputs.values()]
@@ -139,8 +173,11 @@ def run(
         if wait is not None:
             wait[0].wait(wait[1], timeout)
         ready = True
-        # Past the public method, whose own checks take half a microsecond.
-        session._sess.run_with_ortvaluevector(runner.options, *call)
+        if call:
+            # Past the public method, whose own checks take half a microsecond.
+            session._sess.run_with_ortvaluevector(runner.options, *call)
+        else:
+            _run_with_binding(session, places)
     except BaseException as error:
         # A wait that timed out or was interrupted can be made again. A driver's cannot fail.
         if signal is not None and (ready or isinstance(error, FailedError)):

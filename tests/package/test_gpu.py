@@ -9,14 +9,18 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import onnxruntime as ort
 import onnxruntime_ep_berth as berth
 import pytest
 
 import small_models
 from devkit.builder import GraphBuilder
 from devkit.serving import BERTH, serve
+from frameworks import Gpu, read_capsule
 
 GPUS = [name for name in berth.devices() if not name.startswith("cpu")]
+ON_STANDIN = "standin" in os.environ.get("LD_LIBRARY_PATH", "")
+SHAPE = 2, 256
 pytestmark = pytest.mark.parametrize("device", GPUS)
 
 
@@ -47,6 +51,105 @@ def test_the_hosts_arrays_are_copied_on_each_run(device):
         x[:] = value
         berth.run(session, {"x": x}, {"y": y})
         assert (y == 2 * value).all()
+
+
+@pytest.fixture
+def framework(device):
+    if not ON_STANDIN:
+        pytest.skip("plays a framework on the stand-in")
+    with Gpu(device) as gpu:
+        yield gpu
+
+
+@pytest.mark.parametrize("version", [None, (1, 0)])
+def test_a_run_waits_for_a_frameworks_own_tensors(device, framework, version):
+    session = berth.session(small_models.doubling(), device)
+    x, y = framework.empty(SHAPE, version=version), framework.empty(SHAPE, version=version)
+    for value in 1, 2:
+        framework.write_late(x.address, np.full(SHAPE, value, np.float32))
+        berth.run(session, {"x": x}, {"y": y})
+        assert (framework.read(y.address, SHAPE) == 2 * value).all()
+    earlier = framework.read_late(y.address, SHAPE)
+    berth.run(session, {"x": np.zeros(SHAPE, np.float32)}, {"y": y})
+    assert not framework.read(y.address, SHAPE).any()
+    assert (earlier == 4).all()
+    assert x.exports == y.exports == 0
+    with pytest.raises(ValueError, match=f"'x' is on {device}, but the session is on cpu"):
+        berth.run(berth.session(small_models.doubling()), {"x": x}, {"y": y})
+
+
+def test_a_run_waits_for_the_framework_that_our_tensors_were_exported_to(device, framework):
+    session = berth.session(small_models.doubling(), device)
+    x, y = (berth.Memory.create(2048, device).tensor(SHAPE) for _ in range(2))
+    address, done = framework.from_dlpack(x), berth.Semaphore.create()
+    for value, signal in (1, None), (2, (done, 1)):
+        framework.write_late(address, np.full(SHAPE, value, np.float32))
+        berth.run(session, {"x": x.memory.tensor(SHAPE)}, {"y": y}, signal=signal)
+        assert (np.from_dlpack(y, device="cpu") == 2 * value).all()
+    earlier = framework.read_late(framework.from_dlpack(y), SHAPE)
+    berth.run(session, {"x": np.zeros(SHAPE, np.float32)}, {"y": y})
+    framework.synchronize()
+    assert (earlier == 4).all()
+
+
+def test_a_conversion_waits_for_the_framework_on_either_side(device, framework):
+    image = berth.Memory.create(64, device).image("r8", 8, 8)
+    tensor = berth.Memory.create(256, device).tensor((1, 8, 8))
+    framework.write_late(framework.from_dlpack(image.plane()), np.full(64, 51, np.uint8))
+    image.to_tensor(tensor)
+    earlier = framework.read_late(framework.from_dlpack(tensor), (64,))
+    berth.Memory.create(64, device).image("r8", 8, 8).to_tensor(tensor)
+    framework.synchronize()
+    np.testing.assert_allclose(earlier, 0.2, rtol=1e-5)
+
+
+def test_a_copy_waits_for_the_framework_and_is_apart(device, framework):
+    memory, values = berth.Memory.create(64, device), np.arange(16, dtype=np.float32)
+    address = framework.from_dlpack(memory.tensor(16))
+    framework.write_late(address, values)
+    capsule = memory.tensor(4, offset=8).__dlpack__(max_version=(1, 0), copy=True)
+    framework.write_late(address, -values)
+    strided = memory.tensor((2, 2), offset=4, strides=(4, 16))
+    assert np.from_dlpack(strided, device="cpu").tolist() == [[-1, -5], [-2, -6]]
+    assert framework.read(read_capsule(capsule).tensor.data, (4,)).tolist() == [2, 3, 4, 5]
+    with pytest.raises(BufferError, match="only where it lies"):
+        np.from_dlpack(strided, device="cpu", copy=False)
+
+
+@pytest.mark.skipif(ON_STANDIN, reason="needs a real GPU")
+@pytest.mark.parametrize("owner", ["torch", "berth"])
+def test_a_run_waits_for_pytorch_on_any_stream(device, owner):
+    torch = pytest.importorskip("torch")
+    if not torch.cuda.is_available():
+        pytest.skip("needs a PyTorch for this GPU")
+    place = device.replace("hip", "cuda")
+    session = berth.session(small_models.doubling(), device)
+    with torch.cuda.device(place):
+        y = torch.zeros(SHAPE, device=place)
+        x = (
+            torch.zeros_like(y)
+            if owner == "torch"
+            else berth.Memory.create(2048, device).tensor(SHAPE)
+        )
+        written = torch.from_dlpack(x)
+        torch.cuda.synchronize()
+        for value, stream in enumerate([torch.cuda.default_stream(), torch.cuda.Stream()] * 25):
+            with torch.cuda.stream(stream):
+                torch.cuda._sleep(1 << 22)
+                written.fill_(value)
+                berth.run(session, {"x": x}, {"y": y})
+                assert (y == 2 * value).all()
+
+
+def test_orts_public_api_runs_in_place_too(device, monkeypatch):
+    if device.startswith("hip") or not hasattr(ort, "OrtDeviceVendorId"):
+        pytest.skip("this ONNX Runtime's public API has no name for the device")
+    monkeypatch.delattr(ort.capi._pybind_state, "OrtValueVector")
+    session = berth.session(small_models.doubling(), device)
+    x, y = np.ones(SHAPE, np.float32), berth.Memory.create(2048, device).tensor(SHAPE)
+    berth.run(session, {"x": x}, {"y": y})
+    berth.run(session, {"x": y}, {"y": x})
+    assert (x == 4).all()
 
 
 def test_the_command_serves_and_explains(device, save, socket_path):
@@ -90,7 +193,7 @@ def run_behind_a_drivers_wait(device):
 
 
 def test_a_cold_process_waits_runs_and_only_then_signals(device):
-    if device != "cuda:0" or "standin" not in os.environ.get("LD_LIBRARY_PATH", ""):
+    if device != "cuda:0" or not ON_STANDIN:
         pytest.skip("needs a semaphore of the stand-in for CUDA")
     code = f"import conftest, test_gpu; test_gpu.run_behind_a_drivers_wait({device!r})"
     paths = {"PYTHONPATH": os.pathsep.join([str(Path(__file__).parent), *sys.path])}

@@ -4,6 +4,7 @@ import gc
 import subprocess
 import sys
 import threading
+import weakref
 
 import numpy as np
 import onnxruntime as ort
@@ -80,6 +81,19 @@ def test_queued_runs_neither_block_nor_hold_up_another_stream():
     assert (x.numpy() == 32).all()
 
 
+def test_a_stream_that_is_never_synchronised_lets_go_of_finished_sessions():
+    (x, y), stream, done = tensors(), berth.Stream.create(), berth.Semaphore.create()
+    alive = weakref.WeakSet()
+    for n in range(1, 5):
+        session = berth.session(small_models.doubling(), "cpu-stream", threads=1)
+        alive.add(session)
+        x.numpy()[:] = n
+        berth.run(session, {"x": x}, {"y": y}, signal=(done, n), stream=stream)
+        done.wait(n, timeout=30)
+        assert (y.numpy() == 2 * n).all()
+    assert list(alive) == [session]
+
+
 def test_queued_work_keeps_its_memory():
     session, stream = berth.session(small_models.doubling(), "cpu-stream"), berth.Stream.create()
     (x, _), (_, y), gate = tensors(), tensors(), berth.Semaphore.create()
@@ -146,6 +160,24 @@ def test_other_arrays_run_in_place_at_changing_shapes(device, wrap):
         berth.run(session, {"x": wrap(x[:rows])}, {"y": wrap(y[:rows])})
         assert (y[:rows] == 2 * x[:rows]).all()
         assert not y[rows:].any()
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("fallback", [False, True])
+def test_orts_public_api_serves_where_the_private_one_has_moved(device, fallback, monkeypatch):
+    monkeypatch.delattr(ort.capi._pybind_state, "OrtValueVector")
+    model = small_models.with_fallback() if fallback else small_models.doubling()
+    session, (x, y) = berth.session(model, device, threads=1), tensors(device)
+    ready, done = berth.Semaphore.create(), berth.Semaphore.create()
+    for n in 1, 2:
+        threading.Timer(0.01, lambda n=n: (x.numpy().fill(n), ready.signal(n))).start()
+        berth.run(session, {"x": x}, {"y": y}, wait=(ready, n), signal=(done, n), timeout=30)
+        assert (done.value, y.numpy()[3, 0]) == (n, (8 if fallback else 2) * n)
+    with pytest.raises(Exception, match=r"(?i)shape|4096 bytes"):
+        berth.run(session, {"x": x}, {"y": tensors(rows=3)[1]})
+    if device == "cpu-stream":
+        with pytest.raises(NotImplementedError, match="leave out the stream"):
+            berth.run(session, {"x": x}, {"y": y}, stream=berth.Stream.create())
 
 
 def test_what_cannot_run_in_place_is_refused():
