@@ -69,21 +69,40 @@ void berth_graph_prune(berth_graph *graph) {
                 node->outputs[i]->producer = node;
 }
 
+static bool compresses(const berth_node *node) {
+    float exponent = 0;
+    return berth_word_index(node->type, "Log ReduceLogSum") != BERTH_UNKNOWN ||
+           (berth_node_is(node, "Pow") &&
+            berth_value_scalar(berth_node_input(node, 1), &exponent) && exponent > 0 &&
+            exponent < 0.5F);
+}
+
+/* These occur inside networks, and not on the way from a signal to its spectrum. */
+#define ACTIVATIONS                                                                              \
+    "Softmax Sigmoid Exp Softplus Relu LeakyRelu PRelu Elu Gelu Erf Tanh HardSwish HardSigmoid " \
+    "LayerNormalization"
+
 void berth_graph_find_delicate(berth_graph *graph) {
     for (berth_node *node = graph->nodes + graph->node_count; node-- > graph->nodes;) {
         if (berth_word_index(node->type, "Shape Size") != BERTH_UNKNOWN)
             continue;
         bool for_shapes = berth_node_feeds_shapes(node);
-        bool delicate =
+        bool rounded =
             for_shapes && berth_word_index(node->type, "Ceil Floor Round") != BERTH_UNKNOWN;
-        for (int i = 0; i < node->output_count; i++)
-            delicate |= node->outputs[i] && node->outputs[i]->delicate;
+        bool compressed = false;
+        for (int i = 0; i < node->output_count; i++) {
+            rounded |= node->outputs[i] && node->outputs[i]->rounded_to_shape;
+            compressed |= node->outputs[i] && node->outputs[i]->compressed;
+        }
+        compressed = compressed ? berth_word_index(node->type, ACTIVATIONS) == BERTH_UNKNOWN
+                                : compresses(node);
         for (int i = 0; i < node->input_count; i++) {
             if (!node->inputs[i])
                 continue;
             node->inputs[i]->for_shapes |=
                 for_shapes || (node->op && berth_node_plans_from(node, i));
-            node->inputs[i]->delicate |= delicate;
+            node->inputs[i]->rounded_to_shape |= rounded;
+            node->inputs[i]->compressed |= compressed;
         }
     }
 }

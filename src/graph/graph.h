@@ -37,9 +37,9 @@ typedef struct berth_value {
     int readers;     /* of its elements, with one more if it leaves the graph */
     bool is_output;  /* of the graph */
     bool for_shapes; /* its elements are needed to plan */
-    /* It is rounded on its way to a shape, as a length that a model predicts is. A small error
-     * could change that shape by a whole step. */
-    bool delicate;
+    /* What later nodes do to it that would magnify a small error. */
+    bool rounded_to_shape; /* as a length that a model predicts is */
+    bool compressed;       /* by a logarithm or a high root, as the bands of a spectrum are */
 } berth_value;
 
 typedef enum berth_attribute_kind {
@@ -58,6 +58,16 @@ typedef struct berth_attribute {
     const void *data;
 } berth_attribute;
 
+/* The faster and less exact methods that a node may use. All zeros means plain fp32. */
+typedef struct berth_numerics {
+    int winograd_points; /* the most along an axis of a tile */
+    bool narrow;         /* 16-bit products with its constant filter */
+    bool narrow_dynamic; /* float16 products of two computed tensors, as in attention */
+    /* Optional, as [group][tap][channel]: for 16-bit products, the input is multiplied by these
+     * powers of two, and the filter is divided by them. */
+    const float *balance;
+} berth_numerics;
+
 struct berth_node {
     const char *name, *domain, *type;
     int version;
@@ -68,6 +78,7 @@ struct berth_node {
     int attribute_count;
     /* The result of a fusion keeps its settings here. */
     berth_function function;
+    berth_numerics numerics;
     /* The device's packed form of the node's constant filter. */
     const void *packed;
 };
@@ -98,7 +109,7 @@ void berth_graph_clear(berth_graph *graph);
 void berth_graph_free(berth_graph *graph);
 /* Drops the nodes that no output needs, and brings producers, readers and for_shapes up to date. */
 void berth_graph_prune(berth_graph *graph);
-/* For a whole model, once it is partitioned. */
+/* Sets rounded_to_shape and compressed, for a whole model once it is partitioned. */
 void berth_graph_find_delicate(berth_graph *graph);
 /* Rewrites the patterns that exporters spell out (GELU, layer norm, attention) as single nodes. */
 berth_status berth_graph_fuse(berth_graph *graph);

@@ -1,6 +1,6 @@
 # Compiles the one kernel source as another variant, and adds it to a target.
 function(berth_add_kernel_variant target variant)
-  set(sources copy depthwise gather gemm gemv map mixed narrow planes pool reduce table winograd)
+  set(sources copy depthwise gather gemm gemv map mixed narrow planes pool reduce table tile_pass winograd)
   if(ARGN MATCHES BERTH_BASE_VARIANT)
     set(sources gemm table)
   endif()

@@ -88,6 +88,15 @@ static inline int64_t berth_tiles_along(const berth_window_axis *axis, int64_t p
     return axis->output / span * axis->dilation + berth_min(axis->output % span, axis->dilation);
 }
 
+/* What one transform of a tile is good for. A tile whose pixels differ widely in size takes several
+ * passes. Output (y, x) is bit x * BERTH_WIDEST_TILE + y. */
+typedef struct berth_tile_pass {
+    uint64_t outputs;          /* that this pass writes */
+    uint64_t empty, undefined; /* those of them whose sums are zero, and NaN */
+    uint64_t remaining;        /* for later passes */
+    float scale;               /* of the sums */
+} berth_tile_pass;
+
 /* A run of tiles, row after row. Transformed, they lie as [tile][point][channel]. */
 typedef struct berth_tiles {
     const berth_window *window;
@@ -95,6 +104,13 @@ typedef struct berth_tiles {
     int64_t first, count;
     float *points;
     int64_t point_stride, tile_stride;
+    berth_tile_pass *passes; /* one for each tile */
+
+    /* Only for the input's transform. */
+    const float *zeros;   /* a pixel of them */
+    bool later_pass;      /* each pass goes on from its `remaining` */
+    bool narrow;          /* each point is made a 16-bit row, and not padded to whole vectors */
+    const float *balance; /* as for narrow_rows */
 } berth_tiles;
 
 /* The output's rows are dense. An input's rows are dense, or have a stride of 0. */
@@ -129,9 +145,10 @@ typedef struct berth_kernels {
     void (*gemm)(const berth_gemm *gemm);
     /* NULL where 16-bit products are no faster. */
     void (*gemm_narrow)(const berth_gemm *gemm);
-    /* To 16-bit rows, which lie `out_stride` words apart. May work in place. */
-    void (*narrow_rows)(const float *in, int64_t in_stride, int64_t rows, int64_t depth, float *out,
-                        int64_t out_stride);
+    /* To 16-bit rows, which lie `out_stride` words apart. Each is first multiplied by the optional
+     * row `balance`. May work in place. */
+    void (*narrow_rows)(const float *in, int64_t in_stride, int64_t rows, int64_t depth,
+                        const float *balance, float *out, int64_t out_stride);
     /* One packed panel, to its 16-bit form. */
     void (*narrow_panel)(const float *in, int64_t depth, int64_t width, float *out);
 
@@ -154,11 +171,10 @@ typedef struct berth_kernels {
     /* The pixels are the window's inputs, and its outputs hold [tap][channel]. */
     void (*overlap)(const berth_pixels *pixels, const berth_epilogue *epilogue);
 
-    /* `zeros` holds a pixel of them. Each tile's channels are padded to whole vectors or, with
-     * `narrow`, made a 16-bit row. */
-    void (*winograd_input)(const berth_tiles *tiles, const berth_image *image, const float *zeros,
-                           bool narrow);
-    /* `image` and the addend are those of pixel 0. */
+    /* Begins a pass of each tile. */
+    void (*winograd_input)(const berth_tiles *tiles, const berth_image *image);
+    /* Writes each pass's outputs, and may overwrite the points. `image` and the addend are those of
+     * pixel 0. */
     void (*winograd_output)(const berth_tiles *tiles, float *image, int64_t channels,
                             int64_t pixel_stride, const berth_epilogue *epilogue);
     /* From the window's taps, column by column, of `count` floats each, a whole number of vectors.

@@ -27,6 +27,7 @@ add_library(berth_engine STATIC
   gpu/product.c
   gpu/trial.c
   gpu/tuning.c
+  numerics.c
   plan.c
   program.c
   workspace.c

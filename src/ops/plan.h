@@ -16,6 +16,7 @@ typedef struct berth_engine {
     /* As in berth_schedule_options. */
     size_t band_bytes;
     bool planes;
+    bool (*has_16_bit_products)(const berth_program *program);
     /* Packs the graph's constants. */
     berth_status (*load)(berth_program *program);
     /* Turns the schedule into the device's own work. */
@@ -33,12 +34,11 @@ struct berth_program {
     const berth_engine *engine;
     void *state; /* the engine's */
     struct berth_device *device;
-    berth_precision precision;
     berth_tuning tuning;
     berth_graph *graph;
     berth_weight_options weight_options;
     berth_weights weights;
-    berth_cpu cpu;
+    const berth_kernels *kernels; /* of the CPU */
     bool fusion;
     berth_workspaces workspaces;
     size_t most_workers;

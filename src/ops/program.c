@@ -2,25 +2,18 @@
 #include "backends/gpu/device.h"
 #include "core/stream.h"
 #include "ops/cpu/crew.h"
+#include "ops/numerics.h"
 #include "ops/plan.h"
 #include "os/cpu.h"
 
 #include <stdlib.h>
 
-static bool has_delicate_filter(const berth_graph *graph, const berth_program_options *options) {
-    for (const berth_node *node = graph->nodes;
-         node < graph->nodes + graph->node_count && options->delicate_count; node++)
-        if (node->op->filter &&
-            bsearch(&node->outputs[0]->name, options->delicate, options->delicate_count,
-                    sizeof(char *), berth_compare_names))
-            return true;
-    return false;
-}
-
-static berth_status compile(berth_program *program) {
+static berth_status compile(berth_program *program, const berth_program_options *options) {
     berth_graph_prune(program->graph);
     if (program->fusion)
         BERTH_TRY(berth_graph_fuse(program->graph));
+    BERTH_TRY(berth_numerics_choose(program->graph, options,
+                                    program->engine->has_16_bit_products(program)));
     return program->engine->load(program);
 }
 
@@ -32,17 +25,12 @@ berth_status berth_program_create(berth_graph *graph, const berth_program_option
         berth_graph_free(graph);
         return BERTH_NO_MEMORY();
     }
-    const berth_kernels *kernels = berth_kernels_select(options->max_isa);
-    bool delicate = has_delicate_filter(graph, options);
     *made = (berth_program){
         .references = 1,
         .graph = graph,
         .engine = berth_gpu_of(options->device) ? &berth_gpu_engine : &berth_cpu_engine,
         .device = options->device,
-        .precision = delicate ? BERTH_PRECISION_EXACT : options->precision,
-        .cpu = {kernels,
-                options->precision == BERTH_PRECISION_FAST && kernels->gemm_narrow && !delicate,
-                delicate},
+        .kernels = berth_kernels_select(options->max_isa),
         .tuning = options->tuning,
         .weight_options = options->weights,
         .fusion = options->fusion,
@@ -50,7 +38,7 @@ berth_status berth_program_create(berth_graph *graph, const berth_program_option
         .workers = 1,
         .lock = PTHREAD_MUTEX_INITIALIZER,
     };
-    berth_status status = compile(made);
+    berth_status status = compile(made, options);
     if (status == BERTH_OK)
         *program = made;
     else

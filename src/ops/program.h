@@ -18,15 +18,19 @@ typedef enum berth_precision { BERTH_PRECISION_EXACT, BERTH_PRECISION_FAST } ber
 /* What a GPU measures while it plans: its own kernels, and the vendor's libraries. */
 typedef enum berth_tuning { BERTH_TUNING_ALL, BERTH_TUNING_KERNELS, BERTH_TUNING_OFF } berth_tuning;
 
+/* A value whose errors the rest of the model magnifies. It is computed in plain fp32. */
+typedef struct berth_delicate_value {
+    const char *name;
+    bool rounded_to_shape;
+} berth_delicate_value;
+
 typedef struct berth_program_options {
     struct berth_device *device; /* NULL for the CPU */
     berth_precision precision;
     berth_tuning tuning;
     bool fusion;
     berth_isa max_isa;
-    /* The sorted names of the values that are delicate in the whole model. A region that
-     * computes one takes no short cut, in any precision. */
-    const char **delicate;
+    berth_delicate_value *delicate; /* of the whole model, sorted by name */
     size_t delicate_count;
     berth_weight_options weights;
 } berth_program_options;

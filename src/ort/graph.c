@@ -88,17 +88,19 @@ static OrtStatus *note_delicate(berth_graph *graph, berth_ort_ep *ep) {
     berth_graph_find_delicate(graph);
     berth_program_options *options = &ep->options.program;
     options->delicate_count = 0;
-    options->delicate = berth_pool_allocate(&ep->names, graph->value_count, sizeof(char *));
+    options->delicate =
+        berth_pool_allocate(&ep->names, graph->value_count, sizeof *options->delicate);
     if (!options->delicate)
         return berth_ort_error(BERTH_OUT_OF_MEMORY);
     for (const berth_value *value = graph->values; value < graph->values + graph->value_count;
          value++) {
-        if (!value->delicate)
+        if (!value->rounded_to_shape && !value->compressed)
             continue;
         const char *name = berth_pool_copy(&ep->names, value->name, strlen(value->name) + 1);
         if (!name)
             return berth_ort_error(BERTH_OUT_OF_MEMORY);
-        options->delicate[options->delicate_count++] = name;
+        options->delicate[options->delicate_count++] =
+            (berth_delicate_value){name, value->rounded_to_shape};
     }
     return NULL;
 }

@@ -114,9 +114,15 @@ void check_narrow_rows(void) {
     int64_t out_stride = in_place ? stride : words;
     float *out =
         in_place ? memcpy(noise(count), in, (size_t)count * sizeof *in) : noise(rows * words);
-    kernels->narrow_rows(in_place ? out : in, stride, rows, depth, out, out_stride);
-    for (int64_t r = 0; r < rows; r++)
+    float *balance = one_in(2) ? noise(depth) : NULL;
+    for (int64_t k = 0; k < depth && balance; k++)
+        balance[k] = ldexpf(1, -(int)between(0, 8));
+    kernels->narrow_rows(in_place ? out : in, stride, rows, depth, balance, out, out_stride);
+    for (int64_t r = 0; r < rows; r++) {
+        for (int64_t k = 0; k < depth && balance; k++)
+            in[r * stride + k] *= balance[k];
         assert_narrowed(in + r * stride, out + r * out_stride, 1, depth);
+    }
 }
 
 void check_narrow_panel(void) {
@@ -134,7 +140,7 @@ void check_narrow_panel(void) {
 static void multiply_narrow(berth_gemm gemm, const float *b) {
     int64_t words = berth_narrow_words(gemm.depth);
     float *a = noise(gemm.rows * words);
-    kernels->narrow_rows(gemm.a, gemm.a_stride, gemm.rows, gemm.depth, a, words);
+    kernels->narrow_rows(gemm.a, gemm.a_stride, gemm.rows, gemm.depth, NULL, a, words);
     gemm.a = a;
     gemm.a_stride = words;
     gemm.b = packed(b, gemm.depth, gemm.columns, true);

@@ -18,17 +18,21 @@ static berth_tiles part_of(berth_tiles tiles, int64_t cut, int part) {
     tiles.first = part ? cut : 0;
     tiles.count = part ? tiles.count - cut : cut;
     tiles.points += tiles.first * tiles.tile_stride;
+    tiles.passes += tiles.first;
     return tiles;
 }
 
-static void check_narrow_input(berth_tiles tiles, const berth_image *image, const float *zeros) {
+static void check_narrow_input(berth_tiles tiles, const berth_image *image) {
     const float *wide = tiles.points;
     int64_t points = tiles.count * tiles.points_y * tiles.points_x;
     tiles.points = noise(points * tiles.point_stride);
-    kernels->winograd_input(&tiles, image, zeros, true);
+    tiles.passes = fenced(tiles.count, sizeof *tiles.passes);
+    tiles.narrow = true;
+    tiles.balance = one_in(2) ? noise(image->channels) : NULL;
+    kernels->winograd_input(&tiles, image);
     float *words = noise(berth_narrow_words(image->channels));
     for (int64_t offset = 0; offset < points * tiles.point_stride; offset += tiles.point_stride) {
-        kernels->narrow_rows(wide + offset, 0, 1, image->channels, words, 0);
+        kernels->narrow_rows(wide + offset, 0, 1, image->channels, tiles.balance, words, 0);
         for (int64_t c = 0; c < image->channels; c++) {
             double expected = widened(words, 1, image->channels, c);
             double actual = widened(tiles.points + offset, 1, image->channels, c);
@@ -37,25 +41,57 @@ static void check_narrow_input(berth_tiles tiles, const berth_image *image, cons
     }
 }
 
-/* Returns whether the channel holds only finite values. */
-static bool expect_channel(const result *out, int64_t pixel_stride, const berth_tiles *tiles,
-                           const berth_image *image, const float *taps,
-                           const berth_epilogue *epilogue, int64_t channel) {
+static bool has_finite_window(const berth_window *window, const berth_image *image, int64_t pixel) {
+    for (int64_t tap = 0; tap < window->y.taps * window->x.taps; tap++)
+        for (int64_t c = 0; c < image->channels; c++) {
+            const float *x = tap_of(window, image, pixel, tap, c);
+            if (x && !isfinite(*x))
+                return false;
+        }
+    return true;
+}
+
+static void expect_pixel(const result *out, int64_t pixel_stride, const berth_tiles *tiles,
+                         const berth_image *image, const float *taps,
+                         const berth_epilogue *epilogue, int64_t pixel) {
     const berth_window *window = tiles->window;
     int64_t count = window->y.taps * window->x.taps;
-    bool finite = true;
-    for (int64_t pixel = 0; pixel < window->y.output * window->x.output; pixel++) {
+    bool finite = has_finite_window(window, image, pixel);
+    for (int64_t channel = 0; channel < image->channels; channel++) {
         sum total = {0};
         for (int64_t tap = 0; tap < count; tap++) {
             const float *x = tap_of(window, image, pixel, tap, channel);
             int64_t by_column = tap % window->x.taps * window->y.taps + tap / window->x.taps;
             sum_add(&total, x ? (double)*x * taps[by_column * tiles->point_stride + channel] : 0);
         }
-        finite &= isfinite(total.value) != 0;
         total.magnitude = sqrt((double)count) * growth(tiles->points_y) * growth(tiles->points_x);
         expect_finished(out, pixel * pixel_stride + channel, epilogue, channel, total);
+        /* In a whole convolution, such a window spoils every channel. */
+        if (!finite)
+            result_allow(out, pixel * pixel_stride + channel);
     }
-    return finite;
+}
+
+/* Returns whether outputs remain. */
+static bool run_pass(berth_tiles tiles, const berth_image *image, const float *weights,
+                     const result *out, int64_t pixel_stride, const berth_epilogue *epilogue) {
+    int64_t cut = between(0, tiles.count);
+    for (int i = 0; i < 2; i++) {
+        berth_tiles part = part_of(tiles, cut, i);
+        kernels->winograd_input(&part, image);
+    }
+    if (!tiles.later_pass && one_in(4))
+        check_narrow_input(tiles, image);
+    for (int64_t i = 0; i < tiles.count * tiles.tile_stride; i++)
+        tiles.points[i] *= weights[i % tiles.tile_stride];
+    for (int i = 0; i < 2; i++) {
+        berth_tiles part = part_of(tiles, cut, i);
+        kernels->winograd_output(&part, out->data, image->channels, pixel_stride, epilogue);
+    }
+    for (int64_t i = 0; i < tiles.count; i++)
+        if (tiles.passes[i].remaining)
+            return true;
+    return false;
 }
 
 void check_winograd(void) {
@@ -72,42 +108,27 @@ void check_winograd(void) {
         berth_tiles_along(&window.y, shape.points_y) * berth_tiles_along(&window.x, shape.points_x);
     berth_image image = random_image(&window, channels, false);
     const float *taps = noise(shape.taps_y * shape.taps_x * padded);
-    const float *zeros = memset(noise(channels), 0, (size_t)channels * sizeof *zeros);
 
-    berth_tiles weights = {&window, shape.points_y,     shape.points_x, 0,
-                           1,       noise(tile_floats), padded,         tile_floats};
+    berth_tiles weights = {.window = &window,
+                           .points_y = shape.points_y,
+                           .points_x = shape.points_x,
+                           .points = noise(tile_floats),
+                           .point_stride = padded,
+                           .tile_stride = tile_floats};
     kernels->winograd_weights(&weights, taps, padded);
     berth_tiles tiles = weights;
     tiles.count = count;
     tiles.points = noise(count * tile_floats);
-    int64_t cut = between(0, count);
-    for (int i = 0; i < 2; i++) {
-        berth_tiles part = part_of(tiles, cut, i);
-        kernels->winograd_input(&part, &image, zeros, false);
-    }
-    if (one_in(4))
-        check_narrow_input(tiles, &image, zeros);
-    for (int64_t i = 0; i < count * tile_floats; i++)
-        tiles.points[i] *= weights.points[i % tile_floats];
+    tiles.passes = fenced(count, sizeof *tiles.passes);
+    tiles.zeros = memset(noise(channels), 0, (size_t)channels * sizeof(float));
 
+    int64_t pixels = window.y.output * window.x.output;
     int64_t pixel_stride = channels + PICK(0, 3);
-    result out = result_new((window.y.output * window.x.output - 1) * pixel_stride + channels);
+    result out = result_new((pixels - 1) * pixel_stride + channels);
     berth_epilogue epilogue = random_epilogue(&out, channels, true);
-    bool *finite = fenced(channels, sizeof *finite);
-    for (int64_t c = 0; c < channels; c++)
-        finite[c] = expect_channel(&out, pixel_stride, &tiles, &image, taps, &epilogue, c);
-    for (int i = 0; i < 2; i++) {
-        berth_tiles part = part_of(tiles, cut, i);
-        kernels->winograd_output(&part, out.data, channels, pixel_stride, &epilogue);
-    }
-    /* NaN and infinity may spread, and infinity may turn into NaN, but only within their channel.
-     */
-    for (int64_t i = 0; i < out.count; i++) {
-        if (i % pixel_stride >= channels || finite[i % pixel_stride])
-            continue;
-        if (epilogue.activation.kind == BERTH_IDENTITY && !isfinite(out.expected[i]))
-            assert_false(isfinite(out.data[i]));
-        result_allow(&out, i);
-    }
+    for (int64_t pixel = 0; pixel < pixels; pixel++)
+        expect_pixel(&out, pixel_stride, &tiles, &image, taps, &epilogue, pixel);
+    while (run_pass(tiles, &image, weights.points, &out, pixel_stride, &epilogue))
+        tiles.later_pass = true;
     result_check(&out);
 }

@@ -13,10 +13,13 @@ static bool squares_are_sound(float sum) {
 }
 
 /* For the rare line whose squares overflow or vanish in float. Not finite if an element isn't. */
-static float careful_length(const float *line, int64_t depth, int64_t stride) {
+static float careful_length(const float *line, int64_t depth, int64_t stride,
+                            const float *balance) {
     double sum = 0;
-    for (int64_t k = 0; k < depth; k++)
-        sum += (double)line[k * stride] * line[k * stride];
+    for (int64_t k = 0; k < depth; k++) {
+        double x = line[k * stride] * (balance ? balance[k] : 1);
+        sum += x * x;
+    }
     return sum < 0x1p-200 ? 0x1p-100F : (float)sqrt(sum);
 }
 
@@ -39,65 +42,81 @@ INLINE vec pack_halves(uvec a, uvec b) {
 #endif
 }
 
-INLINE vec row_squares(const float *row, int64_t depth) {
+INLINE vec load_balanced(const float *row, const float *balance, int64_t k, int64_t left) {
+    vec x = load_some(row + k, left);
+    return balance ? x * load_some(balance + k, left) : x;
+}
+
+INLINE vec row_squares(const float *row, int64_t depth, const float *balance) {
     vec sums[4] = {0};
     int64_t k = 0;
     for (; k + 4 * LANES <= depth; k += 4 * LANES) {
         UNROLL
         for (int i = 0; i < 4; i++) {
-            vec x = load(row + k + i * LANES);
+            vec x = load_balanced(row, balance, k + i * LANES, LANES);
             sums[i] = fma_vec(x, x, sums[i]);
         }
     }
     for (; k < depth; k += LANES) {
-        vec x = load_some(row + k, depth - k);
+        vec x = load_balanced(row, balance, k, depth - k);
         sums[0] = fma_vec(x, x, sums[0]);
     }
     return (sums[0] + sums[1]) + (sums[2] + sums[3]);
 }
 
-INLINE void narrow_row(const float *row, int64_t depth, vec factor, float *out) {
+INLINE void narrow_row(const float *row, int64_t depth, const float *balance, vec factor,
+                       float *out) {
     int64_t k = 0;
     for (; k + 2 * LANES <= depth; k += 2 * LANES)
         store(out + k / 2,
-              pack_halves(rounded(load(row + k), factor), rounded(load(row + k + LANES), factor)));
+              pack_halves(rounded(load_balanced(row, balance, k, LANES), factor),
+                          rounded(load_balanced(row, balance, k + LANES, LANES), factor)));
     if (k == depth)
         return;
-    vec low = load_some(row + k, depth - k);
-    vec high = depth - k > LANES ? load_some(row + k + LANES, depth - k - LANES) : splat(0);
+    vec low = load_balanced(row, balance, k, depth - k);
+    vec high =
+        depth - k > LANES ? load_balanced(row, balance, k + LANES, depth - k - LANES) : splat(0);
     store_some(out + k / 2, pack_halves(rounded(low, factor), rounded(high, factor)),
                (depth - k + 1) / 2);
 }
 
 /* From the sums of squares of `count` lines. A line of zeros comes out with a tiny length. */
 INLINE vec lengths_of(vec squares, const float *first, int64_t count, int64_t line_stride,
-                      int64_t depth, int64_t stride) {
+                      int64_t depth, int64_t stride, const float *balance) {
     vec lengths = sqrt_vec(squares);
     for (int i = 0; i < count; i++)
         if (__builtin_expect(!squares_are_sound(squares[i]), 0))
-            lengths[i] = careful_length(first + i * line_stride, depth, stride);
+            lengths[i] = careful_length(first + i * line_stride, depth, stride, balance);
     return lengths;
 }
 
 /* A vector of rows at a time, which shares out the slow root and division. */
-void KERNEL(narrow_rows)(const float *in, int64_t in_stride, int64_t rows, int64_t depth,
-                         float *out, int64_t out_stride) {
+INLINE void narrow_each_row(const float *in, int64_t in_stride, int64_t rows, int64_t depth,
+                            const float *balance, float *out, int64_t out_stride) {
     for (int64_t first = 0; first < rows; first += LANES) {
         int64_t count = berth_min(rows - first, LANES);
         const float *group = in + first * in_stride;
         vec squares[LANES];
         for (int64_t i = 0; i < LANES; i++)
-            squares[i] = i < count ? row_squares(group + i * in_stride, depth) : splat(1);
-        vec lengths =
-            lengths_of(join_each(BERTH_REDUCE_SUM, squares), group, count, in_stride, depth, 1);
+            squares[i] = i < count ? row_squares(group + i * in_stride, depth, balance) : splat(1);
+        vec lengths = lengths_of(join_each(BERTH_REDUCE_SUM, squares), group, count, in_stride,
+                                 depth, 1, balance);
         vec factors = scaled_length / lengths;
         vec scales = lengths * (1 / scaled_length);
         for (int64_t i = 0; i < count; i++) {
             float *row = out + (first + i) * out_stride;
-            narrow_row(group + i * in_stride, depth, splat(factors[i]), row);
+            narrow_row(group + i * in_stride, depth, balance, splat(factors[i]), row);
             row[berth_narrow_words(depth) - 1] = scales[i];
         }
     }
+}
+
+void KERNEL(narrow_rows)(const float *in, int64_t in_stride, int64_t rows, int64_t depth,
+                         const float *balance, float *out, int64_t out_stride) {
+    if (balance)
+        narrow_each_row(in, in_stride, rows, depth, balance, out, out_stride);
+    else
+        narrow_each_row(in, in_stride, rows, depth, NULL, out, out_stride);
 }
 
 void KERNEL(narrow_panel)(const float *in, int64_t depth, int64_t width, float *out) {
@@ -107,7 +126,7 @@ void KERNEL(narrow_panel)(const float *in, int64_t depth, int64_t width, float *
             vec x = load(in + k * width + column);
             squares = fma_vec(x, x, squares);
         }
-        vec lengths = lengths_of(squares, in + column, LANES, 1, depth, width);
+        vec lengths = lengths_of(squares, in + column, LANES, 1, depth, width, NULL);
         vec factors = scaled_length / lengths;
         for (int64_t k = 0; k < depth; k += 2) {
             const float *pair = in + k * width + column;

@@ -20,6 +20,11 @@ void OWN_KERNEL(gemm_narrow)(const berth_gemm *gemm);
 /* The part of `map` that involves integers. */
 bool KERNEL(map_mixed)(const berth_map *map);
 
+/* Takes the next pass's outputs from the tile's `remaining`. Returns whether it changed `pixels`,
+ * which lists the tile column by column. */
+bool KERNEL(begin_tile_pass)(const berth_tiles *tiles, int64_t tile, const float **pixels,
+                             int64_t channels);
+
 /* Applies a function in place. */
 void KERNEL(activate)(berth_function function, float *data, int64_t rows, int64_t columns,
                       int64_t stride);

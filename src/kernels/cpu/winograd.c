@@ -122,10 +122,11 @@ INLINE int64_t outputs_inside(const berth_window_axis *axis, int outputs, int64_
 
 /* `pixels` lists the tile column by column. Several vectors go together to use up a cache line at
  * once: an image's rows often share cache sets, so the line would not be there for a second visit.
- */
-INLINE void input_vectors(int n_y, int n_x, const float *const *pixels, int64_t channel,
-                          int vectors, int64_t left, float *points, int64_t point_stride) {
+ * Returns the sums of the squares that it read. */
+INLINE vec input_vectors(int n_y, int n_x, const float *const *pixels, int64_t channel, int vectors,
+                         int64_t left, float *points, int64_t point_stride) {
     vec rows[LINE_VECTORS][WIDEST][WIDEST];
+    vec energy = splat(0);
     ROLLED
     for (int x = 0; x < n_x; x++, pixels += n_y) {
         UNROLL
@@ -135,6 +136,11 @@ INLINE void input_vectors(int n_y, int n_x, const float *const *pixels, int64_t 
             UNROLL
             for (int y = 0; y < n_y; y++)
                 d[y] = load_some(pixels[y] + channel + v * LANES, left);
+            vec squares = d[0] * d[0];
+            UNROLL
+            for (int y = 1; y < n_y; y++)
+                squares = fma_vec(d[y], d[y], squares);
+            energy += squares;
             transform_input(n_y, d, column);
             UNROLL
             for (int y = 0; y < n_y; y++)
@@ -152,6 +158,7 @@ INLINE void input_vectors(int n_y, int n_x, const float *const *pixels, int64_t 
                 store(points + x * point_stride + channel + v * LANES, row[x]);
         }
     }
+    return energy;
 }
 
 INLINE void list_pixels(int n_y, int n_x, const berth_window *window, const berth_image *image,
@@ -172,25 +179,80 @@ INLINE void list_pixels(int n_y, int n_x, const berth_window *window, const bert
     }
 }
 
-INLINE void input_tiles(int n_y, int m_y, int n_x, int m_x, const berth_tiles *tiles,
-                        const berth_image *image, const float *zeros, bool narrow) {
+INLINE float input_tile(int n_y, int n_x, const float *const *pixels, int64_t channels,
+                        float *points, int64_t point_stride) {
+    vec energy = splat(0);
+    int64_t c = 0;
+    for (; c + LINE_VECTORS * LANES <= channels; c += LINE_VECTORS * LANES)
+        energy += input_vectors(n_y, n_x, pixels, c, LINE_VECTORS, LANES, points, point_stride);
+    for (; c < channels; c += LANES)
+        energy += input_vectors(n_y, n_x, pixels, c, 1, channels - c, points, point_stride);
+    return sum_lanes(energy)[0];
+}
+
+/* A quick test that one pass will do, which nearly all tiles meet. Any `taps` outputs in a row have
+ * a pixel in common, so a few pixels show that every window has its share of the tile's energy. */
+INLINE bool is_even(int n_y, int m_y, int n_x, int m_x, const float *const *pixels,
+                    int64_t channels, int64_t height, int64_t width, float energy) {
+    const float least_energy = energy / 512;
+    const int taps_y = n_y - m_y + 1;
+    const int taps_x = n_x - m_x + 1;
+    /* Squares may have overflowed or vanished. */
+    bool even = least_energy > 0x1p-100F && least_energy < INFINITY;
+    for (int x = 0; x < m_x && x < width; x += taps_x)
+        for (int y = 0; y < m_y && y < height; y += taps_y) {
+            const float *pixel = pixels[(berth_min(x + taps_x, width) - 1) * n_y +
+                                        berth_min(y + taps_y, height) - 1];
+            vec squares = splat(0);
+            for (int64_t c = 0; c < channels; c += LANES) {
+                vec d = load_some(pixel + c, channels - c);
+                squares = fma_vec(d, d, squares);
+            }
+            even &= sum_lanes(squares)[0] >= least_energy;
+        }
+    return even;
+}
+
+/* As berth_tile_pass lists them. */
+INLINE uint64_t all_outputs(int64_t height, int64_t width) {
+    return (((uint64_t)1 << height) - 1) * (0x0101010101010101U >> (WIDEST - width) * WIDEST);
+}
+
+INLINE void input_tiles(int n_y, int m_y, int n_x, int m_x, const berth_tiles *original,
+                        const berth_image *image) {
+    /* No store can change a copy, so its fields stay in registers. */
+    const berth_tiles copy = *original;
+    const berth_tiles *tiles = &copy;
     const berth_window *window = tiles->window;
+    const int64_t channels = image->channels;
     int64_t across = berth_tiles_along(&window->x, n_x);
     for (int64_t i = 0; i < tiles->count; i++) {
+        int64_t top = tile_origin(&window->y, m_y, (tiles->first + i) / across);
+        int64_t left = tile_origin(&window->x, m_x, (tiles->first + i) % across);
+        int64_t height = outputs_inside(&window->y, m_y, top);
+        int64_t width = outputs_inside(&window->x, m_x, left);
         const float *pixels[WIDEST * WIDEST];
-        list_pixels(n_y, n_x, window, image,
-                    tile_origin(&window->y, m_y, (tiles->first + i) / across) - window->y.before,
-                    tile_origin(&window->x, m_x, (tiles->first + i) % across) - window->x.before,
-                    zeros, pixels);
+        list_pixels(n_y, n_x, window, image, top - window->y.before, left - window->x.before,
+                    tiles->zeros, pixels);
         float *point = tiles->points + i * tiles->tile_stride;
-        int64_t c = 0;
-        for (; c + LINE_VECTORS * LANES <= image->channels; c += LINE_VECTORS * LANES)
-            input_vectors(n_y, n_x, pixels, c, LINE_VECTORS, LANES, point, tiles->point_stride);
-        for (; c < image->channels; c += LANES)
-            input_vectors(n_y, n_x, pixels, c, 1, image->channels - c, point, tiles->point_stride);
-        if (narrow)
+        berth_tile_pass *pass = &tiles->passes[i];
+        bool settled = tiles->later_pass;
+        if (settled)
+            KERNEL(begin_tile_pass)(original, i, pixels, channels);
+        else
+            *pass = (berth_tile_pass){.outputs = all_outputs(height, width), .scale = 1};
+        for (;; settled = true) {
+            float energy = input_tile(n_y, n_x, pixels, channels, point, tiles->point_stride);
+            if (settled || is_even(n_y, m_y, n_x, m_x, pixels, channels, height, width, energy))
+                break;
+            pass->remaining = pass->outputs;
+            if (!KERNEL(begin_tile_pass)(original, i, pixels, channels))
+                break;
+        }
+        if (tiles->narrow)
             KERNEL(narrow_rows)
-        (point, tiles->point_stride, n_y * n_x, image->channels, point, tiles->point_stride);
+        (point, tiles->point_stride, n_y * n_x, channels, tiles->balance, point,
+         tiles->point_stride);
     }
 }
 
@@ -240,17 +302,53 @@ INLINE void output_vector(int n_y, int m_y, int n_x, int m_x, const output_tile 
     }
 }
 
+/* Writes a pass's outputs from the bare sums of the whole tile. */
+static void finish_pass(const berth_tile_pass *pass, const output_tile *sums, const output_tile *t,
+                        int64_t channels) {
+    const berth_epilogue *epilogue = &t->epilogue;
+    for (uint64_t rest = pass->outputs; rest; rest &= rest - 1) {
+        int y = __builtin_ctzll(rest) % WIDEST;
+        int x = __builtin_ctzll(rest) / WIDEST;
+        const float *sum = sums->image + y * sums->y_stride + x * sums->x_stride;
+        int64_t offset = t->offset + y * t->y_stride + x * t->x_stride;
+        for (int64_t c = 0; c < channels; c += LANES) {
+            vec result = load_some(sum + c, channels - c) * pass->scale;
+            if ((pass->empty | pass->undefined) & rest & -rest)
+                result = splat(pass->empty & rest & -rest ? 0 : NAN);
+            if (epilogue->bias)
+                result += load_some(epilogue->bias + c, channels - c);
+            if (epilogue->addend)
+                result += load_some(epilogue->addend + offset + c, channels - c);
+            activate_now(&result, 1, &epilogue->activation);
+            store_some(t->image + offset + c, result, channels - c);
+        }
+        if (activates_later(epilogue->activation))
+            KERNEL(activate)(epilogue->activation, t->image + offset, 1, channels, 0);
+    }
+}
+
 INLINE void output_tiles(int n_y, int m_y, int n_x, int m_x, const berth_tiles *tiles,
-                         output_tile t, int64_t channels, int64_t pixel_stride) {
+                         output_tile target, int64_t channels, int64_t pixel_stride) {
     const berth_window *window = tiles->window;
     int64_t across = berth_tiles_along(&window->x, n_x);
     for (int64_t i = 0; i < tiles->count; i++) {
         int64_t top = tile_origin(&window->y, m_y, (tiles->first + i) / across);
         int64_t left = tile_origin(&window->x, m_x, (tiles->first + i) % across);
-        t.offset = (top * window->x.output + left) * pixel_stride;
-        t.height = outputs_inside(&window->y, m_y, top);
-        t.width = outputs_inside(&window->x, m_x, left);
-        const float *point = tiles->points + i * tiles->tile_stride;
+        target.offset = (top * window->x.output + left) * pixel_stride;
+        target.height = outputs_inside(&window->y, m_y, top);
+        target.width = outputs_inside(&window->x, m_x, left);
+        float *point = tiles->points + i * tiles->tile_stride;
+        const berth_tile_pass *pass = &tiles->passes[i];
+        bool whole = pass->outputs == all_outputs(target.height, target.width) &&
+                     !(pass->empty | pass->undefined) && pass->scale == 1;
+        /* Otherwise the sums first take the place of the points. */
+        output_tile t = whole ? target : (output_tile){point,
+                                                       0,
+                                                       m_x * tiles->point_stride,
+                                                       tiles->point_stride,
+                                                       target.height,
+                                                       target.width,
+                                                       .epilogue = {0}};
         int64_t c = 0;
         for (; c + LANES <= channels && t.height == m_y; c += LANES)
             output_vector(n_y, m_y, n_x, m_x, &t, c, LANES, m_y, t.width, point + c,
@@ -261,6 +359,11 @@ INLINE void output_tiles(int n_y, int m_y, int n_x, int m_x, const berth_tiles *
         for (int64_t y = 0; y < t.height && activates_later(t.epilogue.activation); y++)
             KERNEL(activate)
         (t.epilogue.activation, t.image + t.offset + y * t.y_stride, t.width, channels, t.x_stride);
+        if (!whole) {
+            /* Copies, so that the originals can stay in registers. */
+            const output_tile ends[] = {t, target};
+            finish_pass(pass, &ends[0], &ends[1], channels);
+        }
     }
 }
 
@@ -268,14 +371,11 @@ INLINE bool has_shape(const berth_tiles *tiles, int n_y, int n_x, int taps_x) {
     return tiles->points_y == n_y && tiles->points_x == n_x && tiles->window->x.taps == taps_x;
 }
 
-void KERNEL(winograd_input)(const berth_tiles *tiles, const berth_image *image, const float *zeros,
-                            bool narrow) {
-    berth_tiles run = *tiles;
+void KERNEL(winograd_input)(const berth_tiles *tiles, const berth_image *image) {
     berth_image input = *image;
-#define INPUT(n_y, taps_y, n_x, taps_x)                                                        \
-    if (has_shape(tiles, n_y, n_x, taps_x))                                                    \
-        input_tiles(n_y, (n_y) - (taps_y) + 1, n_x, (n_x) - (taps_x) + 1, &run, &input, zeros, \
-                    narrow);
+#define INPUT(n_y, taps_y, n_x, taps_x)     \
+    if (has_shape(tiles, n_y, n_x, taps_x)) \
+        input_tiles(n_y, (n_y) - (taps_y) + 1, n_x, (n_x) - (taps_x) + 1, tiles, &input);
     BERTH_EACH_TILE_SHAPE(INPUT)
 }
 

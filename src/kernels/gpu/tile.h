@@ -126,6 +126,17 @@ INLINE quad sum_scaled(const berth_gpu_product *job, tile_work *work, reading ho
     }
 }
 
+/* Whether a row's sums are so small that they may come from its faintest elements, which float16
+ * rounds coarsely. A column's largest weight is at least 2^14. */
+INLINE bool has_faint_sums(const tile_work *work, int row) {
+    float largest = 0;
+    UNROLL
+    for (int n = 0; n < 8; n++)
+        largest = __builtin_fmaxf(largest,
+                                  __builtin_fabsf(work->sums[row / 2][n / 2][row % 2 * 2 + n % 2]));
+    return across_four_lanes(largest, true) < 0x1p14F * 0x1p-12F;
+}
+
 /* Nearly all rows suit halves as they are. A warp that meets one that is too large or too faint
  * starts again, with a scale for each row. */
 INLINE void sum_halves(const berth_gpu_product *job, tile_work *work, reading how) {
@@ -142,7 +153,8 @@ INLINE void sum_halves(const berth_gpu_product *job, tile_work *work, reading ho
     UNROLL
     for (int i = 0; i < 4; i++) {
         peaks[i] = across_four_lanes(peaks[i], true);
-        suits &= suits_halves(peaks[i]);
+        bool faint = has_faint_sums(work, i);
+        suits &= suits_halves(peaks[i]) && (!faint || peaks[i] == 0);
     }
     if (!all_lanes(suits)) {
         UNROLL

@@ -17,19 +17,19 @@ static const double output_transform_cycles = 3;
 static const double narrowing_cycles = 2;
 static const double packing_cycles = 2; /* for one float */
 
-static berth_packing matrix_packing(const berth_cpu *cpu, const berth_tensor *filter,
-                                    const berth_window *window) {
+static berth_packing matrix_packing(const berth_kernels *kernels, bool narrow,
+                                    const berth_tensor *filter, const berth_window *window) {
     berth_packing packing = {
         .form = BERTH_FORM_MATRIX,
 
-        .vector = cpu->kernels->vector,
-        .panel = cpu->kernels->panel,
+        .vector = kernels->vector,
+        .panel = kernels->panel,
         .groups = filter->dims[BERTH_FILTER_GROUP],
         .columns = berth_tensor_span(filter, BERTH_FILTER_SPREAD, BERTH_FILTER_Y),
         .depth = berth_tensor_span(filter, BERTH_FILTER_Y, BERTH_FILTER_RANK),
     };
-    packing.narrow = cpu->narrow && packing.columns >= LEAST_NARROW_COLUMNS &&
-                     packing.depth >= LEAST_NARROW_DEPTH;
+    packing.narrow =
+        narrow && packing.columns >= LEAST_NARROW_COLUMNS && packing.depth >= LEAST_NARROW_DEPTH;
     int64_t blocks = berth_divide_up(packing.depth, DEEPEST_BLOCK << packing.narrow);
     packing.block_depth =
         berth_round_up(berth_divide_up(packing.depth, blocks), BERTH_WIDEST_VECTOR);
@@ -101,14 +101,14 @@ static bool make_winograd(const tile_shape *shape, const berth_window *window, i
            (!narrow || (shape->points_x < BERTH_WIDEST_TILE && channels >= LEAST_NARROW_DEPTH));
 }
 
-double berth_packing_choose(const berth_cpu *cpu, const berth_tensor *filter,
-                            const berth_window *window, bool each_run, double byte_price,
-                            berth_packing *packing) {
+double berth_packing_choose(const berth_kernels *kernels, const berth_numerics *numerics,
+                            const berth_tensor *filter, const berth_window *window, bool each_run,
+                            double byte_price, berth_packing *packing) {
 #define LIST_SHAPE(points_y, taps_y, points_x, taps_x) {points_y, taps_y, points_x, taps_x},
     static const tile_shape shapes[] = {BERTH_EACH_TILE_SHAPE(LIST_SHAPE)};
     int64_t channels = filter->dims[BERTH_FILTER_INPUT];
 
-    const berth_packing matrix = matrix_packing(cpu, filter, window);
+    const berth_packing matrix = matrix_packing(kernels, numerics->narrow, filter, window);
     *packing = matrix;
     if (matrix.groups > 1 && matrix.columns == 1 && channels == 1) {
         packing->form = BERTH_FORM_DEPTHWISE;
@@ -116,15 +116,18 @@ double berth_packing_choose(const berth_cpu *cpu, const berth_tensor *filter,
     }
     berth_window likely = {likely_axis(window->y, channels, false),
                            likely_axis(window->x, channels, window->y.output == 1)};
-    int choices = cpu->direct || berth_filter_takes_planes(filter)
-                      ? 0
-                      : (int)(sizeof shapes / sizeof *shapes) << cpu->narrow;
+    berth_packing choices[1 + 2 * sizeof shapes / sizeof *shapes] = {matrix};
+    int count = 1;
+    for (size_t i = 0; i < sizeof shapes / sizeof *shapes; i++)
+        for (int narrow = 0; narrow <= numerics->narrow; narrow++) {
+            choices[count] = matrix;
+            count += shapes[i].points_x <= numerics->winograd_points &&
+                     !berth_filter_takes_planes(filter) &&
+                     make_winograd(&shapes[i], window, channels, narrow, &choices[count]);
+        }
     double least = INFINITY;
-    for (int i = -1; i < choices; i++) {
-        berth_packing choice = matrix;
-        if (i >= 0 &&
-            !make_winograd(&shapes[i >> cpu->narrow], window, channels, i & cpu->narrow, &choice))
-            continue;
+    for (int i = 0; i < count; i++) {
+        const berth_packing choice = choices[i];
         double bytes = (double)berth_packing_bytes(&choice);
         double cycles = cycles_of(&choice, &likely);
         cycles += each_run ? bytes / sizeof(float) * packing_cycles +

@@ -3,12 +3,13 @@
 
 static berth_status run_pack(const berth_job *job, berth_worker *worker, int64_t task) {
     const berth_tensor *filter = &job->step->inputs[BERTH_CONVOLVE_FILTER];
-    berth_filter_pack(worker->kernels, &job->packing, filter, berth_worker_address(worker, filter),
-                      task, worker->scratch, (float *)(worker->shared + job->shared_offset));
+    berth_filter_pack(worker->kernels, &job->packing, &job->step->node->numerics, filter,
+                      berth_worker_address(worker, filter), task, worker->scratch,
+                      (float *)(worker->shared + job->shared_offset));
     return BERTH_OK;
 }
 
-int berth_prepare_convolve(const berth_cpu *cpu, berth_job *jobs) {
+int berth_prepare_convolve(const berth_kernels *kernels, berth_job *jobs) {
     const berth_step *step = jobs->step;
     const berth_tensor *filter = &step->inputs[BERTH_CONVOLVE_FILTER];
     const berth_packed_filter *packed = step->node->packed;
@@ -20,7 +21,8 @@ int berth_prepare_convolve(const berth_cpu *cpu, berth_job *jobs) {
         job->shared_offset = job->first_band->shared_offset;
     } else {
         const berth_step *whole = step->whole ? step->whole : step;
-        berth_packing_choose(cpu, filter, &whole->window, true, 0, &job->packing);
+        berth_packing_choose(kernels, &step->node->numerics, filter, &whole->window, true, 0,
+                             &job->packing);
         job->shared_offset = job->shared_end;
         job->shared_end += berth_packing_bytes(&job->packing);
         *++job = *jobs;

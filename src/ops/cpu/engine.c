@@ -16,8 +16,12 @@ static size_t whole_lines(size_t bytes) {
     return (size_t)berth_round_up((int64_t)bytes, CACHE_LINE);
 }
 
+static bool has_16_bit_products(const berth_program *program) {
+    return program->kernels->gemm_narrow;
+}
+
 static berth_status load(berth_program *program) {
-    return berth_constants_load(&program->cpu, program->graph, &program->weight_options,
+    return berth_constants_load(program->kernels, program->graph, &program->weight_options,
                                 &program->weights);
 }
 
@@ -31,7 +35,7 @@ static berth_status prepare(berth_plan *plan) {
     if (!plan->jobs)
         return BERTH_OUT_OF_MEMORY;
     for (const berth_step *step = schedule->steps; step; step = step->next)
-        plan->job_count = berth_jobs_prepare(&program->cpu, step, plan->jobs, plan->job_count);
+        plan->job_count = berth_jobs_prepare(program->kernels, step, plan->jobs, plan->job_count);
     for (const berth_job *job = plan->jobs; job < plan->jobs + plan->job_count; job++) {
         if (job->shared_end > plan->shared_bytes)
             plan->shared_bytes = whole_lines(job->shared_end);
@@ -89,7 +93,7 @@ static berth_status run_plan(berth_plan *plan, const berth_run *run) {
     BERTH_TRY(berth_workspace_take(&program->workspaces,
                                    scratch + shift.most_workers * plan->scratch_bytes, &workspace));
     shift.worker = (berth_worker){
-        .kernels = program->cpu.kernels,
+        .kernels = program->kernels,
         .inputs = run->inputs,
         .outputs = run->outputs,
         .arena = workspace->bytes + arena,
@@ -107,5 +111,9 @@ static berth_status run_plan(berth_plan *plan, const berth_run *run) {
     return status;
 }
 
-const berth_engine berth_cpu_engine = {
-    .band_bytes = BAND_BYTES, .planes = true, .load = load, .prepare = prepare, .run = run_plan};
+const berth_engine berth_cpu_engine = {.band_bytes = BAND_BYTES,
+                                       .planes = true,
+                                       .has_16_bit_products = has_16_bit_products,
+                                       .load = load,
+                                       .prepare = prepare,
+                                       .run = run_plan};

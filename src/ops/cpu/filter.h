@@ -5,6 +5,7 @@
 #include "graph/operator.h"
 #include "graph/schedule.h"
 #include "kernels/kernels.h"
+#include "ops/numerics.h"
 
 /* Columns that are packed together, and multiplied together in one call. */
 enum { BERTH_CHUNK = 64 };
@@ -34,17 +35,11 @@ typedef struct berth_packed_filter {
     const void *data;
 } berth_packed_filter;
 
-typedef struct berth_cpu {
-    const berth_kernels *kernels;
-    bool narrow; /* 16-bit products are allowed */
-    bool direct; /* Winograd's method is not */
-} berth_cpu;
-
 /* The form that takes the least time, when each byte of it counts as `byte_price` more cycles.
  * With `each_run`, it is packed anew for every run. Returns the cycles, that price included. */
-double berth_packing_choose(const berth_cpu *cpu, const berth_tensor *filter,
-                            const berth_window *window, bool each_run, double byte_price,
-                            berth_packing *packing);
+double berth_packing_choose(const berth_kernels *kernels, const berth_numerics *numerics,
+                            const berth_tensor *filter, const berth_window *window, bool each_run,
+                            double byte_price, berth_packing *packing);
 
 int64_t berth_packing_block_words(const berth_packing *packing, int64_t first);
 /* In one column, or in one row of what it is multiplied with. */
@@ -57,8 +52,8 @@ int64_t berth_packing_chunk_offset(const berth_packing *packing, int64_t group, 
 int64_t berth_packing_parts(const berth_packing *packing);
 size_t berth_packing_scratch_bytes(const berth_packing *packing);
 void berth_filter_pack(const berth_kernels *kernels, const berth_packing *packing,
-                       const berth_tensor *filter, const float *data, int64_t part, float *scratch,
-                       float *packed);
+                       const berth_numerics *numerics, const berth_tensor *filter,
+                       const float *data, int64_t part, float *scratch, float *packed);
 
 /* Packs a plain [depth, columns] matrix as one block, for the float kernel. */
 void berth_matrix_pack(const berth_kernels *kernels, berth_matrix matrix, int64_t depth,

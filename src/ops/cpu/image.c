@@ -31,6 +31,11 @@ const float *berth_packed_weights(const berth_job *job, const berth_worker *work
                   : (const float *)(worker->shared + job->shared_offset);
 }
 
+const float *berth_group_balance(const berth_job *job, int64_t group) {
+    const berth_tensor *filter = &job->step->inputs[BERTH_CONVOLVE_FILTER];
+    return berth_balance_of_group(&job->step->node->numerics, filter, group);
+}
+
 static bool is_flat_band(const berth_job *job, int64_t total, int64_t width) {
     return job->step->whole && total / width < width / 2;
 }

@@ -30,6 +30,9 @@ berth_epilogue berth_epilogue_at(const berth_job *job, const berth_worker *worke
 /* The step's packed filter. */
 const float *berth_packed_weights(const berth_job *job, const berth_worker *worker);
 
+/* What a group's 16-bit rows are multiplied by, or NULL. */
+const float *berth_group_balance(const berth_job *job, int64_t group);
+
 /* Splits pixels or tiles that come in lines of `width`. A band is only a few lines high, so it is
  * split from left to right: threads then share a few columns, and not most of their rows. */
 berth_split berth_split_image(const berth_job *job, int64_t total, int64_t width, int64_t unit,

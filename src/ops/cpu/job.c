@@ -60,7 +60,7 @@ static const berth_job *previous_band(const berth_step *step, const berth_job *j
     return NULL;
 }
 
-size_t berth_jobs_prepare(const berth_cpu *cpu, const berth_step *step, berth_job *jobs,
+size_t berth_jobs_prepare(const berth_kernels *kernels, const berth_step *step, berth_job *jobs,
                           size_t count) {
     berth_job *job = &jobs[count];
     const berth_job *previous = previous_band(step, jobs, count);
@@ -71,7 +71,7 @@ size_t berth_jobs_prepare(const berth_cpu *cpu, const berth_step *step, berth_jo
         (double)berth_max(berth_tensor_count(&step->output), berth_tensor_count(step->inputs));
     switch (step->kind) {
     case BERTH_STEP_CONVOLVE:
-        return count + (size_t)berth_prepare_convolve(cpu, job);
+        return count + (size_t)berth_prepare_convolve(kernels, job);
     case BERTH_STEP_MAP:
         berth_prepare_map(job);
         break;
@@ -98,10 +98,9 @@ size_t berth_jobs_prepare(const berth_cpu *cpu, const berth_step *step, berth_jo
 }
 
 berth_status berth_step_evaluate(const berth_step *step) {
-    berth_cpu cpu = {.kernels = berth_kernels_select(BERTH_ISA_PORTABLE)};
-    berth_worker worker = {.kernels = cpu.kernels};
+    berth_worker worker = {.kernels = berth_kernels_select(BERTH_ISA_PORTABLE)};
     berth_job jobs[BERTH_JOBS_PER_STEP] = {0};
-    berth_jobs_prepare(&cpu, step, jobs, 0);
+    berth_jobs_prepare(worker.kernels, step, jobs, 0);
     for (int64_t task = 0; task < jobs->tasks; task++)
         BERTH_TRY(jobs->run(jobs, &worker, task));
     return BERTH_OK;

@@ -95,12 +95,13 @@ static row_run narrow_rows(const berth_job *job, const berth_worker *worker,
                            float *room) {
     const berth_packing *packing = &job->packing;
     int64_t stride = padded_stride(berth_packing_words(packing));
+    const float *balance = berth_group_balance(job, part->group);
     for (const row_run *run = runs; run < runs + count && !part->rows_ready; run++) {
         float *out = room + (run->first - part->rows.first) * stride;
         for (int64_t k = 0; k < packing->depth; k += packing->block_depth) {
             worker->kernels->narrow_rows(run->data + k, run->stride, run->count,
-                                         berth_min(packing->block_depth, packing->depth - k), out,
-                                         run->step * stride);
+                                         berth_min(packing->block_depth, packing->depth - k),
+                                         balance ? balance + k : NULL, out, run->step * stride);
             out += berth_packing_block_words(packing, k);
         }
     }

@@ -63,6 +63,7 @@ typedef struct source {
     const berth_packing *packing;
     const berth_tensor *filter;
     const float *data;
+    const float *balance; /* optional */
     int64_t column, columns, width;
 } source;
 
@@ -93,6 +94,11 @@ static void read_rows(const source *from, int64_t first, int64_t count, float *p
         }
     }
     clear_padding(panel, count, from->columns, from->width);
+    for (int64_t k = 0; k < count && from->balance; k++) {
+        const float factor = 1 / from->balance[first + k];
+        for (int64_t c = 0; c < from->width; c++)
+            panel[k * from->width + c] *= factor;
+    }
 }
 
 /* `offset` columns of the chunk lie before this panel. */
@@ -130,8 +136,8 @@ static void pack_panel(const source *from, int64_t offset, int64_t chunk_width, 
 }
 
 void berth_filter_pack(const berth_kernels *kernels, const berth_packing *packing,
-                       const berth_tensor *filter, const float *data, int64_t part, float *scratch,
-                       float *packed) {
+                       const berth_numerics *numerics, const berth_tensor *filter,
+                       const float *data, int64_t part, float *scratch, float *packed) {
     if (packing->form == BERTH_FORM_DEPTHWISE) {
         for (int64_t first = 0; first < packing->groups; first += packing->vector) {
             int64_t count = berth_min(packing->groups - first, packing->vector);
@@ -147,8 +153,9 @@ void berth_filter_pack(const berth_kernels *kernels, const berth_packing *packin
     int64_t group = part / chunks;
     int64_t first = part % chunks * BERTH_CHUNK;
     int64_t columns = berth_min(packing->columns - first, BERTH_CHUNK);
-    source from = {kernels, packing, filter,
-                   .data = data + group * filter->strides[BERTH_FILTER_GROUP]};
+    source from = {
+        kernels, packing, filter, .data = data + group * filter->strides[BERTH_FILTER_GROUP],
+        .balance = packing->narrow ? berth_balance_of_group(numerics, filter, group) : NULL};
     for (int64_t offset = 0; offset < columns; offset += packing->panel) {
         from.column = first + offset;
         from.columns = berth_min(columns - offset, packing->panel);

@@ -9,7 +9,6 @@
 
 typedef struct loader {
     berth_graph *graph;
-    bool tensor_cores;
     berth_pool pool;
     int *packed_readers; /* of each value */
     const berth_value **mirrored;
@@ -75,7 +74,7 @@ static berth_status list_filter(loader *state, berth_node *node) {
     berth_gpu_pack *pack = berth_pool_allocate(&state->pool, 1, sizeof *pack);
     if (!address || !pack)
         return BERTH_OUT_OF_MEMORY;
-    BERTH_TRY(berth_gpu_filter_packing(&filter, state->tensor_cores, pack));
+    BERTH_TRY(berth_gpu_filter_packing(&filter, node->numerics.narrow, pack));
     berth_weight *weight = &state->for_device[state->count++];
     *weight = plain_weight(node->inputs[1], address);
     weight->recipe = pack;
@@ -129,11 +128,10 @@ static berth_status load(loader *state, berth_program *program, berth_gpu_consta
     return BERTH_OK;
 }
 
-berth_status berth_gpu_constants_load(berth_program *program, bool tensor_cores,
-                                      berth_gpu_constants *constants) {
+berth_status berth_gpu_constants_load(berth_program *program, berth_gpu_constants *constants) {
     berth_graph *graph = program->graph;
     size_t values = graph->value_count;
-    loader state = {.graph = graph, .tensor_cores = tensor_cores};
+    loader state = {.graph = graph};
     state.packed_readers = berth_pool_allocate(&state.pool, values, sizeof(int));
     state.mirrored = berth_pool_allocate(&state.pool, values, sizeof(berth_value *));
     state.for_host = berth_pool_allocate(&state.pool, values, sizeof(berth_weight));

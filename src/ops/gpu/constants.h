@@ -17,8 +17,7 @@ typedef struct berth_gpu_constants {
 } berth_gpu_constants;
 
 /* A node's `packed` then points to its filter's address. Release `on_host`, also on failure. */
-berth_status berth_gpu_constants_load(berth_program *program, bool tensor_cores,
-                                      berth_gpu_constants *constants);
+berth_status berth_gpu_constants_load(berth_program *program, berth_gpu_constants *constants);
 /* NULL for data that is not the model's own, but was made while planning. */
 const void *berth_gpu_constants_find(const berth_gpu_constants *constants, const void *host);
 

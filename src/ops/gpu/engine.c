@@ -14,9 +14,11 @@ static berth_gpu_program *state_of(const berth_program *program) {
 }
 
 static berth_gpu_target target_of(const berth_program *program) {
-    const berth_gpu *gpu = berth_gpu_of(program->device);
-    return (berth_gpu_target){gpu->processors,
-                              gpu->has_half_products && program->precision == BERTH_PRECISION_FAST};
+    return (berth_gpu_target){berth_gpu_of(program->device)->processors};
+}
+
+static bool has_16_bit_products(const berth_program *program) {
+    return berth_gpu_of(program->device)->has_half_products;
 }
 
 static berth_status load(berth_program *program) {
@@ -30,7 +32,7 @@ static berth_status load(berth_program *program) {
     self->tuner = (berth_gpu_tuner){gpu, target_of(program), program->tuning == BERTH_TUNING_ALL,
                                     PTHREAD_MUTEX_INITIALIZER};
     program->state = self;
-    return berth_gpu_constants_load(program, target_of(program).tensor_cores, &self->constants);
+    return berth_gpu_constants_load(program, &self->constants);
 }
 
 static void unload(berth_program *program) {
@@ -156,5 +158,9 @@ static berth_status run_plan(berth_plan *plan, const berth_run *edges) {
     return status;
 }
 
-const berth_engine berth_gpu_engine = {
-    .load = load, .prepare = prepare, .run = run_plan, .unload = unload, .discard = discard};
+const berth_engine berth_gpu_engine = {.has_16_bit_products = has_16_bit_products,
+                                       .load = load,
+                                       .prepare = prepare,
+                                       .run = run_plan,
+                                       .unload = unload,
+                                       .discard = discard};

@@ -149,7 +149,7 @@ static void prepare_overlap(berth_gpu_launch *launch) {
     };
 }
 
-static void prepare_attend(berth_gpu_target target, berth_gpu_launch *launch) {
+static void prepare_attend(berth_gpu_launch *launch) {
     const berth_step *step = launch->step;
     const berth_tensor *query = &step->inputs[BERTH_ATTENTION_QUERY];
     const berth_tensor *key = &step->inputs[BERTH_ATTENTION_KEY];
@@ -157,7 +157,8 @@ static void prepare_attend(berth_gpu_target target, berth_gpu_launch *launch) {
     int64_t column_blocks = berth_divide_up(step->output.dims[row + 1], BERTH_GPU_VALUE_COLUMNS);
     bool wide = key->dims[row] % 4 == 0 && berth_gpu_steps_by_quads(query, row + 1) &&
                 berth_gpu_steps_by_quads(key, row);
-    bool halves = target.tensor_cores && wide && step->output.dims[row + 1] % 4 == 0 &&
+    bool halves = step->node->numerics.narrow_dynamic && wide &&
+                  step->output.dims[row + 1] % 4 == 0 &&
                   berth_gpu_steps_by_quads(&step->inputs[BERTH_ATTENTION_VALUE], row + 1);
     int64_t query_blocks = berth_divide_up(step->output.dims[row],
                                            halves ? BERTH_GPU_HALF_QUERIES : BERTH_GPU_QUERIES);
@@ -263,7 +264,7 @@ berth_status berth_gpu_launches_prepare(berth_gpu_target target, const berth_ste
         prepare_overlap(launches);
         break;
     case BERTH_STEP_ATTEND:
-        prepare_attend(target, launches);
+        prepare_attend(launches);
         break;
     case BERTH_STEP_REDUCE:
         prepare_reduce(target, launches);

@@ -46,6 +46,11 @@ static inline bool berth_gpu_is_product(const berth_gpu_launch *launch) {
            launch->kernel == berth_gpu_kernel_product_halves;
 }
 
+/* Whether a product's step multiplies in float16. */
+static inline bool berth_gpu_multiplies_halves(const berth_step *step) {
+    return step->node->packed ? step->node->numerics.narrow : step->node->numerics.narrow_dynamic;
+}
+
 /* Of each part of scratch. */
 static inline size_t berth_gpu_aligned(size_t bytes) {
     return (size_t)berth_round_up((int64_t)bytes, 256);
@@ -54,7 +59,6 @@ static inline size_t berth_gpu_aligned(size_t bytes) {
 /* What decides how steps are run. */
 typedef struct berth_gpu_target {
     int processors;
-    bool tensor_cores;
 } berth_gpu_target;
 
 /* Fills in zeroed launches, and adds their number to `count`. */
@@ -63,7 +67,7 @@ berth_status berth_gpu_launches_prepare(berth_gpu_target target, const berth_ste
 
 /* A depthwise filter is packed as [tap][channel], and any other for a product. */
 bool berth_gpu_filter_is_depthwise(const berth_tensor *filter);
-berth_status berth_gpu_filter_packing(const berth_tensor *filter, bool tensor_cores,
+berth_status berth_gpu_filter_packing(const berth_tensor *filter, bool halves,
                                       berth_gpu_pack *pack);
 size_t berth_gpu_packed_bytes(const berth_gpu_pack *pack);
 

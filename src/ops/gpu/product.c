@@ -33,11 +33,11 @@ static berth_status size_packing(berth_gpu_pack *pack, int64_t items, int64_t co
     return BERTH_OK;
 }
 
-berth_status berth_gpu_filter_packing(const berth_tensor *filter, bool tensor_cores,
+berth_status berth_gpu_filter_packing(const berth_tensor *filter, bool halves,
                                       berth_gpu_pack *pack) {
     BERTH_TRY(berth_gpu_check_count(berth_tensor_count(filter)));
     *pack = (berth_gpu_pack){.channel_step = (int32_t)filter->strides[BERTH_FILTER_INPUT],
-                             .halves = tensor_cores};
+                             .halves = halves};
     add_source_axis(&pack->items, filter, BERTH_FILTER_GROUP);
     add_source_axis(&pack->columns, filter, BERTH_FILTER_OUTPUT);
     add_source_axis(&pack->columns, filter, BERTH_FILTER_SPREAD);
@@ -113,7 +113,8 @@ static berth_status describe_matrices(const berth_step *step, berth_gpu_pack *pa
 }
 
 /* A guess at one processor's cycles, from the published rates of an H100. */
-static double cycles_of(berth_gpu_target target, const berth_gpu_product *product, int64_t blocks) {
+static double cycles_of(berth_gpu_target target, const berth_gpu_product *product, bool halves,
+                        int64_t blocks) {
     enum {
         RESIDENT_BLOCKS = 2,
         BLOCK_LATENCY = 1500,
@@ -127,11 +128,10 @@ static double cycles_of(berth_gpu_target target, const berth_gpu_product *produc
     };
     int tiles = 1 << (product->column_bits + product->row_bits);
     /* A slab of halves is half the size, and two share each wait. */
-    double share = target.tensor_cores ? 0.5 : 1;
+    double share = halves ? 0.5 : 1;
     double fetches =
         (share * (1 << product->column_bits) + (1 << product->row_bits)) * BERTH_GPU_WARPS / tiles;
-    int arithmetic =
-        BERTH_GPU_WARPS * (target.tensor_cores ? SLAB_ON_TENSOR_CORES : SLAB_IN_FLOATS);
+    int arithmetic = BERTH_GPU_WARPS * (halves ? SLAB_ON_TENSOR_CORES : SLAB_IN_FLOATS);
     int64_t each = berth_divide_up(blocks, target.processors);
     double latency =
         (double)berth_divide_up(each, RESIDENT_BLOCKS) *
@@ -163,7 +163,7 @@ double berth_gpu_product_cut(berth_gpu_target target, berth_gpu_launch *launch, 
         cut.slices > 1 ? (size_t)launch->blocks * TILE * TILE * sizeof(float) << tile_bits : 0;
     if (cut.slices > 1 && (parts > COUNTERS || launch->partial_bytes > BERTH_GPU_MOST_WORKSPACE))
         return INFINITY;
-    return cycles_of(target, product, launch->blocks);
+    return cycles_of(target, product, berth_gpu_multiplies_halves(launch->step), launch->blocks);
 }
 
 double berth_gpu_product_guess_slices(berth_gpu_target target, berth_gpu_launch *launch,
@@ -199,7 +199,7 @@ static void guess_cut(berth_gpu_target target, berth_gpu_launch *launch) {
 berth_status berth_gpu_prepare_product(berth_gpu_target target, berth_gpu_launch *launches,
                                        size_t *count) {
     const berth_step *step = launches->step;
-    berth_gpu_pack pack = {.halves = target.tensor_cores};
+    berth_gpu_pack pack = {.halves = berth_gpu_multiplies_halves(step)};
     berth_gpu_product product = {.activation = step->activation};
     BERTH_TRY(step->kind == BERTH_STEP_CONVOLVE ? describe_convolution(step, &pack, &product)
                                                 : describe_matrices(step, &pack, &product));
@@ -220,8 +220,7 @@ berth_status berth_gpu_prepare_product(berth_gpu_target target, berth_gpu_launch
         launches->packed_bytes = berth_gpu_packed_bytes(&pack);
         launches->argument.pack = pack;
     }
-    launch->kernel =
-        target.tensor_cores ? berth_gpu_kernel_product_halves : berth_gpu_kernel_product;
+    launch->kernel = pack.halves ? berth_gpu_kernel_product_halves : berth_gpu_kernel_product;
     launch->operands[1] = NULL;
     launch->argument.product = product;
     guess_cut(target, launch);

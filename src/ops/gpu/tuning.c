@@ -29,11 +29,11 @@ typedef struct berth_gpu_plain_filter {
     berth_memory *memory;
 } plain_filter;
 
-static likeness likeness_of(const berth_gpu_tuner *tuner, const berth_step *step) {
+static likeness likeness_of(const berth_step *step) {
     const berth_tensor *image = &step->inputs[BERTH_CONVOLVE_IMAGE];
     likeness like = {
         .layer = {step->window, image->dims[0], image->dims[1], step->output.dims[1],
-                  .may_round = tuner->target.tensor_cores,
+                  .may_round = berth_gpu_multiplies_halves(step),
                   .has_bias = step->inputs[BERTH_CONVOLVE_BIAS].buffer != NULL,
                   .has_addend = step->inputs[BERTH_CONVOLVE_ADDEND].buffer != NULL},
         .groups = step->inputs[BERTH_CONVOLVE_FILTER].dims[BERTH_FILTER_GROUP],
@@ -144,7 +144,7 @@ bool berth_gpu_tune(berth_gpu_tuner *tuner, berth_gpu_launch *launches, size_t c
     for (berth_gpu_launch *launch = launches; launch < launches + count; launch++) {
         if (!is_measurable(launch))
             continue;
-        likeness like = likeness_of(tuner, launch->step);
+        likeness like = likeness_of(launch->step);
         const finding *found = recall(tuner, &like);
         if (!found && tuner->measured_plans < MOST_MEASURED_PLANS)
             found = measure(tuner, launch, &like);

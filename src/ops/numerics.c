@@ -1,0 +1,252 @@
+/* A 16-bit product errs by a fixed share of its row's length times its column's. That is small
+ * beside the result only if the two are large in the same places. So channels are balanced, which
+ * makes each as large as its effect on the outputs, and a filter whose outputs ignore many of
+ * their inputs stays in fp32. */
+#include "ops/numerics.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* The smallest Winograd tile only adds and halves, so it is exact on small whole numbers. */
+enum { EXACT_TILE_POINTS = 4, ANY_TILE_POINTS = 8 };
+
+/* Sizes are compared as logarithms, in these fractions of a doubling. */
+enum { OCTAVE = 16 };
+enum {
+    /* Channels that differ by less lose too little to repay balancing. */
+    LEAST_BALANCED_SPREAD = 3 * OCTAVE,
+    /* Keeps balanced activations clear of the denormal range. */
+    MOST_BALANCED_SPREAD = 48 * OCTAVE,
+    /* A weight this far below the largest beside it keeps next to none of its 16 bits. */
+    NEGLIGIBLE = 13 * OCTAVE,
+};
+
+/* One group's weights as they lie: `lines` of `length` floats. */
+typedef struct weight_matrix {
+    const float *data;
+    int64_t lines, length;
+    bool line_per_input; /* or else one for each output, as [channel][tap] */
+} weight_matrix;
+
+static weight_matrix matrix_of(const berth_tensor *filter, const float *data, int64_t group) {
+    int64_t columns = berth_tensor_span(filter, BERTH_FILTER_SPREAD, BERTH_FILTER_Y);
+    int64_t depth = berth_tensor_span(filter, BERTH_FILTER_Y, BERTH_FILTER_RANK);
+    data += group * columns * depth;
+    if (depth == filter->dims[BERTH_FILTER_INPUT] && filter->strides[BERTH_FILTER_INPUT] > 1)
+        return (weight_matrix){data, depth, columns, true};
+    return (weight_matrix){data, columns, depth, false};
+}
+
+/* Whether some output's weights are all small whole numbers, or such numbers over 256. Models use
+ * these to count or to select, and then test the result for equality. */
+static bool counts(weight_matrix matrix) {
+    int64_t outputs = matrix.line_per_input ? matrix.length : matrix.lines;
+    int64_t depth = matrix.line_per_input ? matrix.lines : matrix.length;
+    for (int64_t output = 0; output < outputs; output++) {
+        bool whole = true;
+        bool used = false;
+        for (int64_t k = 0; k < depth && whole; k++) {
+            float x =
+                matrix.data[matrix.line_per_input ? k * outputs + output : output * depth + k];
+            whole = fabsf(x) <= 0x1p12F && x * 256 == truncf(x * 256);
+            used |= x != 0;
+        }
+        if (whole && used)
+            return true;
+    }
+    return false;
+}
+
+/* A float's bits are close to its logarithm. 0 for zero and for denormals. */
+static int32_t size_of(float x) {
+    uint32_t bits = 0;
+    memcpy(&bits, &x, sizeof bits);
+    int32_t size = (int32_t)((bits << 1) / ((1U << 24) / OCTAVE));
+    return size < OCTAVE ? 0 : size;
+}
+
+/* The mean size in each line, and at each place along the lines; 0 where all are zeros. */
+typedef struct mean_sizes {
+    float *of_line, *of_place;
+    float *counts; /* scratch, one for each place */
+} mean_sizes;
+
+static void measure(weight_matrix matrix, mean_sizes means) {
+    memset(means.of_place, 0, (size_t)matrix.length * sizeof(float));
+    memset(means.counts, 0, (size_t)matrix.length * sizeof(float));
+    for (int64_t line = 0; line < matrix.lines; line++) {
+        const float *x = matrix.data + line * matrix.length;
+        int64_t sum = 0;
+        int64_t count = 0;
+        for (int64_t i = 0; i < matrix.length; i++) {
+            int32_t size = size_of(x[i]);
+            sum += size;
+            count += size != 0;
+            means.of_place[i] += (float)size;
+            means.counts[i] += (float)(size != 0);
+        }
+        means.of_line[line] = (float)sum / (float)berth_max(count, 1);
+    }
+    for (int64_t i = 0; i < matrix.length; i++)
+        means.of_place[i] /= fmaxf(means.counts[i], 1);
+}
+
+static int64_t count_used(const float *means, int64_t count) {
+    int64_t used = 0;
+    for (int64_t i = 0; i < count; i++)
+        used += means[i] > 0;
+    return used;
+}
+
+static bool lacks_a_quarter(double count, int64_t whole) {
+    return count < 0.75 * (double)whole;
+}
+
+/* Whether an output ignores many inputs, or an input is ignored by many outputs, as in a bank of
+ * mel filters. Rows and columns that are not used at all don't count. */
+static bool is_sparse(weight_matrix matrix, mean_sizes means) {
+    const int64_t lines = count_used(means.of_line, matrix.lines);
+    const int64_t places = count_used(means.of_place, matrix.length);
+    memset(means.counts, 0, (size_t)matrix.length * sizeof(float));
+    for (int64_t line = 0; line < matrix.lines; line++) {
+        const float *x = matrix.data + line * matrix.length;
+        int32_t largest = INT16_MIN;
+        for (int64_t i = 0; i < matrix.length; i++) {
+            int32_t place = (int32_t)means.of_place[i];
+            int32_t excess = size_of(x[i]) ? size_of(x[i]) - place : INT16_MIN;
+            largest = excess > largest ? excess : largest;
+        }
+        int32_t kept = 0;
+        for (int64_t i = 0; i < matrix.length; i++) {
+            int32_t size = size_of(x[i]);
+            int32_t matters =
+                (size != 0) & (size - (int32_t)means.of_place[i] > largest - NEGLIGIBLE);
+            kept += matters;
+            means.counts[i] += (float)matters;
+        }
+        if (means.of_line[line] > 0 && lacks_a_quarter(kept, places))
+            return true;
+    }
+    for (int64_t i = 0; i < matrix.length; i++)
+        if (means.of_place[i] > 0 && lacks_a_quarter(means.counts[i], lines))
+            return true;
+    return false;
+}
+
+/* Writes [tap][channel]: each channel's size beside the largest, as a power of two so that scaling
+ * rounds nothing. Returns whether they differ enough to matter. */
+static bool find_balance(const float *sizes, int64_t channels, int64_t taps, float *balance) {
+    float largest = 0;
+    for (int64_t c = 0; c < channels; c++) {
+        balance[c] = 0;
+        for (int64_t tap = 0; tap < taps; tap++)
+            balance[c] = fmaxf(balance[c], sizes[c * taps + tap]);
+        largest = fmaxf(largest, balance[c]);
+    }
+    bool uneven = false;
+    for (int64_t c = 0; c < channels; c++) {
+        float below = fminf(largest - balance[c], MOST_BALANCED_SPREAD);
+        uneven |= below > LEAST_BALANCED_SPREAD;
+        balance[c] = ldexpf(1, -(int)(below / OCTAVE));
+    }
+    for (int64_t k = channels; k < channels * taps; k++)
+        balance[k] = balance[k - channels];
+    return uneven;
+}
+
+/* Allows 16-bit products unless a group is sparse. */
+static berth_status try_16_bits(berth_graph *graph, const berth_tensor *filter, const float *data,
+                                berth_numerics *numerics) {
+    const int64_t groups = filter->dims[BERTH_FILTER_GROUP];
+    const int64_t channels = filter->dims[BERTH_FILTER_INPUT];
+    const int64_t depth = berth_tensor_span(filter, BERTH_FILTER_Y, BERTH_FILTER_RANK);
+    const weight_matrix shape = matrix_of(filter, data, 0);
+    float *balance =
+        calloc((size_t)(groups * depth + shape.lines + 2 * shape.length), sizeof(float));
+    if (!balance)
+        return BERTH_NO_MEMORY();
+    mean_sizes means = {.of_line = balance + groups * depth};
+    means.of_place = means.of_line + shape.lines;
+    means.counts = means.of_place + shape.length;
+    bool uneven = false;
+    numerics->narrow = true;
+    for (int64_t group = 0; group < groups && numerics->narrow; group++) {
+        weight_matrix matrix = matrix_of(filter, data, group);
+        measure(matrix, means);
+        numerics->narrow = !is_sparse(matrix, means);
+        uneven |= find_balance(matrix.line_per_input ? means.of_line : means.of_place, channels,
+                               depth / channels, balance + group * depth);
+    }
+    uneven &= numerics->narrow;
+    if (uneven)
+        numerics->balance =
+            berth_pool_copy(&graph->pool, balance, (size_t)(groups * depth) * sizeof(float));
+    free(balance);
+    return uneven && !numerics->balance ? BERTH_OUT_OF_MEMORY : BERTH_OK;
+}
+
+static berth_status choose_for_filter(berth_graph *graph, berth_node *node, bool narrow) {
+    berth_tensor filter;
+    /* A filter that is at fault is reported when it is packed. */
+    if (berth_node_constant_filter(node, &filter) != BERTH_OK) {
+        node->numerics.winograd_points = EXACT_TILE_POINTS;
+        return BERTH_OK;
+    }
+    const float *data = node->inputs[1]->data;
+    for (int64_t group = 0; group < filter.dims[BERTH_FILTER_GROUP]; group++)
+        if (counts(matrix_of(&filter, data, group)))
+            return BERTH_OK;
+    node->numerics.winograd_points = ANY_TILE_POINTS;
+    /* Filters of a single channel split a signal into bands, some of which are very quiet. */
+    if (!narrow || filter.dims[BERTH_FILTER_INPUT] == 1)
+        return BERTH_OK;
+    return try_16_bits(graph, &filter, data, &node->numerics);
+}
+
+static const berth_delicate_value *find_delicate(const berth_node *node,
+                                                 const berth_program_options *options) {
+    if (options->delicate_count == 0)
+        return NULL;
+    return bsearch(&node->outputs[0]->name, options->delicate, options->delicate_count,
+                   sizeof *options->delicate, berth_compare_names);
+}
+
+/* A region that predicts a shape, such as a speech model's durations, also makes the features that
+ * fill it. What follows is as sensitive to those. */
+static bool predicts_a_shape(const berth_graph *graph, const berth_program_options *options) {
+    for (const berth_node *node = graph->nodes; node < graph->nodes + graph->node_count; node++) {
+        const berth_delicate_value *value = node->op->filter ? find_delicate(node, options) : NULL;
+        if (value && value->rounded_to_shape)
+            return true;
+    }
+    return false;
+}
+
+/* Whether the filter may magnify channels that float16 would have rounded away in an attention. */
+static bool is_very_uneven(const berth_node *node) {
+    berth_tensor filter;
+    if (!node->numerics.balance || berth_node_constant_filter(node, &filter) != BERTH_OK)
+        return false;
+    for (int64_t c = 0; c < filter.dims[BERTH_FILTER_INPUT]; c++)
+        if (node->numerics.balance[c] < 0x1p-10F)
+            return true;
+    return false;
+}
+
+berth_status berth_numerics_choose(berth_graph *graph, const berth_program_options *options,
+                                   bool has_16_bit_products) {
+    if (predicts_a_shape(graph, options))
+        return BERTH_OK;
+    const bool narrow = has_16_bit_products && options->precision == BERTH_PRECISION_FAST;
+    berth_node *const end = graph->nodes + graph->node_count;
+    bool uneven = false;
+    for (berth_node *node = graph->nodes; node < end; node++)
+        if (node->op->filter && !find_delicate(node, options)) {
+            BERTH_TRY(choose_for_filter(graph, node, narrow));
+            uneven |= is_very_uneven(node);
+        }
+    for (berth_node *node = graph->nodes; node < end; node++)
+        node->numerics.narrow_dynamic = narrow && !uneven && !find_delicate(node, options);
+    return BERTH_OK;
+}

@@ -1,0 +1,131 @@
+"""`fast` keeps its tolerance where values differ widely in size."""
+
+import numpy as np
+import pytest
+
+from checks import assert_matches_cpu, noise, whole_session
+from devkit.builder import GraphBuilder, random_weight
+from devkit.gpu_layers import layers_of
+from devkit.sessions import berth_session, relative_error
+from random_graphs import ints
+
+CHANNELS = 64
+SCALES = {
+    "one-large": np.r_[1e7, np.ones(CHANNELS - 1)],
+    "one-small": np.r_[1e-7, np.ones(CHANNELS - 1)],
+    "all-but-one-small": np.r_[1, np.full(CHANNELS - 1, 1e-7)],
+    "upwards": np.logspace(0, 7, CHANNELS),
+    "downwards": np.logspace(0, -7, CHANNELS),
+}
+# The shapes of the input and of the weights, the axis of each that holds the input's channels, and
+# the attributes.
+PRODUCTS = {
+    "1x1": ("Conv", (1, 64, 9, 9), 1, (72, 64, 1, 1), 1, {}),
+    "3x3": ("Conv", (1, 64, 28, 28), 1, (64, 64, 3, 3), 1, {"pads": [1] * 4}),
+    "5x5-strided": ("Conv", (1, 64, 15, 15), 1, (64, 64, 5, 5), 1, {"strides": [2, 2]}),
+    "transposed": ("ConvTranspose", (1, 64, 6, 6), 1, (64, 24, 2, 2), 0, {"strides": [2, 2]}),
+    "matmul": ("MatMul", (30, 64), 1, (64, 80), 0, {}),
+    "gemm": ("Gemm", (30, 64), 1, (80, 64), 1, {"transB": 1}),
+}
+
+
+def along(scales, axis, rank):
+    return scales.reshape([-1 if a == axis else 1 for a in range(rank)]).astype(np.float32)
+
+
+def check_fast(graph, feed, **options):
+    model = graph.serialize()
+    session = berth_session(model, ep_options={"precision": "fast", **options})
+    assert_matches_cpu(session, model, feed, precision="fast")
+    return [layer.kernel for layer in layers_of(model, feed, precision="fast", **options)]
+
+
+def takes_16_bits(kernels):
+    return any("int16" in kernel or "halves" in kernel for kernel in kernels)
+
+
+@pytest.mark.parametrize("scales", SCALES)
+@pytest.mark.parametrize("product", PRODUCTS)
+def test_channels_whose_weights_undo_their_scales(product, scales, rng):
+    operator, shape, axis, weight_shape, weight_axis, attributes = PRODUCTS[product]
+    weights = noise(rng, *weight_shape) / along(SCALES[scales], weight_axis, len(weight_shape))
+    graph = GraphBuilder()
+    graph.output(graph.op(operator, graph.input("x", shape), weights, **attributes))
+    feed = {"x": noise(rng, *shape) * along(SCALES[scales], axis, len(shape))}
+    assert takes_16_bits(check_fast(graph, feed))
+
+
+@pytest.mark.parametrize("scales", SCALES)
+@pytest.mark.parametrize("fusion", ["on", "off"])
+def test_uneven_channels_between_layers_in_groups(fusion, scales, rng):
+    graph, x = GraphBuilder(), noise(rng, 1, 128, 5, 5)
+    y, before = graph.input("x", x.shape), np.ones(128)
+    for after in np.r_[SCALES[scales], SCALES[scales][::-1]], np.tile(SCALES[scales], 2), 1:
+        weights = random_weight(rng, 128, 64, 1, 1)[..., 0, 0] / before.reshape(2, 64).repeat(64, 0)
+        before = np.broadcast_to(after, 128)
+        weights = (weights * before[:, None]).astype(np.float32)[..., None, None]
+        y = graph.op("Relu", graph.op("Conv", y, weights, group=2))
+    graph.output(y)
+    assert takes_16_bits(check_fast(graph, {"x": x}, fusion=fusion))
+
+
+@pytest.mark.parametrize("scales", SCALES)
+@pytest.mark.parametrize("product", ["1x1", "matmul"])
+def test_uneven_weights_that_come_with_the_run(product, scales, rng):
+    operator, shape, axis, weight_shape, weight_axis, _ = PRODUCTS[product]
+    graph = GraphBuilder()
+    graph.output(graph.op(operator, graph.input("x", shape), graph.input("w", weight_shape)))
+    x = noise(rng, *shape) * along(SCALES[scales], axis, len(shape))
+    w = noise(rng, *weight_shape) / along(SCALES[scales], weight_axis, len(weight_shape))
+    check_fast(graph, {"x": x, "w": w})
+
+
+@pytest.mark.parametrize("scales", SCALES)
+def test_uneven_values_in_attention(scales, rng):
+    graph, sizes = GraphBuilder(opset=23), along(SCALES[scales], 2, 3)
+    feed = {name: noise(rng, 1, 20, CHANNELS) for name in "qkv"}
+    feed["v"] *= sizes
+    inputs = [graph.input(name, x.shape) for name, x in feed.items()]
+    y = graph.op("Attention", *inputs, q_num_heads=2, kv_num_heads=2)
+    graph.output(graph.op("MatMul", y, noise(rng, CHANNELS, 64) / sizes[0].T))
+    check_fast(graph, feed)
+
+
+def test_outputs_that_ignore_the_large_channels(rng):
+    weights, x = noise(rng, 128, 128), noise(rng, 20, 128)
+    weights[:64, 64:] = weights[64:, :64] = 0
+    x[:, :64] *= 1e7
+    graph = GraphBuilder()
+    graph.output(graph.op("MatMul", graph.input("x", x.shape), weights))
+    (y,) = whole_session(graph.serialize(), precision="fast").run(None, {"x": x})
+    assert relative_error(y[:, 64:], (x @ weights)[:, 64:]) <= 2e-2
+
+
+@pytest.mark.parametrize("compression", ["Log", "Pow"])
+@pytest.mark.parametrize("framing", ["Conv", "Gather"])
+@pytest.mark.parametrize("hiss", [1e-3, 1e-5])
+def test_a_spectrum_keeps_its_quiet_bands_and_the_network_its_speed(
+    hiss, framing, compression, rng
+):
+    time, angle = np.arange(4000) / 16000, np.outer(np.arange(201), np.arange(400)) * np.pi / 200
+    sound = (0.3 * np.sin(2 * np.pi * 440 * time) + hiss * noise(rng, 4000)).astype(np.float32)
+    graph = GraphBuilder()
+    x, squares = graph.input("x", sound.shape), []
+    for wave in np.cos, np.sin:
+        basis = (wave(angle) * np.hanning(400)).astype(np.float32)
+        if framing == "Conv":
+            signal = graph.op("Reshape", x, ints(1, 1, -1))
+            part = graph.op("Conv", signal, basis[:, None], strides=[160])
+            part = graph.op("Transpose", part, perm=[0, 2, 1])
+        else:
+            frames = graph.op("Gather", x, np.arange(0, 3600, 160)[:, None] + np.arange(400))
+            part = graph.op("MatMul", frames, basis.T.copy())
+        squares.append(graph.op("Mul", part, part))
+    bank = np.maximum(0, 1 - abs(np.arange(201)[:, None] - np.linspace(2, 198, 80)) / 3)
+    mel = graph.op("MatMul", graph.op("Add", *squares), bank.astype(np.float32))
+    mel = graph.op("Max", mel, np.array(1e-12, np.float32))
+    y = graph.op(compression, mel, *[np.array(0.1, np.float32)] * (compression == "Pow"))
+    graph.output(y)
+    y = graph.op("Relu", graph.op("MatMul", y, noise(rng, 80, 64) / 80))
+    graph.output(graph.op("Log", graph.op("Softmax", y)))
+    assert takes_16_bits(check_fast(graph, {"x": sound}))
