@@ -121,9 +121,26 @@ static void serve(client *self) {
     }
 }
 
+/* ONNX Runtime and Berth give their memory back only at the end of a run that asks for it. One that
+ * is terminated from the start needs no inputs and computes nothing. */
+static void give_memory_back(const berth_cli_service *service) {
+    const berth_cli_model *model = service->model;
+    OrtRunOptions *options = NULL;
+    OrtValue *output = NULL;
+    if (berth_cli_check(ort->CreateRunOptions(&options)) == BERTH_OK &&
+        berth_cli_check(ort->RunOptionsSetTerminate(options)) == BERTH_OK &&
+        berth_cli_check(ort->AddRunConfigEntry(options, "memory.enable_memory_arena_shrinkage",
+                                               "cpu:0")) == BERTH_OK)
+        ort->ReleaseStatus(ort->Run(model->session, options, model->names, NULL, 0,
+                                    model->names + model->signature.input_count, 1, &output));
+    ort->ReleaseValue(output);
+    ort->ReleaseRunOptions(options);
+}
+
 void berth_cli_serve_client(berth_cli_service *service, berth_handle socket) {
     const berth_signature *model = &service->model->signature;
     client self = {service, .inputs = model->input_count, .outputs = model->output_count};
+    service->clients++;
     if (berth_connection_open(socket, model, service->limits, &self.connection) == BERTH_OK) {
         size_t count = self.connection.slots * (self.inputs + self.outputs);
         self.values = calloc(count, sizeof(OrtValue *));
@@ -135,4 +152,6 @@ void berth_cli_serve_client(berth_cli_service *service, berth_handle socket) {
     berth_connection_close(&self.connection);
     service->answered += self.answered;
     service->failed += self.failed;
+    if (--service->clients == 0)
+        give_memory_back(service);
 }

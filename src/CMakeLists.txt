@@ -62,6 +62,7 @@ add_library(onnxruntime_ep_berth SHARED
   ort/factory.c
   ort/gpu.c
   ort/graph.c
+  ort/host_imports.c
   ort/importer.c
   ort/kernel.c
   ort/memcpy_kernels.c
@@ -69,6 +70,7 @@ add_library(onnxruntime_ep_berth SHARED
   ort/options.c
   ort/order.c
   ort/outcome.c
+  ort/overlap.c
   ort/plugin.c
   ort/profile.c
   ort/read_graph.c
@@ -79,6 +81,8 @@ add_library(onnxruntime_ep_berth SHARED
   ort/stream.c
   ort/transfer.c
   ort/terminate.c
+  ort/trim.c
+  ort/usage.c
   ort/view.c
   ort/workers.c
   os/${BERTH_OS}/pool.c)

@@ -138,12 +138,18 @@ static berth_status check_desc(const berth_device *device, const berth_memory_de
 berth_status berth_memory_import(berth_device *device, const berth_memory_desc *desc,
                                  berth_memory **memory) {
     BERTH_REQUIRE(memory);
+    return berth_memory_import_as(device, desc, false, memory);
+}
+
+berth_status berth_memory_import_as(berth_device *device, const berth_memory_desc *desc,
+                                    bool copy_on_write, berth_memory **memory) {
     *memory = NULL;
     device = berth_device_or_cpu(device);
     BERTH_TRY(check_desc(device, desc));
     berth_memory imported = {
         .device = device,
         .read_only = desc->flags & BERTH_MEMORY_READ_ONLY,
+        .copy_on_write = copy_on_write,
         .borrowed = desc->type == BERTH_MEMORY_HOST_POINTER,
         .shared = true,
     };

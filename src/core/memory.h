@@ -10,6 +10,8 @@ struct berth_memory {
     char *address;
     size_t size;
     bool read_only;
+    bool copy_on_write; /* read-only, and mapped so that a write would reach nobody else */
+    bool dma_buf;
     bool borrowed; /* the caller's own pages */
     bool shared;   /* someone outside this library may read and write it */
     /* For the plugin's allocator: which of its streams has had work on this queued. */
@@ -20,6 +22,10 @@ struct berth_memory {
 
 /* Memory that only this library reaches. */
 berth_status berth_memory_allocate(berth_device *device, size_t size, berth_memory **memory);
+
+/* berth_memory_import, which with `copy_on_write` maps a read-only file that way where it can. */
+berth_status berth_memory_import_as(berth_device *device, const berth_memory_desc *desc,
+                                    bool copy_on_write, berth_memory **memory);
 
 /* A tiled image, as a memory of its own that holds the one it lies in. */
 berth_status berth_memory_tile(const berth_tiling *tiling, berth_memory **tiled);
@@ -34,7 +40,15 @@ berth_status berth_memory_check_writable(const berth_memory *memory);
 typedef struct berth_memory_use {
     berth_memory *memory;
     bool write;
+    /* For ordering streams: the addresses of all that memory, or without one, of the tensor. */
+    uintptr_t start, end;
 } berth_memory_use;
+
+static inline berth_memory_use berth_memory_use_of(berth_memory *memory, const void *address,
+                                                   size_t size, bool write) {
+    uintptr_t start = (uintptr_t)(memory ? memory->address : address);
+    return (berth_memory_use){memory, write, start, start + (memory ? memory->size : size)};
+}
 
 /* Begins access to all of them, or to none. */
 berth_status berth_memory_uses_begin(const berth_memory_use *uses, size_t count);

@@ -128,6 +128,12 @@ berth_status berth_stream_drain(berth_stream *stream) {
     return stream->device->backend->stream_status(stream, false);
 }
 
+bool berth_stream_is_done(berth_stream *stream) {
+    const berth_backend *backend = stream->device->backend;
+    return !berth_stream_is_inherited(stream) && backend->stream_drain(stream, 0) == BERTH_OK &&
+           backend->stream_status(stream, false) == BERTH_OK;
+}
+
 berth_status berth_stream_status(berth_stream *stream) {
     BERTH_TRY(check_usable(stream));
     return stream->device->backend->stream_status(stream, false);

@@ -19,6 +19,8 @@ berth_status berth_stream_submit(berth_stream *stream, berth_stream_function *fu
                                  const void *payload, size_t size);
 /* Waits for all that is queued, and reports a failure without clearing it. */
 berth_status berth_stream_drain(berth_stream *stream);
+/* Whether all that was queued has finished and succeeded. Does not wait. */
+bool berth_stream_is_done(berth_stream *stream);
 /* Whether the stream has failed so far. Does not wait. */
 berth_status berth_stream_status(berth_stream *stream);
 

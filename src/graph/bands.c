@@ -93,6 +93,22 @@ static bool follows_rows(const chain *c, const link *l, const berth_tensor *view
                                view->strides[l->image_axis] == w->rows * w->row_length));
 }
 
+/* The change of an input's layout can start a chain, with the rows of the layer that it is for. */
+static bool find_axes_of_copy(chain *c, link *l) {
+    const berth_step *step = l->step, *next = step->next;
+    if (step->kind != BERTH_STEP_MAP || step->function.kind != BERTH_IDENTITY ||
+        step->inputs->buffer->kind != BERTH_BUFFER_INPUT || !next ||
+        next->kind != BERTH_STEP_CONVOLVE || next->window.y.stride != 1 ||
+        next->inputs[BERTH_CONVOLVE_IMAGE].buffer != step->output.buffer)
+        return false;
+    const berth_tensor *image = &next->inputs[BERTH_CONVOLVE_IMAGE];
+    c->images = image->dims[0];
+    l->row_axis = axis_with(&step->output, image->dims[2], image->strides[2]);
+    l->image_axis =
+        c->images == 1 ? BERTH_UNKNOWN : axis_with(&step->output, c->images, image->strides[0]);
+    return l->row_axis != BERTH_UNKNOWN && (c->images == 1 || l->image_axis != BERTH_UNKNOWN);
+}
+
 /* A map has no rows of its own, and takes them from what it has in common with the chain. */
 static bool find_axes(chain *c, link *l) {
     berth_step *step = l->step;
@@ -103,6 +119,8 @@ static bool find_axes(chain *c, link *l) {
         return step->output.dims[2] > 1 && step->window.y.dilation <= 2 &&
                step->output.dims[0] == c->images;
     }
+    if (c->length == 0)
+        return find_axes_of_copy(c, l);
     for (int i = 0; i < OPERANDS && step->kind == BERTH_STEP_MAP; i++) {
         const window *w = l->windows[i];
         if (!w || !w->row_length)
@@ -242,10 +260,9 @@ static void slide(berth_planner *planner, chain *c, window *w) {
             if (l->windows[i] == w && i == OUTPUT)
                 end = berth_max(end, l->done);
         }
-    /* Row by row, so that none overlaps its own target. */
-
-    for (int64_t row = top; top > w->top && row < end; row++) {
-        int64_t count = w->row_length;
+    /* In pieces that do not overlap their own targets. */
+    for (int64_t row = top; top > w->top && row < end; row += top - w->top) {
+        int64_t count = berth_min(top - w->top, end - row) * w->row_length;
         berth_step move = {.kind = BERTH_STEP_MAP,
                            .output = berth_tensor_dense(w->type, 1, &count, NULL)};
         move.output.buffer = w->buffer;

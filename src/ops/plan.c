@@ -70,25 +70,16 @@ size_t berth_plan_copied_bytes(const berth_plan *plan) {
     return plan->copied_bytes;
 }
 
-/* An output may lie on an input, as in a frame that is changed in place, if nothing reads the input
- * from the moment that the output is first written. */
-static berth_status check_overlaps(const berth_plan *plan, const berth_run *run) {
-    const berth_graph *graph = plan->program->graph;
-    for (size_t o = 0; o < graph->output_count; o++) {
-        const berth_buffer *output = plan->schedule.outputs[o].buffer;
-        uintptr_t start = (uintptr_t)run->outputs[o];
-        for (size_t i = 0; i < graph->input_count && output->bytes; i++) {
-            const berth_buffer *input = plan->schedule.inputs[i].buffer;
-            uintptr_t other = (uintptr_t)run->inputs[i];
-            if (input->bytes && start < other + input->bytes && other < start + output->bytes &&
-                input->last_step >= output->first_step)
-                return BERTH_FAIL(BERTH_INVALID_ARGUMENT,
-                                  "output '%s' overlaps input '%s', which is still read while the "
-                                  "output is written; give the output memory of its own",
-                                  graph->outputs[o]->name, graph->inputs[i]->name);
-        }
-    }
-    return BERTH_OK;
+size_t berth_plan_edge_bytes(const berth_plan *plan, size_t edge) {
+    size_t inputs = plan->program->graph->input_count;
+    const berth_schedule *schedule = &plan->schedule;
+    return (edge < inputs ? &schedule->inputs[edge] : &schedule->outputs[edge - inputs])
+        ->buffer->bytes;
+}
+
+bool berth_plan_reads_while_writing(const berth_plan *plan, size_t input, size_t output) {
+    return plan->schedule.inputs[input].buffer->last_step >=
+           plan->schedule.outputs[output].buffer->first_step;
 }
 
 berth_status berth_plan_run(berth_plan *plan, const berth_run *run) {
@@ -96,6 +87,5 @@ berth_status berth_plan_run(berth_plan *plan, const berth_run *run) {
         if (!run->outputs[o] && plan->schedule.outputs[o].buffer->bytes)
             return BERTH_FAIL(BERTH_OUT_OF_MEMORY, "there was no memory for output '%s'",
                               plan->program->graph->outputs[o]->name);
-    BERTH_TRY(check_overlaps(plan, run));
     return plan->program->engine->run(plan, run);
 }

@@ -4,7 +4,6 @@
 
 #include "ops/cpu/job.h"
 #include "ops/program.h"
-#include "ops/workspace.h"
 #include "weights/weights.h"
 
 #include <pthread.h>
@@ -40,7 +39,7 @@ struct berth_program {
     berth_weights weights;
     const berth_kernels *kernels; /* of the CPU */
     bool fusion;
-    berth_workspaces workspaces;
+    berth_workspaces *workspaces;
     size_t most_workers;
     atomic_size_t workers; /* the threads that came to the latest run */
 

@@ -34,10 +34,12 @@ berth_status berth_program_create(berth_graph *graph, const berth_program_option
         .tuning = options->tuning,
         .weight_options = options->weights,
         .fusion = options->fusion,
+        .workspaces = options->workspaces,
         .most_workers = (size_t)berth_min((int64_t)berth_os_cpu_count(), BERTH_MOST_WORKERS),
         .workers = 1,
         .lock = PTHREAD_MUTEX_INITIALIZER,
     };
+    berth_workspaces_retain(made->workspaces);
     berth_status status = compile(made, options);
     if (status == BERTH_OK)
         *program = made;
@@ -53,7 +55,7 @@ void berth_program_release(berth_program *program) {
         berth_plan_drop(program->plans[i]);
     if (program->state)
         program->engine->unload(program);
-    berth_workspaces_free(&program->workspaces);
+    berth_workspaces_release(program->workspaces);
     berth_weights_release(&program->weights);
     berth_graph_free(program->graph);
     pthread_mutex_destroy(&program->lock);
@@ -70,6 +72,13 @@ size_t berth_program_input_count(const berth_program *program) {
 
 size_t berth_program_output_count(const berth_program *program) {
     return program->graph->output_count;
+}
+
+const char *berth_program_edge_name(const berth_program *program, size_t edge) {
+    const berth_graph *graph = program->graph;
+    return (edge < graph->input_count ? graph->inputs[edge]
+                                      : graph->outputs[edge - graph->input_count])
+        ->name;
 }
 
 bool berth_program_plans_from_values(const berth_program *program) {

@@ -5,6 +5,7 @@
 #include "core/status.h"
 #include "graph/graph.h"
 #include "kernels/isa.h"
+#include "ops/workspace.h"
 #include "weights/weights.h"
 
 #include <stdbool.h>
@@ -33,6 +34,7 @@ typedef struct berth_program_options {
     berth_delicate_value *delicate; /* of the whole model, sorted by name */
     size_t delicate_count;
     berth_weight_options weights;
+    berth_workspaces *workspaces; /* needed to run on the CPU */
 } berth_program_options;
 
 /* Someone else's threads. */
@@ -76,6 +78,8 @@ void berth_program_release(berth_program *program);
 const berth_weight_account *berth_program_weights(const berth_program *program);
 size_t berth_program_input_count(const berth_program *program);
 size_t berth_program_output_count(const berth_program *program);
+/* Edges are the inputs and then the outputs. */
+const char *berth_program_edge_name(const berth_program *program, size_t edge);
 /* True where a shape depends on an input's values, which must then be ready when planning. */
 bool berth_program_plans_from_values(const berth_program *program);
 
@@ -88,6 +92,9 @@ void berth_plan_release(berth_plan *plan);
 
 /* The shape of an output, with no data. Valid while the plan is held. */
 berth_operand berth_plan_output(const berth_plan *plan, size_t index);
+size_t berth_plan_edge_bytes(const berth_plan *plan, size_t edge);
+/* If so, the two must not overlap. Any other output may lie on an input. */
+bool berth_plan_reads_while_writing(const berth_plan *plan, size_t input, size_t output);
 /* Bytes that each run merely moves out of an input or into an output, as to change their layout. */
 size_t berth_plan_copied_bytes(const berth_plan *plan);
 

@@ -1,28 +1,37 @@
-/* The scratch memory of runs. Each run at the same time has its own, which is kept for the next. */
+/* The scratch memory of a session's runs on the CPU. Each region that is running has a workspace to
+ * itself, which is then kept for the next region, whichever that is. */
 #ifndef BERTH_OPS_WORKSPACE_H
 #define BERTH_OPS_WORKSPACE_H
 
+#include "core/spare.h"
 #include "core/status.h"
 
-#include <stdalign.h>
-#include <stdatomic.h>
-#include <stddef.h>
+#include <stdbool.h>
 
-enum { BERTH_KEPT_WORKSPACES = 64 };
+typedef struct berth_workspaces berth_workspaces;
 
 typedef struct berth_workspace {
-    size_t capacity;
-    alignas(64) char bytes[];
+    char *bytes;
+    size_t capacity, used;
+    struct berth_workspace_slot *slot; /* NULL if the pool has no room to keep it */
 } berth_workspace;
 
-typedef struct berth_workspaces {
-    _Atomic(berth_workspace *) idle[BERTH_KEPT_WORKSPACES];
-} berth_workspaces;
+berth_status berth_workspaces_create(berth_workspaces **pool);
+/* Both accept NULL. */
+void berth_workspaces_retain(berth_workspaces *pool);
+void berth_workspaces_release(berth_workspaces *pool);
 
-/* Neither takes a lock. Pages that no run touches cost no memory. */
-berth_status berth_workspace_take(berth_workspaces *pool, size_t bytes,
-                                  berth_workspace **workspace);
-void berth_workspace_return(berth_workspaces *pool, berth_workspace *workspace);
-void berth_workspaces_free(berth_workspaces *pool);
+/* None of the rest takes a lock. */
+
+/* Pages that no run touches cost no memory. */
+berth_status berth_workspace_take(berth_workspaces *pool, size_t bytes, berth_workspace *workspace);
+void berth_workspace_return(berth_workspaces *pool, const berth_workspace *workspace);
+
+/* Whether it has ever had a workspace that trimming would free. */
+bool berth_workspaces_have_grown(const berth_workspaces *pool);
+/* Returns whether it freed any. After BERTH_END_OF_TIME, those in use are freed as they come back,
+ * until berth_workspaces_keep. */
+bool berth_workspaces_trim(berth_workspaces *pool, uint64_t before_ns);
+void berth_workspaces_keep(berth_workspaces *pool);
 
 #endif

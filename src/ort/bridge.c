@@ -22,8 +22,8 @@ typedef struct berth_ort_bridge {
 /* The numbers of the entry. */
 enum { ID, TURNS, RECEIPTS, VALUE, NUMBERS };
 
-/* Those of all sessions. A run that has no stream waits for every one of them, and would fail with
- * any, so each run first closes those that have failed. */
+/* Those of all sessions. A run that has no stream would fail with any that has used its
+ * memory, so each run first closes those that have failed. */
 static struct {
     pthread_mutex_t lock;
     bridge *first;
@@ -114,9 +114,8 @@ OrtStatus *berth_ort_bridge_begin(const void *session, berth_ort_factory *factor
         return berth_ort_error(BERTH_NO_MEMORY());
     OrtStatus *status = self->stream ? NULL : open_bridge(self, factory, numbers);
     if (!status)
-        status = berth_ort_status(berth_stream_wait(
-            self->stream->queue, &(berth_semaphore_point){self->turns, numbers[VALUE]}, 1,
-            BERTH_FOREVER));
+        status = berth_ort_status(berth_ort_usage_wait(
+            self->stream, (berth_semaphore_point){self->turns, numbers[VALUE]}));
     if (status) {
         free_bridges(self);
         return status;

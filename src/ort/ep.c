@@ -1,15 +1,17 @@
 #include "ort/ep.h"
 
 #include "backends/gpu/device.h"
+#include "ort/allocator.h"
 #include "ort/bridge.h"
 #include "ort/gpu.h"
 #include "ort/graph.h"
+#include "ort/host_imports.h"
 #include "ort/outcome.h"
+#include "ort/overlap.h"
 #include "ort/region.h"
 #include "ort/stream.h"
 #include "ort/terminate.h"
 #include "ort/transfer.h"
-#include "ort/view.h"
 
 #include <berth/ort.h>
 
@@ -64,8 +66,10 @@ static OrtStatus *ORT_API_CALL get_capability(OrtEp *base, const OrtGraph *graph
     size_t claimed = 0;
     ep->refusing = false;
     BERTH_ORT_TRY(berth_ort->Graph_GetParentNode(graph, &parent));
-    if (!parent)
+    if (!parent) {
+        BERTH_ORT_TRY(berth_ort_results_note_inputs(&ep->inputs, graph));
         BERTH_ORT_TRY(berth_ort_results_note(&ep->results, graph));
+    }
     BERTH_ORT_TRY(berth_ort_claim_regions(graph, ep, has_streams, support, &claimed));
     if (has_streams && !parent && claimed == 0 && !ep->compiled_in_main_graph)
         return claim_to_refuse(ep, graph, support);
@@ -107,8 +111,19 @@ static OrtStatus *ORT_API_CALL compile(OrtEp *base, const OrtGraph **graphs,
 static OrtStatus *ORT_API_CALL create_stream(OrtEp *base, const OrtMemoryDevice *device,
                                              OrtSyncStreamImpl **stream) {
     (void)device;
-    return berth_ort_stream_create(((berth_ort_ep *)base)->factory, BERTH_ORT_SESSIONS_STREAM,
+    return berth_ort_stream_create(((berth_ort_ep *)base)->factory, base, BERTH_ORT_SESSIONS_STREAM,
                                    stream);
+}
+
+static OrtStatus *ORT_API_CALL create_allocator(OrtEp *base, const OrtMemoryInfo *info,
+                                                OrtAllocator **allocator) {
+    (void)info;
+    return berth_ort_allocator_create(((berth_ort_ep *)base)->factory, base, allocator);
+}
+
+static OrtStatus *ORT_API_CALL synchronize(OrtEp *base) {
+    berth_ort_ep *ep = (berth_ort_ep *)base;
+    return berth_ort_status(berth_ort_order_device(ep->factory, ep, ep->runs == 0));
 }
 
 static berth_ort_stream *given_stream(const berth_ort_ep *ep, const OrtRunOptions *options) {
@@ -121,6 +136,25 @@ static bool only_queues(const OrtRunOptions *options) {
     const char *entry =
         berth_ort->GetRunConfigEntry(options, "disable_synchronize_execution_providers");
     return entry && strcmp(entry, "0") != 0;
+}
+
+static void start_on_any_device(berth_ort_ep *ep) {
+    berth_ort_trim_before_run(ep);
+    berth_ort_overlap_begin(ep);
+    berth_ort_host_imports_begin(ep);
+}
+
+static berth_status end_on_any_device(berth_ort_ep *ep, const OrtRunOptions *options) {
+    berth_status moved = berth_ort_overlap_end(ep);
+    berth_status status = berth_ort_host_imports_end(ep);
+    berth_ort_trim_after_run(ep, options);
+    return status == BERTH_OK ? moved : status;
+}
+
+static OrtStatus *first_of(OrtStatus *first, OrtStatus *second) {
+    if (first)
+        berth_ort->ReleaseStatus(second);
+    return first ? first : second;
 }
 
 static OrtStatus *ORT_API_CALL start_run(OrtEp *base, const OrtRunOptions *options) {
@@ -138,11 +172,14 @@ static OrtStatus *ORT_API_CALL start_run(OrtEp *base, const OrtRunOptions *optio
     ep->queueing_runs += queues;
     berth_ort_transfer_set_for_one_run(true);
     berth_ort_stream *given = given_stream(ep, options);
+    if (given)
+        given->session = ep;
     berth_ort_outcome_begin(ep, given);
     /* Other providers' nodes use an import of `cpu` in place, with no call to us that could wait
      * for its frame. A failure stays in the stream, for our first node to report. */
-    if (given && ep->declined_a_node && berth_ort_view_exists_on_host())
+    if (given && ep->declined_a_node && berth_ort_host_imports_exist())
         (void)berth_stream_drain(given->queue);
+    start_on_any_device(ep);
     return NULL;
 }
 
@@ -151,28 +188,36 @@ static OrtStatus *ORT_API_CALL end_run(OrtEp *base, const OrtRunOptions *options
     berth_ort_ep *ep = (berth_ort_ep *)base;
     berth_ort_stream *given = given_stream(ep, options);
     berth_ort_outcome_end(ep, given, synchronous);
+    OrtStatus *status = berth_ort_status(end_on_any_device(ep, options));
+    if (status)
+        status = berth_ort_outcome_note(given, status);
     berth_ort_gpu_relax(ep->factory, given);
     berth_ort_transfer_set_for_one_run(false);
     ep->queueing_runs -= only_queues(options);
     ep->runs--;
     berth_ort_run_leave(ep->factory, options);
-    BERTH_ORT_TRY(berth_ort_bridge_end(options));
-    return berth_ort_stream_end_run(ep->factory, synchronous);
+    status = first_of(status, berth_ort_bridge_end(options));
+    return first_of(status, berth_ort_stream_end_run(ep->factory, synchronous));
 }
 
-static OrtStatus *ORT_API_CALL start_host_run(OrtEp *base, const OrtRunOptions *options) {
-    (void)base;
+static void watch_host_run(const OrtRunOptions *options) {
     berth_ort_run_withhold_stream(options);
     berth_ort_profile_forget();
     berth_ort_terminate_watch(options);
+}
+
+static OrtStatus *ORT_API_CALL start_host_run(OrtEp *base, const OrtRunOptions *options) {
+    start_on_any_device((berth_ort_ep *)base);
+    watch_host_run(options);
     return NULL;
 }
 
 static OrtStatus *ORT_API_CALL end_host_run(OrtEp *base, const OrtRunOptions *options,
                                             bool synchronous) {
     (void)synchronous;
-    OrtStatus *status = berth_ort_run_return_stream(options);
-    berth_ort->ReleaseStatus(start_host_run(base, NULL));
+    OrtStatus *status = berth_ort_status(end_on_any_device((berth_ort_ep *)base, options));
+    status = first_of(berth_ort_run_return_stream(options), status);
+    watch_host_run(NULL);
     return status;
 }
 
@@ -195,27 +240,27 @@ OrtStatus *berth_ort_ep_create(berth_ort_factory *factory, const OrtSessionOptio
     berth_ort_ep *ep = malloc(sizeof *ep);
     if (!ep)
         return berth_ort_error(BERTH_NO_MEMORY());
-    *ep = (berth_ort_ep){
-        .table.entries = {0}, .factory = factory, .logger = logger, .options = options};
+    *ep = (berth_ort_ep){.factory = factory, .logger = logger, .options = options};
     ep->base = (OrtEp){
-        .ort_version_supported = BERTH_ORT_API_VERSION,
+        .ort_version_supported = berth_ort_version_up_to_25(),
         .GetName = get_name,
         .GetCapability = get_capability,
         .Compile = compile,
         .ReleaseNodeComputeInfos = release_regions,
+        .CreateAllocator = create_allocator,
         .CreateSyncStreamForDevice = create_stream,
-        .OnRunStart = has_streams ? start_run : NULL,
-        .OnRunEnd = has_streams ? end_run : NULL,
+        .OnRunStart = has_streams ? start_run : start_host_run,
+        .OnRunEnd = has_streams ? end_run : end_host_run,
         .GetKernelRegistry = get_kernel_registry,
     };
-    if (!has_streams) {
-        ep->base.OnRunStart = start_host_run;
-        ep->base.OnRunEnd = end_host_run;
-        berth_ort_profile_offer(&ep->table);
-    }
-    berth_status status =
-        has_streams ? berth_ort_workers_create(options.threads, logger, &ep->workers) : BERTH_OK;
+    *BERTH_ORT_EP_25(ep) = has_streams
+                               ? (berth_ort_ep_25){.Sync = synchronize}
+                               : (berth_ort_ep_25){.CreateProfiler = berth_ort_profiler_create};
+    berth_status status = berth_workspaces_create(&ep->options.program.workspaces);
+    if (status == BERTH_OK && has_streams)
+        status = berth_ort_workers_create(options.threads, logger, &ep->workers);
     if (status != BERTH_OK) {
+        berth_workspaces_release(ep->options.program.workspaces);
         free(ep);
         return berth_ort_error(status);
     }
@@ -237,7 +282,10 @@ void berth_ort_ep_release(OrtEp *base) {
     if (newest == ep)
         newest = NULL;
     berth_ort_bridges_close(ep);
+    berth_ort_trim_close(ep);
+    berth_workspaces_release(ep->options.program.workspaces);
     berth_ort_workers_detach(ep->workers);
+    berth_ort_results_clear(&ep->inputs);
     berth_ort_results_clear(&ep->results);
     berth_pool_free(&ep->names);
     free(ep);

@@ -6,18 +6,18 @@
 #include "ort/options.h"
 #include "ort/profile.h"
 #include "ort/results.h"
+#include "ort/trim.h"
 #include "ort/workers.h"
 
 typedef struct berth_ort_ep {
-    union {
-        OrtEp base;
-        berth_ort_ep_table table;
-    };
+    OrtEp base;
+    berth_ort_ep_25 room;
     berth_ort_factory *factory;
     const OrtLogger *logger;
     berth_ort_options options;
     berth_ort_workers *workers; /* on a device that has streams */
-    berth_ort_results results;
+    berth_ort_trimmer trimmer;
+    berth_ort_results inputs, results;
     berth_pool names; /* holds options.program.delicate */
     bool compiled_in_main_graph;
     bool declined_a_node;

@@ -126,7 +126,8 @@ static OrtStatus *ORT_API_CALL create_allocator(OrtEpFactory *base, const OrtMem
                                                 OrtAllocator **allocator) {
     (void)options;
     return berth_ort_allocator_create(
-        owning(base, info ? berth_ort_ep_api->MemoryInfo_GetMemoryDevice(info) : NULL), allocator);
+        owning(base, info ? berth_ort_ep_api->MemoryInfo_GetMemoryDevice(info) : NULL), NULL,
+        allocator);
 }
 
 static void ORT_API_CALL release_allocator(OrtEpFactory *base, OrtAllocator *allocator) {
@@ -142,7 +143,7 @@ static OrtStatus *ORT_API_CALL create_stream(OrtEpFactory *base, const OrtMemory
     if (lend && !lent && strcmp(lend, "0") != 0)
         return BERTH_ORT_FAIL(BERTH_INVALID_ARGUMENT, "option %s: \"%s\" is not one of: 0, 1",
                               BERTH_ORT_STREAM_LEND, lend);
-    return berth_ort_stream_create(owning(base, device),
+    return berth_ort_stream_create(owning(base, device), NULL,
                                    lent ? BERTH_ORT_LENT_STREAM : BERTH_ORT_CALLERS_STREAM, stream);
 }
 
@@ -160,7 +161,7 @@ static OrtStatus *ORT_API_CALL create_importer(OrtEpFactory *base, const OrtEpDe
 /* Importing needs no set-up, so this only does the slow part of a first run ahead. A command queue
  * is an optional hint, which we do not use. */
 static OrtStatus *ORT_API_CALL begin_graphics(OrtEpFactory *base, const OrtEpDevice *ep_device,
-                                              const struct OrtGraphicsInteropConfig *config) {
+                                              const berth_ort_graphics_config *config) {
     enum { FIRST_VERSION = 25, NO_API = 0, VULKAN = 2 };
     berth_device *device = described_by(base, berth_ort->EpDevice_EpMetadata(ep_device))->device;
     if (config->version < FIRST_VERSION)
@@ -198,13 +199,7 @@ OrtStatus *berth_ort_factory_init(berth_ort_factory *factory) {
         .IsStreamAware = is_stream_aware,
         .CreateExternalResourceImporterForDevice = create_importer,
     };
-#if ORT_API_VERSION < 25
-    berth_ort_factory *newer = factory;
-#else
-    OrtEpFactory *newer = &factory->base;
-#endif
-    newer->InitGraphicsInterop = begin_graphics;
-    newer->DeinitGraphicsInterop = end_graphics;
+    *BERTH_ORT_FACTORY_25(factory) = (berth_ort_factory_25){begin_graphics, end_graphics};
     berth_ort_ep_api->ReleaseKernelRegistry(factory->kernels); /* of an attempt that failed */
     factory->kernels = NULL;
     BERTH_ORT_TRY(berth_ort_ep_api->CreateKernelRegistry(&factory->kernels));

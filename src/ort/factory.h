@@ -4,31 +4,17 @@
 #define BERTH_ORT_FACTORY_H
 
 #include "core/backend.h"
-#include "ort/api.h"
+#include "ort/api25.h"
 
 #include <pthread.h>
 
 #define BERTH_ORT_VENDOR "Berth"
 
-#if ORT_API_VERSION < 25
-struct OrtGraphicsInteropConfig {
-    uint32_t version;
-    int graphics_api;
-    void *command_queue;
-    const OrtKeyValuePairs *additional_options;
-};
-#endif
-
 /* Factories last as long as the library, which is never unloaded: a tensor, a handle or a stream
  * may be released after the plugin was unregistered. */
 typedef struct berth_ort_factory {
     OrtEpFactory base;
-    /* What ONNX Runtime 1.25 adds there, and reads whichever version we declare. */
-#if ORT_API_VERSION < 25
-    OrtStatus *(ORT_API_CALL *InitGraphicsInterop)(OrtEpFactory *, const OrtEpDevice *,
-                                                   const struct OrtGraphicsInteropConfig *);
-    OrtStatus *(ORT_API_CALL *DeinitGraphicsInterop)(OrtEpFactory *, const OrtEpDevice *);
-#endif
+    berth_ort_factory_25 room; /* which ONNX Runtime reads whichever version we declare */
     const char *ep_name;
     berth_device *device;
     struct berth_ort_factory *next_of_kind;
@@ -38,7 +24,8 @@ typedef struct berth_ort_factory {
     const OrtEpDevice *ep_device;
     const OrtLogger *_Atomic logger; /* the environment's, while the plugin is registered */
 
-    pthread_rwlock_t streams_lock;
+    pthread_rwlock_t streams_lock; /* for both lists */
+    struct berth_ort_allocator *allocators;
     struct berth_ort_stream *streams;
     uint64_t last_stream_id;
     atomic_size_t streamless_runs; /* in progress, and given no stream of this device */

@@ -65,13 +65,9 @@ berth_status berth_ort_gpu_prepare(berth_device *device) {
     return gpu ? berth_gpu_load_ahead(gpu, &berth_gpu_step_code) : BERTH_OK;
 }
 
-static bool is_lent(const berth_ort_stream *stream) {
-    return stream && stream->handle != stream->queue;
-}
-
 void berth_ort_gpu_beware(const berth_ort_factory *factory, const OrtRunOptions *options) {
     berth_gpu *gpu = berth_gpu_of(factory->device);
-    if (!gpu || !(is_lent(berth_ort_stream_of_options(options)) ||
+    if (!gpu || !(berth_ort_stream_is_lent(berth_ort_stream_of_options(options)) ||
                   berth_ort->GetRunConfigEntry(options, BERTH_ORT_RUN_BRIDGE)))
         return;
     gpu->wary_callers++;
@@ -93,7 +89,8 @@ void berth_ort_gpu_relax(const berth_ort_factory *factory, const berth_ort_strea
     if (!gpu || &gpu->device != factory->device)
         return;
     if (given)
-        (void)berth_gpu_submit(gpu, given->queue, is_lent(given) ? &on_lent : &on_bridge, &gpu,
+        (void)berth_gpu_submit(gpu, given->queue,
+                               berth_ort_stream_is_lent(given) ? &on_lent : &on_bridge, &gpu,
                                sizeof(berth_gpu *));
     gpu->wary_callers--;
     wary_of = NULL;

@@ -94,7 +94,9 @@ static berth_status open_memory(const importer *self, const OrtExternalMemoryDes
         return BERTH_FAIL(BERTH_INVALID_ARGUMENT,
                           "native_handle %p is not aligned to a page of %zu bytes", ours.pointer,
                           berth_os_page_size());
-    return BERTH_IN_CONTEXT(berth_memory_import(self->factory->device, &ours, memory),
+    berth_device *device = self->factory->device;
+    bool copy_on_write = ours.flags == BERTH_MEMORY_READ_ONLY && !device->has_streams;
+    return BERTH_IN_CONTEXT(berth_memory_import_as(device, &ours, copy_on_write, memory),
                             "native_handle and size_bytes");
 }
 
@@ -237,8 +239,7 @@ static berth_status queue_point(const importer *self, const OrtExternalSemaphore
     berth_semaphore_point point = {((const semaphore_handle *)handle)->semaphore, value};
     berth_ort_stream *stream = NULL;
     BERTH_TRY(berth_ort_stream_from_api(self->factory, api_stream, &stream));
-    return signal ? berth_ort_outcome_signal(stream, point)
-                  : berth_stream_wait(stream->queue, &point, 1, BERTH_FOREVER);
+    return signal ? berth_ort_outcome_signal(stream, point) : berth_ort_usage_wait(stream, point);
 }
 
 static OrtStatus *ORT_API_CALL wait_semaphore(OrtExternalResourceImporterImpl *base,

@@ -100,6 +100,7 @@ static berth_status deliver_failure(void *payload, berth_status so_far) {
 berth_status berth_ort_outcome_signal(berth_ort_stream *stream, berth_semaphore_point point) {
     failure_notice notice = {.point = point};
     pthread_mutex_lock(&stream->lock);
+    stream->waiting_for = NULL;
     memcpy(notice.reason, stream->run_failure, sizeof notice.reason);
     pthread_mutex_unlock(&stream->lock);
     /* Another thread's run may simply not be over yet. */

@@ -3,16 +3,10 @@
 #define BERTH_ORT_PROFILE_H
 
 #include "ops/program.h"
-#include "ort/api.h"
+#include "ort/api25.h"
 
-/* An OrtEp with room for what later APIs append to it, whichever headers we are built with. */
-typedef union berth_ort_ep_table {
-    OrtEp known;
-    void (*entries[64])(void);
-} berth_ort_ep_table;
-
-/* Does nothing on an older host. The table's later entries must be zero. */
-void berth_ort_profile_offer(berth_ort_ep_table *table);
+/* OrtEp's CreateProfiler. */
+OrtStatus *ORT_API_CALL berth_ort_profiler_create(OrtEp *ep, struct berth_ort_profiler **result);
 
 /* Whether the node that this thread is running is being profiled. */
 bool berth_ort_profile_is_on(void);

@@ -1,11 +1,15 @@
 #include "ort/region.h"
 
 #include "backends/gpu/queue.h"
+#include "ort/allocator.h"
 #include "ort/graph.h"
+#include "ort/host_imports.h"
 #include "ort/offer.h"
 #include "ort/outcome.h"
+#include "ort/overlap.h"
 #include "ort/stream.h"
 #include "ort/terminate.h"
+#include "ort/transfer.h"
 #include "ort/view.h"
 #include "os/file.h"
 
@@ -23,6 +27,7 @@ typedef struct region {
     size_t packed_input;
     /* For each output, its name if it is a result of the model that no other node reads. */
     char **final_names;
+    bool of_model[]; /* for each input and then each output: whether it is the model's too */
 } region;
 
 /* One run of a plan. Its memories follow it and then their addresses, the inputs first, so that a
@@ -31,6 +36,7 @@ typedef struct job {
     berth_plan *plan;
     berth_ort_workers *workers;
     size_t inputs, operands;
+    berth_ort_buffer copies; /* of the inputs that it would overwrite too early */
 } job;
 
 #define JOB_SIZE(operands) (sizeof(job) + (operands) * (sizeof(berth_memory_use) + sizeof(void *)))
@@ -49,9 +55,11 @@ static berth_operand *shapes_of(job *work) {
     return (berth_operand *)(addresses_of(work) + work->operands);
 }
 
-static void set_operand(job *work, size_t index, void *address) {
+static void set_operand(job *work, size_t index, void *address, size_t size) {
+    berth_memory_release(uses_of(work)[index].memory);
     addresses_of(work)[index] = address;
-    uses_of(work)[index] = (berth_memory_use){berth_memory_find(address), index >= work->inputs};
+    uses_of(work)[index] =
+        berth_memory_use_of(berth_memory_find(address), address, size, index >= work->inputs);
 }
 
 static void release_job(job *work) {
@@ -68,13 +76,20 @@ static OrtStatus *gather_inputs(const region *self, job *work, const OrtKernelCo
             berth_ort->KernelContext_GetInput(context, i + (i >= self->packed_input), &tensor));
         BERTH_ORT_TRY(berth_ort_shape_of(tensor, &shape));
         BERTH_ORT_TRY(berth_ort->GetTensorData(tensor, &data));
+        size_t size = 0;
+        BERTH_ORT_TRY(berth_ort->GetTensorSizeInBytes(tensor, &size));
+        if (self->of_model[i])
+            BERTH_ORT_TRY(berth_ort_status(
+                BERTH_IN_CONTEXT(berth_ort_overlap_read(self->ep, &data, size), "input '%s'",
+                                 berth_program_edge_name(self->program, i))));
         shapes_of(work)[i] = (berth_operand){shape.rank, shape.dims, data};
-        set_operand(work, i, (void *)data);
+        set_operand(work, i, (void *)data, size);
     }
     return NULL;
 }
 
-static OrtStatus *gather_outputs(const region *self, job *work, OrtKernelContext *context) {
+static OrtStatus *gather_outputs(const region *self, job *work, OrtKernelContext *context,
+                                 berth_ort_stream *stream) {
     for (size_t i = 0; i < self->outputs; i++) {
         berth_operand shape = berth_plan_output(work->plan, i);
         OrtValue *tensor = NULL;
@@ -83,10 +98,53 @@ static OrtStatus *gather_outputs(const region *self, job *work, OrtKernelContext
             berth_ort->KernelContext_GetOutput(context, i, shape.dims, shape.rank, &tensor));
         BERTH_ORT_TRY(berth_ort->GetTensorMutableData(tensor, &data));
         BERTH_ORT_TRY(berth_ort_offer_take(self->final_names[i], tensor, &data));
-        set_operand(work, work->inputs + i, data);
+        size_t size = berth_plan_edge_bytes(work->plan, work->inputs + i);
+        if (self->of_model[work->inputs + i])
+            BERTH_ORT_TRY(berth_ort_overlap_write(self->ep, context, stream,
+                                                  self->final_names[i] != NULL, &data, size));
+        set_operand(work, work->inputs + i, data, size);
         const berth_memory *memory = uses_of(work)[work->inputs + i].memory;
         if (memory)
             BERTH_ORT_TRY(berth_ort_status(berth_memory_check_writable(memory)));
+    }
+    return NULL;
+}
+
+/* An input's size if an output would overwrite it while it is still read, and else 0. */
+static size_t bytes_at_risk(job *work, size_t input) {
+    void **addresses = addresses_of(work);
+    const berth_memory_use *uses = uses_of(work);
+    for (size_t edge = work->inputs; edge < work->operands; edge++) {
+        if (uses[input].start >= uses[edge].end || uses[edge].start >= uses[input].end)
+            continue;
+        size_t size = berth_plan_edge_bytes(work->plan, input);
+        if (berth_ort_overlap(addresses[input], size, addresses[edge],
+                              berth_plan_edge_bytes(work->plan, edge)) &&
+            berth_plan_reads_while_writing(work->plan, input, edge - work->inputs))
+            return size;
+    }
+    return 0;
+}
+
+static OrtStatus *copy_inputs_at_risk(const region *self, job *work,
+                                      const OrtKernelContext *context, berth_ort_stream *stream) {
+    enum { ALIGNMENT = 256 };
+    int64_t total = 0;
+    for (size_t i = 0; i < work->inputs; i++)
+        total += berth_round_up((int64_t)bytes_at_risk(work, i), ALIGNMENT);
+    if (total == 0)
+        return NULL;
+    berth_ort_factory *factory = self->ep->factory;
+    BERTH_ORT_TRY(berth_ort_buffer_allocate(factory, context, (size_t)total, &work->copies));
+    char *copy = work->copies.data;
+    for (size_t i = 0; i < work->inputs; i++) {
+        size_t size = bytes_at_risk(work, i);
+        if (size == 0)
+            continue;
+        BERTH_ORT_TRY(berth_ort_status(
+            berth_ort_copy_within(factory, copy, addresses_of(work)[i], size, stream)));
+        set_operand(work, i, copy, size);
+        copy += berth_round_up((int64_t)size, ALIGNMENT);
     }
     return NULL;
 }
@@ -103,16 +161,23 @@ static OrtStatus *gather(const region *self, job *work, OrtKernelContext *contex
     bool may_block = gpu && self->ep->queueing_runs == 0 && berth_gpu_is_calm(gpu);
     BERTH_ORT_TRY(berth_ort_status(
         berth_program_plan(self->program, shapes_of(work), may_block, &work->plan)));
-    return gather_outputs(self, work, context);
+    BERTH_ORT_TRY(berth_ort_trim_note_arena(self->ep, context));
+    berth_ort_allocate_for(stream);
+    OrtStatus *status = gather_outputs(self, work, context, stream);
+    if (!status)
+        status = copy_inputs_at_risk(self, work, context, stream);
+    berth_ort_allocate_for(NULL);
+    return status;
 }
 
 static berth_status execute(job *work, berth_run run) {
     run.inputs = (const void *const *)addresses_of(work);
     run.outputs = addresses_of(work) + work->inputs;
-    BERTH_TRY(berth_memory_uses_begin(uses_of(work), work->operands));
+    size_t to_sync = !work->workers && berth_ort_host_imports_are_synced() ? 0 : work->operands;
+    BERTH_TRY(berth_memory_uses_begin(uses_of(work), to_sync));
     berth_status status = work->workers ? berth_ort_workers_run(work->workers, work->plan, run)
                                         : berth_plan_run(work->plan, &run);
-    berth_status ended = berth_memory_uses_end(uses_of(work), work->operands);
+    berth_status ended = berth_memory_uses_end(uses_of(work), to_sync);
     if (status == BERTH_OK)
         berth_count_copy(berth_plan_copied_bytes(work->plan));
     return status == BERTH_OK ? ended : status;
@@ -175,11 +240,12 @@ static berth_status enqueue(job *work, berth_ort_stream *stream) {
     if (status == BERTH_OK && gpu) {
         static const berth_gpu_work on_gpu = {issue_queued, retire_queued, false};
         BERTH_TRY(berth_gpu_submit(gpu, stream->queue, &on_gpu, work, JOB_SIZE(work->operands)));
-        return berth_ort_order_after(stream, joins);
+        return berth_ort_order_after(stream, uses_of(work), work->operands, joins);
     }
     if (status == BERTH_OK)
         status = berth_stream_submit(stream->queue, run_queued, work, JOB_SIZE(work->operands));
-    return status == BERTH_OK ? berth_ort_order_after(stream, joins) : run_queued(work, status);
+    return status == BERTH_OK ? berth_ort_order_after(stream, uses_of(work), work->operands, joins)
+                              : run_queued(work, status);
 }
 
 static OrtStatus *run_on_stream(const region *self, job *work, OrtKernelContext *context) {
@@ -210,6 +276,7 @@ static OrtStatus *ORT_API_CALL compute(OrtNodeComputeInfo *base, void *state,
     *work = (job){.workers = self->ep->workers, .inputs = self->inputs, .operands = operands};
     memset(uses_of(work), 0, operands * sizeof(berth_memory_use));
     OrtStatus *status = (work->workers ? run_on_stream : run_now)(self, work, context);
+    berth_ort_buffer_free(work->copies);
     if (work != &room.work)
         free(work);
     return status;
@@ -248,8 +315,9 @@ static void log_weights(berth_ort_ep *ep, const berth_weight_account *weights) {
 /* Takes the program, also on failure. */
 static region *wrap(berth_ort_ep *ep, berth_program *program, size_t packed_input) {
     log_weights(ep, berth_program_weights(program));
+    size_t inputs = berth_program_input_count(program);
     size_t outputs = berth_program_output_count(program);
-    region *self = malloc(sizeof *self);
+    region *self = malloc(sizeof *self + (inputs + outputs) * sizeof *self->of_model);
     char **final_names = calloc(outputs + 1, sizeof *final_names);
     if (!self || !final_names) {
         free(self);
@@ -261,11 +329,14 @@ static region *wrap(berth_ort_ep *ep, berth_program *program, size_t packed_inpu
         .base = {BERTH_ORT_API_VERSION, create_state, compute, release_state},
         .ep = ep,
         .program = program,
-        .inputs = berth_program_input_count(program),
+        .inputs = inputs,
         .outputs = outputs,
         .packed_input = packed_input,
         .final_names = final_names,
     };
+    for (size_t i = 0; i < inputs + outputs; i++)
+        self->of_model[i] = berth_ort_results_mark(i < inputs ? &ep->inputs : &ep->results,
+                                                   berth_program_edge_name(program, i));
     return self;
 }
 

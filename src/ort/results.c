@@ -5,9 +5,10 @@
 #include <stdlib.h>
 #include <string.h>
 
-static OrtStatus *note_each(berth_ort_results *results, const OrtGraph *graph,
+static OrtStatus *note_each(berth_ort_results *results, const OrtGraph *graph, bool inputs,
                             const OrtValueInfo **values) {
-    BERTH_ORT_TRY(berth_ort->Graph_GetOutputs(graph, values, results->count));
+    BERTH_ORT_TRY((inputs ? berth_ort->Graph_GetInputs
+                          : berth_ort->Graph_GetOutputs)(graph, values, results->count));
     for (size_t i = 0; i < results->count; i++) {
         struct berth_ort_result *entry = &results->entries[i];
         const char *name = NULL;
@@ -20,19 +21,28 @@ static OrtStatus *note_each(berth_ort_results *results, const OrtGraph *graph,
     return NULL;
 }
 
-OrtStatus *berth_ort_results_note(berth_ort_results *results, const OrtGraph *main_graph) {
+static OrtStatus *note(berth_ort_results *results, const OrtGraph *main_graph, bool inputs) {
     berth_ort_results_clear(results);
     size_t count = 0;
-    BERTH_ORT_TRY(berth_ort->Graph_GetNumOutputs(main_graph, &count));
+    BERTH_ORT_TRY((inputs ? berth_ort->Graph_GetNumInputs
+                          : berth_ort->Graph_GetNumOutputs)(main_graph, &count));
     const OrtValueInfo **values = calloc(count + 1, sizeof(const OrtValueInfo *));
     results->entries = calloc(count + 1, sizeof *results->entries);
     results->count = results->entries ? count : 0;
-    OrtStatus *status = values && results->entries ? note_each(results, main_graph, values)
+    OrtStatus *status = values && results->entries ? note_each(results, main_graph, inputs, values)
                                                    : berth_ort_error(BERTH_NO_MEMORY());
     free(values);
     if (status)
         berth_ort_results_clear(results);
     return status;
+}
+
+OrtStatus *berth_ort_results_note(berth_ort_results *results, const OrtGraph *main_graph) {
+    return note(results, main_graph, false);
+}
+
+OrtStatus *berth_ort_results_note_inputs(berth_ort_results *inputs, const OrtGraph *main_graph) {
+    return note(inputs, main_graph, true);
 }
 
 void berth_ort_results_clear(berth_ort_results *results) {
@@ -47,6 +57,20 @@ static struct berth_ort_result *find(const berth_ort_results *results, const cha
         if (strcmp(results->entries[i].name, name) == 0)
             return &results->entries[i];
     return NULL;
+}
+
+bool berth_ort_results_mark(berth_ort_results *results, const char *name) {
+    struct berth_ort_result *found = find(results, name);
+    if (found)
+        found->in_region = true;
+    return found != NULL;
+}
+
+bool berth_ort_results_are_all_marked(const berth_ort_results *results) {
+    for (size_t i = 0; i < results->count; i++)
+        if (!results->entries[i].in_region)
+            return false;
+    return true;
 }
 
 OrtStatus *berth_ort_results_name_if_final(const berth_ort_results *results, const char *output,

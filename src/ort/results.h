@@ -5,18 +5,25 @@
 
 #include "ort/api.h"
 
-/* The model's outputs. A region's own graph no longer shows who reads them outside it. */
+/* The model's outputs, or its inputs. A region's own graph no longer shows who reads them outside
+ * it. */
 typedef struct berth_ort_results {
     struct berth_ort_result {
         char *name;
         size_t readers;
+        bool in_region; /* a region of ours has it as an edge */
     } * entries;
     size_t count;
 } berth_ort_results;
 
 /* Replaces what was noted before. */
 OrtStatus *berth_ort_results_note(berth_ort_results *results, const OrtGraph *main_graph);
+OrtStatus *berth_ort_results_note_inputs(berth_ort_results *inputs, const OrtGraph *main_graph);
 void berth_ort_results_clear(berth_ort_results *results);
+
+/* Notes that a region has an edge of this name, and returns whether it is one of these. */
+bool berth_ort_results_mark(berth_ort_results *results, const char *name);
+bool berth_ort_results_are_all_marked(const berth_ort_results *results);
 
 /* Sets names[i] to a new string for each such output i of the fused node. */
 OrtStatus *berth_ort_results_name_final(const berth_ort_results *results, const OrtGraph *region,

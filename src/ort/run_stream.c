@@ -1,6 +1,6 @@
 /* Which stream the caller gave to a run. The C API can set it but not read it. So we set one on
  * options of our own, and see where it lands. If it is not found, every run counts as having none,
- * and is ordered against all streams. */
+ * and is ordered against the streams that use its memory. */
 #include "backends/gpu/device.h"
 #include "ort/outcome.h"
 

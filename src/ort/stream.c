@@ -109,8 +109,8 @@ static void ORT_API_CALL release_stream(OrtSyncStreamImpl *base) {
     free(self);
 }
 
-OrtStatus *berth_ort_stream_create(berth_ort_factory *factory, berth_ort_stream_kind kind,
-                                   OrtSyncStreamImpl **result) {
+OrtStatus *berth_ort_stream_create(berth_ort_factory *factory, const void *session,
+                                   berth_ort_stream_kind kind, OrtSyncStreamImpl **result) {
     berth_stream *queue = NULL;
     BERTH_ORT_TRY(berth_ort_status(berth_ort_gpu_prepare(factory->device)));
     BERTH_ORT_TRY(berth_ort_status(berth_stream_create(factory->device, &queue)));
@@ -130,6 +130,7 @@ OrtStatus *berth_ort_stream_create(berth_ort_factory *factory, berth_ort_stream_
         .queue = queue,
         .handle = handle,
         .made_by_caller = kind != BERTH_ORT_SESSIONS_STREAM,
+        .session = session,
         .lock = PTHREAD_MUTEX_INITIALIZER,
     };
     pthread_rwlock_wrlock(&factory->streams_lock);

@@ -3,13 +3,16 @@
  * ONNX Runtime does not always pass on the stream that the caller gave to Run: it copies around
  * other providers' nodes with none, and in ORT_PARALLEL mode or inside a subgraph it uses a stream
  * of the session's own. On the run's own thread we know which stream was meant. Elsewhere such work
- * is ordered against all that could be. */
+ * is ordered against all that could be. Work that was given no stream is ordered against those that
+ * use its memory. */
 #ifndef BERTH_ORT_STREAM_H
 #define BERTH_ORT_STREAM_H
 
 #include "core/memory.h"
 #include "core/stream.h"
 #include "ort/factory.h"
+
+enum { BERTH_ORT_NOTED_RANGES = 128 };
 
 typedef struct berth_ort_stream {
     OrtSyncStreamImpl base;
@@ -18,6 +21,7 @@ typedef struct berth_ort_stream {
     void *handle; /* that, or the driver's own stream once it is lent */
     uint64_t id;
     bool made_by_caller;
+    _Atomic(const void *) session; /* whose own it is, or whose run it was last given to */
     atomic_size_t runs;            /* in progress, and given this stream */
     struct berth_ort_stream *next; /* in the factory's list */
 
@@ -25,6 +29,14 @@ typedef struct berth_ort_stream {
     pthread_mutex_t lock;
     char run_failure[BERTH_ERROR_CAPACITY]; /* or empty */
     _Atomic(const void *) unconfirmed_on;   /* the thread that has yet to see it succeed */
+
+    /* The addresses that its unfinished or failed work may use, under the same lock. */
+    struct berth_ort_range {
+        uintptr_t start, end;
+    } used[BERTH_ORT_NOTED_RANGES];
+    size_t used_count;
+    bool uses_more;
+    const void *waiting_for; /* the thread whose wait has no work behind it yet */
 } berth_ort_stream;
 
 typedef enum berth_ort_stream_kind {
@@ -33,8 +45,14 @@ typedef enum berth_ort_stream_kind {
     BERTH_ORT_LENT_STREAM, /* the caller's, whose handle is the driver's */
 } berth_ort_stream_kind;
 
-OrtStatus *berth_ort_stream_create(berth_ort_factory *factory, berth_ort_stream_kind kind,
-                                   OrtSyncStreamImpl **result);
+/* `session` is NULL for a caller's stream. */
+OrtStatus *berth_ort_stream_create(berth_ort_factory *factory, const void *session,
+                                   berth_ort_stream_kind kind, OrtSyncStreamImpl **result);
+
+/* Its borrower queues work on it that we do not see. Accepts NULL. */
+static inline bool berth_ort_stream_is_lent(const berth_ort_stream *stream) {
+    return stream && stream->handle != stream->queue;
+}
 
 /* Both return NULL for none. */
 berth_ort_stream *berth_ort_stream_if_ours(const OrtSyncStream *api);
@@ -70,12 +88,27 @@ berth_ort_stream *berth_ort_stream_of_run(berth_ort_factory *factory);
 void berth_ort_run_withhold_stream(const OrtRunOptions *options);
 OrtStatus *berth_ort_run_return_stream(const OrtRunOptions *options);
 
+/* These are in usage.c. */
+
+/* Call this once the work has been queued. */
+void berth_ort_usage_note(berth_ort_stream *stream, const berth_memory_use *uses, size_t count);
+/* Does nothing unless all that was queued has succeeded. */
+void berth_ort_usage_forget(berth_ort_stream *stream);
+/* Queues a wait of the caller's. */
+berth_status berth_ort_usage_wait(berth_ort_stream *stream, berth_semaphore_point point);
+bool berth_ort_usage_includes(berth_ort_stream *stream, const berth_memory_use *uses, size_t count);
+
 /* The rest is in order.c. */
 
 /* Call these around queueing a kernel's work. A NULL memory stands for one that we do not know. */
 berth_status berth_ort_order_before(berth_ort_stream *stream, const berth_memory_use *uses,
                                     size_t count, bool *joins);
-berth_status berth_ort_order_after(berth_ort_stream *stream, bool joins);
+berth_status berth_ort_order_after(berth_ort_stream *stream, const berth_memory_use *uses,
+                                   size_t count, bool joins);
+
+/* Waits for all the device's streams, and returns a failure of the session's work on any. With
+ * `clear`, the session's own streams can then be used again. */
+berth_status berth_ort_order_device(berth_ort_factory *factory, const void *session, bool clear);
 
 /* Waits for what a copy must come after. `stream` may be NULL. With `queued`, it is the stream
  * that waits and not the host. */

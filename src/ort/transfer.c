@@ -28,7 +28,9 @@ static berth_status copy_in_order(berth_ort_factory *factory, const berth_copy *
                   copy->size, from_device ? factory->device->name : "the host",
                   to_device ? factory->device->name : "the host");
     bool queued = stream && from_device && to_device;
-    berth_memory_use uses[] = {{copy->from_memory, false}, {copy->to_memory, true}};
+    berth_memory_use uses[] = {
+        berth_memory_use_of(copy->from_memory, copy->from, copy->size, false),
+        berth_memory_use_of(copy->to_memory, copy->to, copy->size, true)};
     /* Memory that was imported for `cpu` is the host's to ONNX Runtime, but a wait guards it too.
      */
     bool guarded = copy->from_memory && copy->from_memory->shared &&
@@ -42,7 +44,24 @@ static berth_status copy_in_order(berth_ort_factory *factory, const berth_copy *
     bool joins = false;
     BERTH_TRY(berth_ort_order_before(stream, uses, BERTH_COUNT_OF(uses), &joins));
     BERTH_TRY(berth_device_copy(factory->device, copy, stream->queue));
-    return berth_ort_order_after(stream, joins);
+    return berth_ort_order_after(stream, uses, BERTH_COUNT_OF(uses), joins);
+}
+
+static berth_status find_and_copy(berth_ort_factory *factory, berth_copy copy, bool from_device,
+                                  bool to_device, berth_ort_stream *stream) {
+    copy.from_memory = berth_memory_find(copy.from);
+    copy.to_memory = berth_memory_find(copy.to);
+    berth_status status = copy_in_order(factory, &copy, from_device, to_device, stream);
+    berth_memory_release(copy.from_memory);
+    berth_memory_release(copy.to_memory);
+    return status;
+}
+
+berth_status berth_ort_copy_within(berth_ort_factory *factory, void *to, const void *from,
+                                   size_t size, berth_ort_stream *stream) {
+    bool on_device = factory->device->has_streams;
+    return find_and_copy(factory, (berth_copy){to, from, .size = size}, on_device, on_device,
+                         stream);
 }
 
 static OrtStatus *measure_copy(const OrtValue *from, const OrtValue *to, size_t *size) {
@@ -68,14 +87,9 @@ OrtStatus *berth_ort_copy(berth_ort_factory *factory, const OrtValue *from, OrtV
     if (!copy.from || !copy.to)
         return BERTH_ORT_FAIL(BERTH_OUT_OF_MEMORY, "there was no memory for a tensor of %zu bytes",
                               copy.size);
-    copy.from_memory = berth_memory_find(copy.from);
-    copy.to_memory = berth_memory_find(copy.to);
-    berth_status status = copy_in_order(
-        factory, &copy, is_ours(factory, berth_ort_ep_api->Value_GetMemoryDevice(from)),
-        is_ours(factory, berth_ort_ep_api->Value_GetMemoryDevice(to)), stream);
-    berth_memory_release(copy.from_memory);
-    berth_memory_release(copy.to_memory);
-    return berth_ort_status(status);
+    return berth_ort_status(find_and_copy(
+        factory, copy, is_ours(factory, berth_ort_ep_api->Value_GetMemoryDevice(from)),
+        is_ours(factory, berth_ort_ep_api->Value_GetMemoryDevice(to)), stream));
 }
 
 /* The factory of this kind that can make the copy, or NULL. */
@@ -95,6 +109,10 @@ static bool ORT_API_CALL can_copy(const OrtDataTransferImpl *base, const OrtMemo
 
 void berth_ort_transfer_set_for_one_run(bool on) {
     for_one_run = on;
+}
+
+bool berth_ort_transfer_is_for_one_run(void) {
+    return for_one_run;
 }
 
 /* Once a session has its kernels, only BindInput copies for it outside a run. ORT 1.24 gives that
@@ -132,7 +150,11 @@ static OrtStatus *ORT_API_CALL copy_tensors(OrtDataTransferImpl *base, const Ort
                 berth_ort_status(berth_ort_stream_from_api(factory, streams[i], &stream)));
         if (is_binding(((const transfer *)base)->session, stream))
             BERTH_ORT_TRY(refuse_import(from[i], factory));
+        /* The caller's own CopyTensors is like a run: the stream that it was given is known. */
+        bool before = for_one_run;
+        for_one_run = before || !((const transfer *)base)->session;
         OrtStatus *status = berth_ort_copy(factory, from[i], to[i], stream);
+        for_one_run = before;
         if (status)
             return berth_ort_outcome_note(stream ? stream : berth_ort_stream_of_run(factory),
                                           status);

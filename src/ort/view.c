@@ -1,5 +1,7 @@
 #include "ort/view.h"
 
+#include "ort/host_imports.h"
+
 #include <inttypes.h>
 #include <stdlib.h>
 
@@ -82,23 +84,13 @@ typedef struct holder {
     const OrtMemoryInfo *info;
 } holder;
 
-static atomic_size_t host_views;
-
-static bool is_on_host(const berth_memory *memory) {
-    return memory && !memory->device->has_streams;
-}
-
-bool berth_ort_view_exists_on_host(void) {
-    return host_views > 0;
-}
-
 static const OrtMemoryInfo *ORT_API_CALL holder_info(const OrtAllocator *base) {
     return ((const holder *)base)->info;
 }
 
 static void ORT_API_CALL holder_free(OrtAllocator *base, void *data) {
     (void)data;
-    host_views -= is_on_host(((holder *)base)->memory);
+    berth_ort_host_imports_remove(((holder *)base)->memory);
     berth_memory_release(((holder *)base)->memory);
     free(base);
 }
@@ -108,15 +100,16 @@ OrtStatus *berth_ort_view_create(berth_ort_span span, size_t offset, berth_ort_s
     size_t size = 0;
     BERTH_ORT_TRY(berth_ort_status(berth_ort_view_check(span, offset, shape, &size)));
     holder *owner = malloc(sizeof *owner);
-    if (!owner)
+    if (!owner || berth_ort_host_imports_add(span.memory) != BERTH_OK) {
+        free(owner);
         return berth_ort_error(BERTH_NO_MEMORY());
+    }
     *owner = (holder){
         {.version = BERTH_ORT_API_VERSION, .Free = holder_free, .Info = holder_info},
         span.memory,
         info,
     };
     berth_memory_retain(span.memory);
-    host_views += is_on_host(span.memory);
     OrtStatus *status = berth_ort->CreateTensorWithDataAndDeleterAsOrtValue(
         &owner->base, span.address + offset, size, shape.dims, shape.rank, shape.type, tensor);
     if (status)

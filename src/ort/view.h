@@ -26,8 +26,6 @@ berth_status berth_ort_view_check(berth_ort_span span, size_t offset, berth_ort_
 /* The tensor holds the span's memory. `info` is read during the call alone. */
 OrtStatus *berth_ort_view_create(berth_ort_span span, size_t offset, berth_ort_shape shape,
                                  const OrtMemoryInfo *info, OrtValue **tensor);
-/* Whether any such tensor lies in memory that was imported for `cpu`. */
-bool berth_ort_view_exists_on_host(void);
 
 /* Allocates nothing. The dimensions are the tensor's own. */
 static inline OrtStatus *berth_ort_shape_of(const OrtValue *tensor, berth_ort_shape *shape) {

@@ -31,6 +31,13 @@ berth_status berth_os_file_inspect(berth_handle file, berth_os_file_info *info);
 /* True if all the bytes were there. */
 bool berth_os_file_read(berth_handle file, uint64_t offset, void *bytes, size_t size);
 berth_status berth_os_file_map(berth_handle file, size_t size, bool write, void **address);
+/* Read-only, and shows what others write. Once writing is allowed, a page that is written becomes
+ * this process's own copy. */
+berth_status berth_os_file_map_private(berth_handle file, size_t size, void **address);
+berth_status berth_os_private_allow_writing(void *address, size_t size, bool allow);
+/* Drops those copies, and returns whether it found any. `mark` starts at 0, and lets the next call
+ * see that there is no need to look. */
+bool berth_os_private_revert(void *address, size_t size, uint64_t *mark);
 berth_status berth_os_dma_buf_sync(berth_handle buffer, bool begin, bool write);
 
 size_t berth_os_page_size(void);

@@ -2,6 +2,7 @@
 
 import json
 import os
+import resource
 import select
 import signal
 import socket
@@ -17,6 +18,7 @@ import onnxruntime_ep_berth as berth
 import pytest
 
 import small_models
+from devkit.builder import GraphBuilder
 from devkit.serving import BERTH, serve
 
 
@@ -24,8 +26,8 @@ def rows(count, value):
     return {"x": np.full((count, 256), value, np.float32)}
 
 
-def eventually(condition):
-    deadline = time.monotonic() + 30
+def eventually(condition, seconds=30):
+    deadline = time.monotonic() + seconds
     while not condition() and time.monotonic() < deadline:
         time.sleep(0.01)
     return condition()
@@ -227,3 +229,30 @@ def test_a_forked_child_cannot_end_its_parents_connection(save, socket_path):
                 os._exit(1)
         assert os.waitpid(child, 0)[1] == 0
         assert model.run(rows(1, 1))["y"].sum() == 512
+
+
+def test_memory_goes_back_when_the_clients_leave_or_fall_silent(save, socket_path):
+    side = 4096
+    graph = GraphBuilder()
+    x = graph.input("x", ["n", 1])
+    square = graph.op("MatMul", x, graph.op("Transpose", x))
+    model = small_models.finish(graph, {"y": graph.op("MatMul", square, x)})
+
+    with serve(save(model), socket_path) as server:
+
+        def squares():
+            pages = Path(f"/proc/{server.pid}/statm").read_text().split()[1]
+            return int(pages) * resource.getpagesize() / (4 * side * side)
+
+        def ask(client):
+            assert (client.run({"x": np.ones((side, 1), np.float32)})["y"] == side).all()
+            assert squares() > idle + 0.9
+
+        idle = squares()
+        with berth.connect(socket_path) as client:
+            ask(client)
+        assert eventually(lambda: squares() < idle + 0.5, seconds=4)
+        with berth.connect(socket_path) as client:
+            ask(client)
+            assert eventually(lambda: squares() < idle + 0.5)
+            ask(client)

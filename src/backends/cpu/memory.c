@@ -10,7 +10,6 @@
 typedef struct mapping {
     berth_handle file;
     size_t header_size; /* mapped bytes before the memory's address */
-    bool dma_buf;
 } mapping;
 
 /* Takes the file, also on failure. */
@@ -22,6 +21,8 @@ static berth_status attach(berth_memory *memory, mapping wanted, size_t size) {
         status = BERTH_NO_MEMORY();
     else if (wanted.file == BERTH_NO_HANDLE)
         status = berth_os_pages_allocate(size, &base);
+    else if (memory->copy_on_write)
+        status = berth_os_file_map_private(wanted.file, wanted.header_size + size, &base);
     else
         status =
             berth_os_file_map(wanted.file, wanted.header_size + size, !memory->read_only, &base);
@@ -80,7 +81,10 @@ static berth_status import_file(berth_memory *memory, const berth_memory_desc *d
     if (fault)
         return BERTH_FAIL(BERTH_INVALID_ARGUMENT, "handle %" PRIdPTR " %s", file, fault);
 
-    mapping wanted = {.dma_buf = info.dma_buf};
+    memory->dma_buf = info.dma_buf;
+    /* Its exporter maps it shared or not at all. */
+    memory->copy_on_write &= !info.dma_buf;
+    mapping wanted = {0};
     if (desc->type == BERTH_MEMORY_OPAQUE_FD && !info.dma_buf)
         wanted.header_size = mesa_header_size(file, info.size);
     uint64_t available = info.size - wanted.header_size;
@@ -126,7 +130,7 @@ berth_status berth_cpu_memory_export(const berth_memory *memory, berth_memory_ty
 
 berth_status berth_cpu_memory_access(const berth_memory *memory, bool begin, bool write) {
     const mapping *state = memory->state;
-    return state && state->dma_buf ? berth_os_dma_buf_sync(state->file, begin, write) : BERTH_OK;
+    return memory->dma_buf ? berth_os_dma_buf_sync(state->file, begin, write) : BERTH_OK;
 }
 
 void berth_cpu_memory_destroy(berth_memory *memory) {

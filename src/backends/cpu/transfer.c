@@ -45,10 +45,11 @@ static void copy_bytes(const transfer *self) {
 
 berth_status berth_cpu_copy(berth_device *device, const berth_copy *copy, berth_stream *stream) {
     (void)device;
-    return start(&(transfer){.uses = {{copy->from_memory, false}, {copy->to_memory, true}},
-                             .body = copy_bytes,
-                             .copy = *copy},
-                 stream);
+    return start(
+        &(transfer){.uses = {{copy->from_memory, .write = false}, {copy->to_memory, .write = true}},
+                    .body = copy_bytes,
+                    .copy = *copy},
+        stream);
 }
 
 /* A row is read once for each channel, while it is in the cache. */
@@ -73,7 +74,8 @@ static void convert_plane(const transfer *self) {
 }
 
 berth_status berth_cpu_convert(const berth_conversion *job, berth_stream *stream) {
-    return start(&(transfer){.uses = {{job->plane_memory, false}, {job->tensor_memory, true}},
+    return start(&(transfer){.uses = {{job->plane_memory, .write = false},
+                                      {job->tensor_memory, .write = true}},
                              .body = convert_plane,
                              .conversion = *job},
                  stream);
@@ -93,7 +95,8 @@ static void convert_frame(const transfer *self) {
 }
 
 berth_status berth_cpu_convert_frame(const berth_frame_job *job, berth_stream *stream) {
-    return start(&(transfer){.uses = {{job->frame_memory, false}, {job->tensor_memory, true}},
+    return start(&(transfer){.uses = {{job->frame_memory, .write = false},
+                                      {job->tensor_memory, .write = true}},
                              .body = convert_frame,
                              .frame = *job},
                  stream);

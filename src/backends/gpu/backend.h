@@ -32,6 +32,9 @@ berth_status berth_gpu_stream_drain(berth_stream *stream, uint64_t timeout_ns);
 berth_status berth_gpu_stream_status(berth_stream *stream, bool clear);
 void berth_gpu_stream_destroy(berth_stream *stream);
 
+/* For the plugin: berth_gpu_queue_trim on the stream's queue. */
+bool berth_gpu_stream_trim(berth_stream *stream, uint64_t before_ns);
+
 /* Between this back end's files. */
 
 extern const berth_gpu_code berth_gpu_image_code;

@@ -2,6 +2,7 @@
 
 #include "backends/gpu/vendor.h"
 #include "core/memory.h"
+#include "core/spare.h"
 #include "kernels/gpu/arguments.h"
 #include "os/wait.h"
 
@@ -179,25 +180,47 @@ berth_status berth_gpu_queue_launch(berth_gpu_queue *queue, berth_gpu_flight *fl
     return berth_gpu_queue_status(queue, false);
 }
 
+static berth_status make_scratch(berth_gpu_queue *queue, size_t size, berth_memory **scratch) {
+    BERTH_TRY(berth_memory_allocate(&queue->gpu->device, size, scratch));
+    berth_status status = BERTH_GPU_CALL(queue->gpu, fill, (*scratch)->address, 0,
+                                         BERTH_GPU_COUNTER_BYTES, queue->native);
+    if (status != BERTH_OK)
+        berth_memory_release(*scratch);
+    return status;
+}
+
 berth_status berth_gpu_queue_scratch(berth_gpu_queue *queue, size_t size, char **address) {
     size += BERTH_GPU_COUNTER_BYTES;
-    if (berth_memory_size(queue->scratch) < size) {
+    pthread_mutex_lock(&queue->lock);
+    berth_memory *scratch = queue->scratch;
+    queue->scratch = NULL;
+    pthread_mutex_unlock(&queue->lock);
+    if (berth_memory_size(scratch) < size) {
         /* Inputs that grow a little each time don't get new memory each time. */
-        size += queue->scratch ? size / 4 : 0;
-        berth_memory_release(queue->scratch);
-        BERTH_TRY(berth_memory_allocate(&queue->gpu->device, size, &queue->scratch));
-        berth_status status = BERTH_GPU_CALL(queue->gpu, fill, queue->scratch->address, 0,
-                                             BERTH_GPU_COUNTER_BYTES, queue->native);
-        if (status != BERTH_OK) {
-            berth_memory_release(queue->scratch);
-            queue->scratch = NULL;
-            return status;
-        }
+        size += scratch ? size / 4 : 0;
+        berth_memory_release(scratch);
+        BERTH_TRY(make_scratch(queue, size, &scratch));
     }
-    berth_memory_retain(queue->scratch);
-    queue->issuing->scratch = queue->scratch;
-    *address = queue->scratch->address + BERTH_GPU_COUNTER_BYTES;
+    berth_memory_retain(scratch);
+    queue->issuing->scratch = scratch;
+    *address = scratch->address + BERTH_GPU_COUNTER_BYTES;
+    pthread_mutex_lock(&queue->lock);
+    queue->scratch = scratch;
+    queue->scratch_needed_ns = berth_spare_time(queue->scratch_needed_ns, scratch->size, size);
+    pthread_mutex_unlock(&queue->lock);
     return BERTH_OK;
+}
+
+bool berth_gpu_queue_trim(berth_gpu_queue *queue, uint64_t before_ns) {
+    /* Work that has finished holds its memory until someone looks. */
+    (void)look(queue, 0);
+    pthread_mutex_lock(&queue->lock);
+    berth_memory *old = queue->scratch_needed_ns < before_ns ? queue->scratch : NULL;
+    if (old)
+        queue->scratch = NULL;
+    pthread_mutex_unlock(&queue->lock);
+    berth_memory_release(old);
+    return old != NULL;
 }
 
 berth_status berth_gpu_queue_copy(berth_gpu_queue *queue, void *to, const void *from, size_t size) {

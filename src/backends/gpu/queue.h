@@ -30,11 +30,12 @@ struct berth_gpu_queue {
     berth_gpu_queue *next_abandoned;
 
     /* These belong to whoever launches, which is one thread at a time. */
-    berth_memory *scratch;
     berth_gpu_flight *issuing;
     _Atomic uint64_t launched;
 
     pthread_mutex_t lock;
+    berth_memory *scratch;
+    uint64_t scratch_needed_ns;
     berth_gpu_flight *first, **end, *spare;
     bool failed;
     char failure[BERTH_ERROR_CAPACITY];
@@ -73,6 +74,8 @@ berth_status berth_gpu_queue_launch(berth_gpu_queue *queue, berth_gpu_flight *fl
 /* Waits until the first `count` that were launched have finished. Returns BERTH_TIMEOUT, with no
  * message, at either limit; only a wait can be cancelled. */
 berth_status berth_gpu_queue_settle(berth_gpu_queue *queue, uint64_t count, berth_wait_limit limit);
+/* Any thread. Lets go of scratch that was last needed before that time, and says whether it did. */
+bool berth_gpu_queue_trim(berth_gpu_queue *queue, uint64_t before_ns);
 /* Keeps this thread's error message, if the status is an error and the first. */
 void berth_gpu_queue_note(berth_gpu_queue *queue, berth_status status);
 /* BERTH_FAILED, with the cause, if anything has gone wrong. */

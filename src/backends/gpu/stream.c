@@ -225,6 +225,10 @@ berth_status berth_gpu_stream_status(berth_stream *stream, bool clear) {
     return of_host == BERTH_OK ? of_gpu : of_host;
 }
 
+bool berth_gpu_stream_trim(berth_stream *stream, uint64_t before_ns) {
+    return berth_gpu_queue_trim(((gpu_stream *)stream)->queue, before_ns);
+}
+
 berth_status berth_gpu_stream_lend(berth_stream *stream, void **native) {
     gpu_stream *self = (gpu_stream *)stream;
     if (!self->queue->gpu->driver->word_wait)

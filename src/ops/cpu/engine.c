@@ -61,15 +61,17 @@ static void report_layers(const berth_shift *shift, const berth_run *run, uint64
         const berth_job *job = &shift->jobs[i];
         if (job->first_band != job)
             continue;
+        const berth_step *whole = job->step->whole;
         char kernel[2 * sizeof job->kernel];
-        (void)snprintf(kernel, sizeof kernel, "%s%s %s", job->step->whole ? "banded " : "",
-                       job->kernel, shift->worker.kernels->name);
-        run->report(run->listener,
-                    &(berth_layer_report){job->step->node->name, kernel,
-                                          berth_worker_address(&shift->worker, job->step->inputs),
-                                          berth_worker_address(&shift->worker, &job->step->output),
-                                          start, start + times[i],
-                                          berth_step_copied_bytes(job->step)});
+        (void)snprintf(kernel, sizeof kernel, "%s%s %s", whole ? "banded " : "", job->kernel,
+                       shift->worker.kernels->name);
+        run->report(
+            run->listener,
+            &(berth_layer_report){
+                job->step->node->name, kernel,
+                berth_worker_address(&shift->worker, job->step->inputs),
+                berth_worker_address(&shift->worker, &job->step->output), start, start + times[i],
+                berth_step_copied_bytes(whole && whole->output.buffer ? whole : job->step)});
         start += times[i];
     }
 }
@@ -89,25 +91,25 @@ static berth_status run_plan(berth_plan *plan, const berth_run *run) {
     size_t arena = whole_lines(plan->job_count * sizeof *shift.end_times);
     size_t filters = arena + plan->schedule.scratch_bytes;
     size_t scratch = filters + plan->shared_bytes;
-    berth_workspace *workspace = NULL;
-    BERTH_TRY(berth_workspace_take(&program->workspaces,
+    berth_workspace workspace;
+    BERTH_TRY(berth_workspace_take(program->workspaces,
                                    scratch + shift.most_workers * plan->scratch_bytes, &workspace));
     shift.worker = (berth_worker){
         .kernels = program->kernels,
         .inputs = run->inputs,
         .outputs = run->outputs,
-        .arena = workspace->bytes + arena,
-        .shared = workspace->bytes + filters,
-        .scratch = (float *)(workspace->bytes + scratch),
+        .arena = workspace.bytes + arena,
+        .shared = workspace.bytes + filters,
+        .scratch = (float *)(workspace.bytes + scratch),
     };
-    shift.end_times = run->report ? (uint64_t *)workspace->bytes : NULL;
+    shift.end_times = run->report ? (uint64_t *)workspace.bytes : NULL;
     uint64_t start = run->report ? berth_os_now_ns() : 0;
 
     berth_status status = berth_crew_run(&shift);
     atomic_store_explicit(&program->workers, shift.workers, memory_order_relaxed);
     if (status == BERTH_OK && run->report)
         report_layers(&shift, run, start);
-    berth_workspace_return(&program->workspaces, workspace);
+    berth_workspace_return(program->workspaces, &workspace);
     return status;
 }
 

@@ -11,6 +11,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/vfs.h>
 #include <unistd.h>
@@ -111,6 +112,52 @@ static berth_status map(size_t size, int protection, int flags, int fd, void **a
         return BERTH_IN_CONTEXT(berth_os_fail("map the memory"), "size %zu", size);
     *address = mapping;
     return BERTH_OK;
+}
+
+berth_status berth_os_file_map_private(berth_handle file, size_t size, void **address) {
+    return map(size, PROT_READ, MAP_PRIVATE | MAP_NORESERVE, (int)file, address);
+}
+
+berth_status berth_os_private_allow_writing(void *address, size_t size, bool allow) {
+    /* The kernel would copy every locked page as soon as it became writable. */
+    if (allow)
+        (void)munlock(address, size);
+    if (mprotect(address, size, PROT_READ | (allow ? PROT_WRITE : 0)) != 0)
+        return berth_os_fail("protect the memory");
+    return BERTH_OK;
+}
+
+static bool has_own_page(int pagemap, const void *address, size_t size) {
+    enum { OF_FILE = 61, SWAPPED = 62, PRESENT = 63 };
+    uint64_t entries[512];
+    size_t page = (uintptr_t)address / berth_os_page_size();
+    size_t end = ((uintptr_t)address + size - 1) / berth_os_page_size() + 1;
+    for (size_t count = 0; page < end; page += count) {
+        count = sizeof entries / sizeof *entries;
+        count = count < end - page ? count : end - page;
+        if (!berth_os_file_read(pagemap, page * sizeof *entries, entries, count * sizeof *entries))
+            return false;
+        for (size_t i = 0; i < count; i++)
+            if ((entries[i] >> PRESENT | entries[i] >> SWAPPED) & ~(entries[i] >> OF_FILE) & 1)
+                return true;
+    }
+    return false;
+}
+
+bool berth_os_private_revert(void *address, size_t size, uint64_t *mark) {
+    /* It takes a page fault to make a copy. */
+    struct rusage usage = {0};
+    (void)getrusage(RUSAGE_SELF, &usage);
+    uint64_t faults = (uint64_t)(usage.ru_minflt + usage.ru_majflt);
+    if (faults != 0 && faults == *mark)
+        return false;
+    *mark = faults;
+    int pagemap = open("/proc/self/pagemap", O_RDONLY | O_CLOEXEC);
+    bool written = pagemap >= 0 && has_own_page(pagemap, address, size);
+    berth_os_handle_close(pagemap);
+    if (written || pagemap < 0)
+        (void)madvise(address, size, MADV_DONTNEED);
+    return written;
 }
 
 berth_status berth_os_file_map(berth_handle file, size_t size, bool write, void **address) {

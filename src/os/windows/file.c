@@ -159,12 +159,37 @@ bool berth_os_file_read(berth_handle file, uint64_t offset, void *bytes, size_t 
     return read;
 }
 
-berth_status berth_os_file_map(berth_handle file, size_t size, bool write, void **address) {
-    void *view = MapViewOfFile((HANDLE)file, view_access(write), 0, 0, size);
+static berth_status map(berth_handle file, size_t size, DWORD access, void **address) {
+    void *view = MapViewOfFile((HANDLE)file, access, 0, 0, size);
     if (!view)
         return BERTH_IN_CONTEXT(berth_os_fail("map the memory"), "size %zu", size);
     *address = view;
     return BERTH_OK;
+}
+
+berth_status berth_os_file_map(berth_handle file, size_t size, bool write, void **address) {
+    return map(file, size, view_access(write), address);
+}
+
+berth_status berth_os_file_map_private(berth_handle file, size_t size, void **address) {
+    return map(file, size, FILE_MAP_COPY, address);
+}
+
+berth_status berth_os_private_allow_writing(void *address, size_t size, bool allow) {
+    if (!VirtualProtect(address, size, allow ? PAGE_WRITECOPY : PAGE_READONLY, &(DWORD){0}))
+        return berth_os_fail("protect the memory");
+    return BERTH_OK;
+}
+
+bool berth_os_private_revert(void *address, size_t size, uint64_t *mark) {
+    /* A page that has been copied is PAGE_READWRITE. */
+    MEMORY_BASIC_INFORMATION first;
+    *mark = 0;
+    if (!VirtualQuery(address, &first, sizeof first) ||
+        (first.Protect == PAGE_WRITECOPY && first.RegionSize >= size))
+        return false;
+    (void)VirtualProtect(address, size, PAGE_WRITECOPY | PAGE_REVERT_TO_FILE_MAP, &(DWORD){0});
+    return true;
 }
 
 /* No file mapping is a dma-buf: each view sees the others' writes. */

@@ -2,6 +2,8 @@
  * not would hang these tests, because the same thread signals afterwards. */
 #include "conformance/ort/pipeline.h"
 
+#include <pthread.h>
+
 static void assert_not_done(const pipeline *line, uint64_t frame) {
     assert_int_equal(berth_semaphore_wait(line->done.ours, frame, 10 * MILLISECOND), BERTH_TIMEOUT);
 }
@@ -90,6 +92,58 @@ static void run_beside_bad_streams(ExecutionMode mode) {
 
 TEST(a_run_is_neither_stalled_nor_failed_by_another_stream) {
     run_beside_bad_streams(ORT_SEQUENTIAL);
+}
+
+/* Runs a frame and copies it to the host, both with no stream. */
+static OrtStatus *use_without_a_stream(const pipeline *line, uint64_t frame) {
+    float found[IMAGE_FLOATS];
+    OrtValue *host = make_host_tensor(found, 1);
+    OrtValue *x = make_input(line->ring.handle, frame * SLOT_SIZE, 1);
+    OrtValue *y = make_output(line->ring.handle, frame * SLOT_SIZE + RESULT_OFFSET, 1);
+    OrtStatus *status = run_model(line->session, NULL, x, y);
+    if (!status) {
+        assert_result(line->reference, "y", frame, 1,
+                      line->ring.data + frame * SLOT_SIZE + RESULT_OFFSET);
+        assert_ort(ort->CopyTensors(env, (const OrtValue *[]){x}, &host, NULL, 1));
+        assert_memory_equal(found, line->ring.data + frame * SLOT_SIZE, sizeof found);
+    }
+    ort->ReleaseValue(host);
+    ort->ReleaseValue(x);
+    ort->ReleaseValue(y);
+    return status;
+}
+
+static void *run_until_produced(void *line) {
+    assert_ort(queue_frame(line, 1, ((pipeline *)line)->synchronous));
+    return NULL;
+}
+
+TEST(work_with_no_stream_waits_only_for_the_streams_that_use_its_memory) {
+    pipeline failed = open_pipeline(&all_ours, ORT_SEQUENTIAL);
+    pipeline stuck = open_pipeline(&all_ours, ORT_SEQUENTIAL);
+    pipeline in_run = open_pipeline(&all_ours, ORT_SEQUENTIAL);
+    pthread_t other;
+    require(pthread_create(&other, NULL, run_until_produced, &in_run) == 0);
+    assert_ort(queue_frame(&failed, 1, failed.queued));
+    assert_ok(berth_semaphore_fail(failed.ready.ours, "another camera broke"));
+    assert_ort(queue_frame(&stuck, 1, stuck.queued));
+    for (size_t i = 0; i <= COUNT_OF(with_fallback); i++) {
+        pipeline line = open_pipeline(i ? &with_fallback[i - 1] : &all_ours, ORT_SEQUENTIAL);
+        pid_t producer = child_start(produce_late, &line);
+        /* First behind a wait alone, and then behind work on the same import. */
+        assert_ort(interop->WaitSemaphore(importer, line.ready.imported, line.stream, 1));
+        assert_ort(use_without_a_stream(&line, 1));
+        assert_ort(queue_frame(&line, 3, line.queued));
+        assert_ort(use_without_a_stream(&line, 2));
+        assert_int_equal(child_finish(producer), 0);
+        close_pipeline(&line);
+    }
+    assert_ort_fails(use_without_a_stream(&failed, 1), ANY_CODE, "another camera broke");
+    produce_frame(&in_run, 1);
+    require(pthread_join(other, NULL) == 0);
+    close_pipeline(&in_run);
+    close_pipeline(&failed);
+    close_pipeline(&stuck);
 }
 
 TEST(parallel_mode_keeps_the_order_of_a_stream_that_it_ignores) {
@@ -183,6 +237,40 @@ TEST(an_import_is_bound_only_where_each_run_reads_it_anew) {
         ort->ReleaseValue(y);
         close_pipeline(&line);
     }
+}
+
+TEST(a_binding_synchronises_with_queued_work) {
+    if (strncmp(api_base()->GetVersionString(), "1.24.", strlen("1.24.")) == 0)
+        skip_because("ONNX Runtime asks a plugin to synchronise from 1.25");
+    pipeline failed = open_pipeline(&all_ours, ORT_SEQUENTIAL);
+    assert_ort(queue_frame(&failed, 1, failed.queued));
+    assert_ok(berth_semaphore_fail(failed.ready.ours, "another camera broke"));
+    pipeline line = open_pipeline(&all_ours, ORT_SEQUENTIAL);
+    OrtValue *x = NULL;
+    OrtValue *y = NULL;
+    view_first_slot(&line, false, &x, &y);
+    OrtIoBinding *binding = NULL;
+    assert_ort(ort->CreateIoBinding(line.session, &binding));
+    assert_ort(ort->BindInput(binding, "x", x));
+    assert_ort(ort->BindOutput(binding, "y", y));
+    assert_ort(interop->WaitSemaphore(importer, line.ready.imported, line.stream, 1));
+    assert_ort(ort->RunWithBinding(line.session, line.queued, binding));
+    pid_t producer = child_start(produce_late, &line);
+    assert_ort(ort->SynchronizeBoundOutputs(binding));
+    float result[RESULT_SIDE * RESULT_SIDE];
+    memcpy(result, line.ring.data + SLOT_SIZE + RESULT_OFFSET, sizeof result);
+    assert_result(line.reference, "y", 1, 1, result);
+    assert_int_equal(child_finish(producer), 0);
+
+    assert_ort(interop->WaitSemaphore(importer, line.ready.imported, line.stream, 9));
+    assert_ort(ort->RunWithBinding(line.session, line.queued, binding));
+    assert_ok(berth_semaphore_fail(line.ready.ours, "this camera broke"));
+    assert_ort_fails(ort->SynchronizeBoundOutputs(binding), ANY_CODE, "this camera broke");
+    ort->ReleaseIoBinding(binding);
+    ort->ReleaseValue(x);
+    ort->ReleaseValue(y);
+    close_pipeline(&line);
+    close_pipeline(&failed);
 }
 
 TEST(a_session_on_the_host_refuses_a_stream) {
@@ -381,9 +469,11 @@ int test_order(void) {
         leak_checked(a_binary_semaphore_and_a_keyed_mutex_order_runs_too),
         leak_checked(another_providers_nodes_never_see_a_frame_too_early),
         leak_checked(a_run_is_neither_stalled_nor_failed_by_another_stream),
+        leak_checked(work_with_no_stream_waits_only_for_the_streams_that_use_its_memory),
         leak_checked(a_wait_guards_memory_that_was_imported_for_the_host),
         leak_checked(parallel_mode_keeps_the_order_of_a_stream_that_it_ignores),
         leak_checked(an_import_is_bound_only_where_each_run_reads_it_anew),
+        leak_checked(a_binding_synchronises_with_queued_work),
         leak_checked(a_session_on_the_host_refuses_a_stream),
         leak_checked(a_host_tensor_may_be_the_input_while_the_stream_is_busy),
         leak_checked(an_offer_is_filled_in_the_streams_order),

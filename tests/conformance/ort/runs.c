@@ -120,6 +120,62 @@ TEST(an_input_only_fd_is_refused_as_an_output) {
     release_shared_memory(shared);
 }
 
+TEST(so_it_is_where_onnx_runtime_makes_the_output) {
+    static const model_spec model = {
+        .nodes = {{"Conv", {"x", "w"}, "a"}, {"Conv", {"a", "v"}, "b"}, {"Trilu", {"b"}, "y"}},
+        .outputs = {"y"}};
+    if (!has_fork)
+        skip_because("Wine does not show which pages of a view have been copied");
+    OrtSession *mixed = make_session(&model, ep_device);
+    OrtSession *plain = make_session(&model, NULL);
+    shared_memory shared = share_memory(SIZE);
+    berth_handle fd = -1;
+    assert_ok(berth_memory_export(shared.memory, BERTH_MEMORY_RAW_FD, &fd));
+    OrtExternalMemoryHandle *handle = NULL;
+    assert_ort(import_memory(BERTH_ORT_MEMORY_INPUT_FD, BERTH_ORT_FD(fd), SIZE, 0, &handle));
+    OrtValue *x = make_input(handle, 0, 1);
+    OrtValue *bad = make_output(handle, 0, 1);
+    OrtValue *good = make_output(shared.handle, OUTPUT, 1);
+    for (uint64_t frame = 1; frame <= 4; frame += 2) {
+        float before[IMAGE_FLOATS];
+        fill_frame(before, frame, 1);
+        memcpy(shared.data, before, sizeof before);
+        assert_ort_fails(run_model(mixed, NULL, x, bad), ANY_CODE, "read-only");
+        assert_memory_equal(shared.data, before, sizeof before);
+        fill_frame(shared.data, frame + 1, 1);
+        assert_ort(run_model(mixed, NULL, x, good));
+        assert_result(plain, "y", frame + 1, 1, shared.data + OUTPUT);
+    }
+    ort->ReleaseValue(x);
+    ort->ReleaseValue(bad);
+    ort->ReleaseValue(good);
+    interop->ReleaseExternalMemoryHandle(handle);
+    berth_handle_close(fd);
+    release_shared_memory(shared);
+    ort->ReleaseSession(mixed);
+    ort->ReleaseSession(plain);
+}
+
+TEST(an_output_may_lie_on_the_input) {
+    enum { BATCH = 400, BYTES = BATCH * IMAGE_FLOATS * sizeof(float) };
+    shared_memory shared = share_memory(2 * (size_t)BYTES);
+    /* So large a batch goes in bands, and its end is read after the first results are written. */
+    const int64_t batch = on_gpu ? 2 : BATCH;
+    const size_t size = (size_t)batch * IMAGE_FLOATS * sizeof(float);
+    for (size_t offset = 0; offset < size; offset += size / 4 * 3) {
+        OrtValue *x = make_input(shared.handle, 0, batch);
+        OrtValue *y = make_output(shared.handle, offset, batch);
+        fill_frame(shared.data, 1, batch);
+        uint64_t copied = plugin_copied_bytes();
+        assert_ort(run_model(session, NULL, x, y));
+        assert_int_equal(plugin_copied_bytes() - copied, on_gpu ? 0 : size);
+        assert_result(reference, "y", 1, batch, shared.data + offset);
+        ort->ReleaseValue(x);
+        ort->ReleaseValue(y);
+    }
+    release_shared_memory(shared);
+}
+
 TEST(a_host_allocation_is_used_in_place) {
     if (on_gpu)
         skip_because("a GPU takes no host pointer");
@@ -252,6 +308,8 @@ int test_runs(void) {
         leak_checked(batches_of_any_size_are_views_on_one_import),
         leak_checked(an_output_that_is_too_small_is_left_intact),
         leak_checked(an_input_only_fd_is_refused_as_an_output),
+        leak_checked(so_it_is_where_onnx_runtime_makes_the_output),
+        leak_checked(an_output_may_lie_on_the_input),
         leak_checked(a_host_allocation_is_used_in_place),
         leak_checked(any_level_of_an_image_can_be_the_input),
         leak_checked(ordinary_tensors_work_from_several_threads_and_their_copies_are_counted),

@@ -1,0 +1,119 @@
+"""Outputs that are bound where an input lies."""
+
+import ctypes
+
+import numpy as np
+import onnxruntime as ort
+import pytest
+
+from checks import assert_same, noise
+from devkit.builder import GraphBuilder, random_weight
+from devkit.sessions import DEVICE, berth_devices, berth_session, cpu_session, plugin_path
+
+ON_GPU = not DEVICE.startswith("cpu")
+pytestmark = [
+    pytest.mark.parametrize("device", [DEVICE] if ON_GPU else ["cpu", "cpu-stream"]),
+    pytest.mark.parametrize("fusion", ["on", "off"]),
+]
+SHAPE = [1, 3, 24, 24]
+
+
+def copied_bytes():
+    count = ctypes.CDLL(str(plugin_path())).berth_ep_copied_bytes
+    count.restype = ctypes.c_uint64
+    return count()
+
+
+def conv(graph, x, outputs=3, inputs=3):
+    weight = random_weight(np.random.default_rng(len(graph.nodes)), outputs, inputs, 3, 3)
+    return graph.op("Conv", x, weight, pads=[1] * 4)
+
+
+def declined(graph, x):
+    return graph.op("CumSum", x, np.array(0))
+
+
+def on_device(device, array):
+    """An address of the device's that holds the array, and a function that reads it back."""
+    make = ort.capi._pybind_state.OrtDevice
+    if device == "cpu":
+        return make(make.cpu(), make.default_memory(), 0), array.ctypes.data, lambda: array
+    info = berth_devices()[device].memory_info(ort.OrtDeviceMemoryType.DEFAULT)
+    kind = make.gpu() if ON_GPU else make.npu()
+    place = make(kind, make.default_memory(), info.device_vendor_id, info.device_id)
+    if not ON_GPU:
+        return place, array.ctypes.data, lambda: array
+    value = ort.OrtValue.ortvalue_from_shape_and_type(array.shape, np.float32, memory_info=info)
+    ort.copy_tensors([ort.OrtValue.ortvalue_from_numpy(array)], [value])
+
+    def read():
+        ort.copy_tensors([value], [ort.OrtValue.ortvalue_from_numpy(array)])
+        return array
+
+    return place, value.data_ptr(), read
+
+
+def check(graph, device, fusion, x, shift=0):
+    """The first output starts `shift` elements into the input. Returns the bytes copied."""
+    model = graph.serialize()
+    session = berth_session(model, 2, {"fusion": fusion, "tuning": "off"}, device=device)
+    start, other = max(-shift, 0), max(shift, 0)
+    buffer = np.zeros(x.size + abs(shift), np.float32)
+    buffer[start : start + x.size] = x.ravel()
+    place, address, read = on_device(device, buffer)
+    binding = session.io_binding()
+    first, *others = session.get_outputs()
+    binding._iobinding.bind_input("x", place, np.float32, x.shape, address + 4 * start)
+    binding._iobinding.bind_output(first.name, place, np.float32, x.shape, address + 4 * other)
+    for output in others:
+        binding.bind_output(output.name)
+    before = copied_bytes()
+    session.run_with_iobinding(binding)
+    copied = copied_bytes() - before
+    results = [read()[other : other + x.size].reshape(x.shape)]
+    results += [value.numpy() for value in binding.get_outputs()[1:]]
+    assert_same(results, cpu_session(model).run(None, {"x": x}))
+    return copied
+
+
+@pytest.mark.parametrize("shift", [0, 1000, -1000])
+def test_a_frame_of_any_size(rng, device, fusion, shift):
+    x = noise(rng, *SHAPE) if ON_GPU else noise(rng, 1, 3, 360, 640)
+    graph = GraphBuilder()
+    wide = graph.op("Relu", conv(graph, graph.input("x", x.shape), 8))
+    graph.output(graph.op("Add", conv(graph, wide, 3, 8), "x"))
+    assert check(graph, device, fusion, x, shift) >= x.nbytes
+
+
+@pytest.mark.skipif(ON_GPU, reason="a GPU copies these edges to change their layout")
+def test_an_input_that_has_been_read_is_not_copied(rng, device, fusion):
+    graph = GraphBuilder()
+    graph.output(conv(graph, graph.op("Relu", conv(graph, graph.input("x", SHAPE)))))
+    assert check(graph, device, fusion, noise(rng, *SHAPE)) == 0
+
+
+def test_the_last_region_reads_the_input_again(rng, device, fusion):
+    graph = GraphBuilder()
+    middle = declined(graph, conv(graph, graph.input("x", SHAPE)))
+    graph.output(graph.op("Add", conv(graph, middle), conv(graph, "x")))
+    check(graph, device, fusion, noise(rng, *SHAPE), 7)
+
+
+@pytest.mark.parametrize("read_again", [False, True])
+def test_a_later_region_needs_the_input(rng, device, fusion, read_again):
+    graph = GraphBuilder()
+    middle = conv(graph, graph.input("x", SHAPE))
+    first = conv(graph, middle)
+    graph.output(first)
+    later = graph.op("Mul", conv(graph, declined(graph, middle)), "x")
+    graph.output(graph.op("Add", later, first) if read_again else later)
+    check(graph, device, fusion, noise(rng, *SHAPE))
+
+
+def test_a_later_node_of_onnx_runtimes_needs_the_input(rng, device, fusion):
+    graph = GraphBuilder()
+    middle = conv(graph, graph.input("x", SHAPE))
+    graph.output(conv(graph, middle))
+    indices = np.zeros(SHAPE, np.int64)
+    graph.output(graph.op("ScatterElements", "x", indices, middle, reduction="add"))
+    check(graph, device, fusion, noise(rng, *SHAPE))
