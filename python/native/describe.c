@@ -4,6 +4,7 @@
 /* What the tensors of one run need besides. */
 typedef struct needs {
     PyObject *imports;               /* a list of what must live until the run is over */
+    PyObject *dma_bufs;              /* a list of the memories that need sync calls */
     berth_device *ordered;           /* whose default stream waits for their producers */
     const berth_py_memory *exported; /* any that a framework may be working on */
 } needs;
@@ -63,6 +64,10 @@ static PyObject *describe_tensor(PyObject *name, PyObject *value, bool is_output
         berth_py_tensor *tensor = (berth_py_tensor *)value;
         Py_buffer view = berth_py_tensor_view(tensor);
         run->exported = tensor->owner->exported ? tensor->owner : run->exported;
+        PyObject *owner = &tensor->owner->base;
+        if (tensor->owner->dma_buf && !PySequence_Contains(run->dma_bufs, owner) &&
+            PyList_Append(run->dma_bufs, owner) != 0)
+            return NULL;
         return describe_view(name, &view, tensor->type, tensor->owner->device, is_output);
     }
     berth_py_array array;
@@ -100,14 +105,17 @@ PyObject *berth_py_describe(PyObject *module, PyObject *arguments) {
     if (!PyArg_UnpackTuple(arguments, "describe", 3, 3, &inputs, &outputs, &unordered) ||
         !(run.imports = PyList_New(0)))
         return NULL;
-    inputs = describe_all(inputs, false, &run);
+    run.dma_bufs = PyList_New(0);
+    inputs = run.dma_bufs ? describe_all(inputs, false, &run) : NULL;
     outputs = inputs ? describe_all(outputs, true, &run) : NULL;
     bool ready = outputs &&
                  (!run.ordered || berth_py_synchronize(run.ordered, BERTH_DEFAULT_STREAM)) &&
                  (!run.exported || unordered != Py_True || berth_py_await_frameworks(run.exported));
-    PyObject *result = ready ? Py_BuildValue("(OO)O", inputs, outputs, run.imports) : NULL;
+    PyObject *result =
+        ready ? Py_BuildValue("(OO)OO", inputs, outputs, run.imports, run.dma_bufs) : NULL;
     Py_XDECREF(inputs);
     Py_XDECREF(outputs);
     Py_DECREF(run.imports);
+    Py_XDECREF(run.dma_bufs);
     return result;
 }

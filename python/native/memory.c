@@ -1,5 +1,8 @@
 #include "module.h"
 
+#include <linux/magic.h>
+#include <sys/vfs.h>
+
 bool berth_py_is_host(const berth_device *device) {
     return strncmp(berth_device_name(device), "cpu", strlen("cpu")) == 0;
 }
@@ -79,6 +82,9 @@ static berth_py_memory *from_fd(PyObject *type, PyObject *arguments, PyObject *k
         return NULL;
     self->type = desc.type;
     self->flags = desc.flags;
+    struct statfs system;
+    self->dma_buf = berth_py_is_host(device) && fstatfs((int)desc.handle, &system) == 0 &&
+                    system.f_type == DMA_BUF_MAGIC;
     if (!berth_py_duplicate(desc.handle, &self->handle))
         Py_CLEAR(self);
     return self;
@@ -90,6 +96,18 @@ static PyObject *get_fileno(berth_py_memory *self, PyObject *unused) {
         !berth_py_check(berth_memory_export(self->memory, self->type, &self->handle)))
         return NULL;
     return PyLong_FromSsize_t(self->handle);
+}
+
+berth_status berth_py_access(const berth_memory *memory, bool write, bool begin) {
+    return (begin ? berth_memory_begin_access : berth_memory_end_access)(memory, write);
+}
+
+static PyObject *access_memory(berth_py_memory *self, PyObject *begin) {
+    PyThreadState *thread = PyEval_SaveThread();
+    berth_status status =
+        berth_py_access(self->memory, !(self->flags & BERTH_MEMORY_READ_ONLY), begin == Py_True);
+    PyEval_RestoreThread(thread);
+    return berth_py_result(status);
 }
 
 static PyObject *get_size(berth_py_memory *self, void *unused) {
@@ -128,6 +146,7 @@ static PyMethodDef methods[] = {
     BERTH_PY_METHOD("fileno", get_fileno, METH_NOARGS, "A descriptor, which stays this object's."),
     BERTH_PY_METHOD("tensor", berth_py_memory_tensor, BERTH_PY_KEYWORDS, "A view as a tensor."),
     BERTH_PY_METHOD("image", berth_py_memory_image, BERTH_PY_KEYWORDS, "A view as an image."),
+    BERTH_PY_METHOD("_access", access_memory, METH_O, "Begins or ends the host's access."),
     {0},
 };
 

@@ -23,6 +23,8 @@ typedef struct berth_py_memory {
     uint32_t flags;
     /* A framework has had it on the GPU. Its work may outlast its tensor, so this stays set. */
     bool exported;
+    /* On the host. The plugin sees only its addresses, so a run's sync calls are made here. */
+    bool dma_buf;
 } berth_py_memory;
 
 typedef struct berth_py_tensor {
@@ -102,6 +104,7 @@ bool berth_py_wait(berth_py_attempt *attempt, void *argument, berth_status again
 
 /* Takes the reference, also on failure. */
 berth_py_memory *berth_py_memory_wrap(berth_memory *memory, berth_device *device);
+berth_status berth_py_access(const berth_memory *memory, bool write, bool begin);
 bool berth_py_is_host(const berth_device *device);
 bool berth_py_check_host(const berth_py_memory *memory);
 /* berth_device_synchronize, without the GIL. */

@@ -16,7 +16,11 @@ typedef struct berth_py_bridge {
 typedef struct hold {
     berth_semaphore_point end;
     size_t count;
-    berth_memory *memories[];
+    bool any_dma_buf, begun;
+    struct held_memory {
+        berth_memory *memory;
+        bool write;
+    } memories[];
 } hold;
 
 static void close_bridge(berth_py_stream *self) {
@@ -73,20 +77,37 @@ static bool hold_session(berth_py_stream *self, PyObject *session) {
     return true;
 }
 
+static berth_status access_all(const hold *self, bool begin) {
+    berth_status first = BERTH_OK;
+    for (size_t i = 0; i < self->count; i++) {
+        berth_status status =
+            berth_py_access(self->memories[i].memory, self->memories[i].write, begin);
+        first = first == BERTH_OK ? status : first;
+    }
+    return first;
+}
+
+static berth_status begin_access(void *argument, berth_status so_far) {
+    hold *self = argument;
+    self->begun = so_far == BERTH_OK;
+    return self->begun ? access_all(self, true) : BERTH_OK;
+}
+
 static berth_status let_go(void *argument, berth_status so_far) {
     hold *self = argument;
     /* A stream that is released skips its waits, but the plugin may be at work. */
     if (so_far != BERTH_OK && self->end.semaphore)
         (void)berth_semaphore_wait_all(&self->end, 1, BERTH_FOREVER);
     berth_semaphore_release(self->end.semaphore);
+    berth_status status = self->begun ? access_all(self, false) : BERTH_OK;
     for (size_t i = 0; i < self->count; i++)
-        berth_memory_release(self->memories[i]);
+        berth_memory_release(self->memories[i].memory);
     free(self);
-    return BERTH_OK;
+    return status;
 }
 
 static hold *hold_tensors(PyObject *tensors) {
-    hold *self = calloc(1, sizeof *self + (size_t)PyList_Size(tensors) * sizeof(berth_memory *));
+    hold *self = calloc(1, sizeof *self + (size_t)PyList_Size(tensors) * sizeof *self->memories);
     if (!self) {
         PyErr_NoMemory();
         return NULL;
@@ -99,8 +120,11 @@ static hold *hold_tensors(PyObject *tensors) {
             let_go(self, BERTH_OK);
             return NULL;
         }
-        self->memories[self->count] = ((berth_py_tensor *)tensor)->owner->memory;
-        berth_memory_retain(self->memories[self->count]);
+        const berth_py_memory *owner = ((berth_py_tensor *)tensor)->owner;
+        self->memories[self->count] =
+            (struct held_memory){owner->memory, !(owner->flags & BERTH_MEMORY_READ_ONLY)};
+        self->any_dma_buf |= owner->dma_buf;
+        berth_memory_retain(owner->memory);
     }
     return self;
 }
@@ -179,7 +203,9 @@ PyObject *berth_py_stream_run(berth_py_stream *self, PyObject *arguments) {
         let_go(held, BERTH_OK);
         return NULL;
     }
-    bool queued = take_turns(self, start, held);
+    bool queued = (!held->any_dma_buf ||
+                   berth_py_check(berth_stream_call(self->stream, begin_access, held))) &&
+                  take_turns(self, start, held);
     /* If even this fails, the memories are leaked rather than taken from under the plugin. */
     berth_status status = berth_stream_call(self->stream, let_go, held);
     if (status == BERTH_OK && signal.semaphore)

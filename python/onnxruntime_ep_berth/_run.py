@@ -1,7 +1,8 @@
 """Running a session on memory that is already there."""
 
+import ctypes
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from typing import TYPE_CHECKING, Any
 
 from onnxruntime_ep_berth._berth import FailedError, Semaphore, Stream, describe
@@ -10,7 +11,7 @@ from onnxruntime_ep_berth._plugin import EP_NAMES, ep_devices, import_onnxruntim
 if TYPE_CHECKING:
     from onnxruntime import InferenceSession
 
-    from onnxruntime_ep_berth._berth import Place
+    from onnxruntime_ep_berth._berth import Memory, Place
 
 Point = tuple[Semaphore, int]
 Places = tuple[tuple["Place", ...], tuple["Place", ...]]
@@ -34,13 +35,19 @@ def _device_of(session: "InferenceSession") -> str:
     return candidates[0]
 
 
+def _overlap(a: "Place", b: "Place") -> bool:
+    return max(a[1], b[1]) < min(a[1] + a[2], b[1] + b[2])
+
+
 def _check_apart(inputs: tuple["Place", ...], outputs: tuple["Place", ...]) -> None:
-    for i, (name, start, size, *_) in enumerate(outputs):
-        for other, other_start, other_size, *_ in inputs + outputs[:i]:
-            if name == other or max(start, other_start) < min(
-                start + size, other_start + other_size
-            ):
-                raise ValueError(f"the output {name!r} overlaps {other!r}")
+    for i, output in enumerate(outputs):
+        clashes = [other for other in outputs[:i] if _overlap(output, other)]
+        for other in clashes + [other for other in inputs if other[0] == output[0]]:
+            raise ValueError(f"the output {output[0]!r} overlaps {other[0]!r}")
+
+
+def _is_overwritten(place: "Place", outputs: tuple["Place", ...]) -> bool:
+    return any(_overlap(place, output) for output in outputs)
 
 
 def _has_private_api(ort: Any, session: "InferenceSession") -> bool:
@@ -97,18 +104,45 @@ class _Runner:
     def prepare(self, places: Places) -> tuple[Any, ...]:
         """The arguments of run_with_ortvaluevector, the one call that neither copies nor waits.
 
-        There are none where ONNX Runtime's private API has moved.
+        There are none where ONNX Runtime's private API has moved, or an input has to be copied.
         """
         for name, *_, device in places[0] + places[1]:
             if device not in (None, self.device):
                 raise ValueError(f"{name!r} is on {device}, but the session is on {self.device}")
         _check_apart(*places)
-        if not self.has_private_api:
+        copies = self.device == "cpu" and any(_is_overwritten(x, places[1]) for x in places[0])
+        if copies or not self.has_private_api:
             return ()
         if len(self.calls) >= KEPT_CALLS:
             self.calls.clear()
         call = self.calls[places] = (*self._values(places[0])[:2], *self._values(places[1]))
         return call
+
+
+def _run_with_care(
+    session: "InferenceSession", runner: _Runner, places: Places, dma_bufs: list["Memory"]
+) -> None:
+    """With a dma-buf's sync calls, and on `cpu` with copies of the inputs that an output lies on.
+
+    There, ONNX Runtime's own nodes might overwrite an input that they still read.
+    """
+    import numpy as np
+
+    with ExitStack() as stack:
+        for memory in dma_bufs:
+            memory._access(True)
+            stack.callback(memory._access, False)
+        inputs, copies = list(places[0]), []
+        for i, (name, address, size, dtype, shape, device) in enumerate(inputs):
+            if runner.device == "cpu" and _is_overwritten(inputs[i], places[1]):
+                copies.append(np.empty(shape, dtype))
+                ctypes.memmove(copies[-1].ctypes.data, address, size)
+                inputs[i] = name, copies[-1].ctypes.data, size, dtype, shape, device
+        places = tuple(inputs), places[1]
+        if call := runner.calls.get(places) or runner.prepare(places):
+            session._sess.run_with_ortvaluevector(runner.options, *call)
+        else:
+            _run_with_binding(session, places)
 
 
 def _queue(
@@ -148,7 +182,7 @@ def run(
         runner = session._berth_runner
     except AttributeError:
         runner = session._berth_runner = _Runner(session)
-    places, _imports = describe(inputs, outputs, wait is None and stream is None)
+    places, _imports, dma_bufs = describe(inputs, outputs, wait is None and stream is None)
     call = runner.calls.get(places) or runner.prepare(places)
 
     if stream is not None:
@@ -173,11 +207,11 @@ def run(
         if wait is not None:
             wait[0].wait(wait[1], timeout)
         ready = True
-        if call:
+        if call and not dma_bufs:
             # Past the public method, whose own checks take half a microsecond.
             session._sess.run_with_ortvaluevector(runner.options, *call)
         else:
-            _run_with_binding(session, places)
+            _run_with_care(session, runner, places, dma_bufs)
     except BaseException as error:
         # A wait that timed out or was interrupted can be made again. A driver's cannot fail.
         if signal is not None and (ready or isinstance(error, FailedError)):

@@ -12,6 +12,7 @@ import onnxruntime_ep_berth as berth
 import pytest
 
 import small_models
+from devkit.builder import GraphBuilder
 
 DEVICES = ["cpu", "cpu-stream"]
 
@@ -180,13 +181,29 @@ def test_orts_public_api_serves_where_the_private_one_has_moved(device, fallback
             berth.run(session, {"x": x}, {"y": y}, stream=berth.Stream.create())
 
 
+@pytest.mark.parametrize("device", ["cpu", "cpu-stream"])
+@pytest.mark.parametrize("shift", [0, 1])
+def test_an_output_may_lie_on_an_input(device, shift):
+    graph = GraphBuilder()
+    x = graph.input("x", [4, 256])
+    doubled = graph.op("MatMul", x, 2 * np.eye(256, dtype=np.float32))
+    # ONNX Runtime's node writes the output while it reads the input.
+    y = graph.op("ScatterElements", doubled, np.tile([[3], [2], [1], [0]], 256), x, reduction="add")
+    session = berth.session(small_models.finish(graph, {"y": y}), device)
+    rows = np.arange(5 * 256, dtype=np.float32).reshape(5, 256)
+    for _ in range(2):
+        expected = 2 * rows[:4] + rows[3::-1]
+        berth.run(session, {"x": rows[:4]}, {"y": rows[shift : shift + 4]})
+        assert (rows[shift : shift + 4] == expected).all()
+
+
 def test_what_cannot_run_in_place_is_refused():
     session = berth.session(small_models.doubling())
     x, y = np.ones((4, 512), np.float32), np.zeros((4, 256), np.float32)
     with pytest.raises(ValueError, match="'x' must be contiguous"):
         berth.run(session, {"x": x[:, ::2]}, {"y": y})
     with pytest.raises(ValueError, match="overlaps"):
-        berth.run(session, {"x": y}, {"y": y})
+        berth.run(session, {"x": y}, {"y": y, "z": y})
     with pytest.raises(ValueError, match="'y' is read-only"):
         berth.run(session, {"x": y}, {"y": bytes(8)})
     with pytest.raises(TypeError, match="must be a Tensor"):
