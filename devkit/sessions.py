@@ -2,7 +2,7 @@
 
 import functools
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -57,6 +57,7 @@ def berth_session(
     device: str = DEVICE,
     config: Mapping[str, str] | None = None,
     profile: Path | None = None,
+    configure: Callable[[ort.SessionOptions], None] | None = None,
 ) -> ort.InferenceSession:
     options = _session_options(threads, optimize)
     options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
@@ -64,6 +65,8 @@ def berth_session(
         options.enable_profiling, options.profile_file_prefix = True, str(profile)
     for key, value in (config or {}).items():
         options.add_session_config_entry(key, value)
+    if configure:
+        configure(options)
     # A stand-in for a GPU, or one under a sanitizer, is too slow to measure every layer.
     tuning = {"tuning": os.environ["BERTH_TUNING"]} if "BERTH_TUNING" in os.environ else {}
     options.add_provider_for_devices([berth_devices()[device]], tuning | dict(ep_options or {}))

@@ -79,6 +79,7 @@ add_library(onnxruntime_ep_berth SHARED
   ort/results.c
   ort/run_stream.c
   ort/stream.c
+  ort/supplied.c
   ort/transfer.c
   ort/terminate.c
   ort/trim.c

@@ -29,6 +29,7 @@ typedef struct berth_value {
     /* Declared as float16. Inside a region it is a float like any other, and so is its data. */
     bool half;
     bool constant;
+    bool supplied;    /* the application has replaced its initializer */
     const void *data; /* of a constant; NULL once only packed copies of it are used */
     /* Where that data also lies, if it is external. */
     berth_data_file *file;

@@ -264,6 +264,11 @@ OrtStatus *berth_ort_ep_create(berth_ort_factory *factory, const OrtSessionOptio
         free(ep);
         return berth_ort_error(status);
     }
+    OrtStatus *uncopied = berth_ort->CloneSessionOptions(session, &ep->session_options);
+    if (uncopied) {
+        berth_ort_ep_release(&ep->base);
+        return uncopied;
+    }
     newest = has_streams ? ep : NULL;
     *result = &ep->base;
     return NULL;
@@ -288,5 +293,6 @@ void berth_ort_ep_release(OrtEp *base) {
     berth_ort_results_clear(&ep->inputs);
     berth_ort_results_clear(&ep->results);
     berth_pool_free(&ep->names);
+    berth_ort->ReleaseSessionOptions(ep->session_options);
     free(ep);
 }

@@ -15,7 +15,8 @@ typedef struct berth_ort_ep {
     berth_ort_factory *factory;
     const OrtLogger *logger;
     berth_ort_options options;
-    berth_ort_workers *workers; /* on a device that has streams */
+    OrtSessionOptions *session_options; /* our copy */
+    berth_ort_workers *workers;         /* on a device that has streams */
     berth_ort_trimmer trimmer;
     berth_ort_results inputs, results;
     berth_pool names; /* holds options.program.delicate */

@@ -3,6 +3,7 @@
 #include "backends/gpu/device.h"
 #include "graph/partition.h"
 #include "ort/read_graph.h"
+#include "ort/supplied.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -32,19 +33,44 @@ static OrtStatus *add_nested_work(berth_graph *graph, const OrtNode *node, doubl
     return NULL;
 }
 
-static OrtStatus *has_kernel(OrtEpGraphSupportInfo *support, const OrtNode *node, bool *found) {
+static bool reads_supplied(const berth_node *node, bool constant) {
+    for (int i = 0; i < node->input_count; i++)
+        if (node->inputs[i] && node->inputs[i]->supplied && node->inputs[i]->constant == constant)
+            return true;
+    return false;
+}
+
+/* ORT gives a kernel on a device the model's weight, where the application's is on the host. */
+static OrtStatus *has_kernel(OrtEpGraphSupportInfo *support, const OrtNode *source,
+                             const berth_node *node, bool *found) {
     const OrtKernelDef *kernel = NULL;
-    BERTH_ORT_TRY(berth_ort_ep_api->EpGraphSupportInfo_LookUpKernel(support, node, &kernel));
-    *found = kernel != NULL;
+    BERTH_ORT_TRY(berth_ort_ep_api->EpGraphSupportInfo_LookUpKernel(support, source, &kernel));
+    *found = kernel && !reads_supplied(node, true);
     return NULL;
 }
 
-static OrtStatus *claim_region(const OrtNode **nodes, size_t count, const OrtLogger *logger,
-                               OrtEpGraphSupportInfo *support) {
+/* Leaves to ORT the nodes that would miss an initializer which the application supplied. */
+static OrtStatus *check_supplied(berth_graph *graph, const berth_ort_ep *ep,
+                                 berth_placement *placements) {
+    berth_ort_supplied supplied = {0};
+    OrtStatus *status = berth_ort_supplied_find(ep->session_options, graph, &supplied);
+    OrtStatus *hidden = status ? NULL : berth_ort_supplied_fetch(ep->session_options, &supplied);
+    for (size_t i = 0; i < graph->node_count; i++)
+        if ((hidden && reads_supplied(&graph->nodes[i], true)) ||
+            (ep->factory->device->has_streams && reads_supplied(&graph->nodes[i], false)))
+            placements[i].objection = "ORT would not show Berth what AddInitializer gave it";
+    berth_ort->ReleaseStatus(hidden);
+    berth_ort_supplied_release(&supplied);
+    return status;
+}
+
+/* `last` is our form of the last of the nodes. */
+static OrtStatus *claim_region(const OrtNode **nodes, size_t count, const berth_node *last,
+                               const OrtLogger *logger, OrtEpGraphSupportInfo *support) {
     berth_ort_log(logger, ORT_LOGGING_LEVEL_INFO, "claims a region of %zu nodes", count);
     bool as_kernel = false;
     if (count == 1)
-        BERTH_ORT_TRY(has_kernel(support, *nodes, &as_kernel));
+        BERTH_ORT_TRY(has_kernel(support, *nodes, last, &as_kernel));
     if (as_kernel)
         return berth_ort_ep_api->EpGraphSupportInfo_AddSingleNode(support, *nodes);
     const OrtNodeFusionOptions options = {BERTH_ORT_API_VERSION,
@@ -58,6 +84,8 @@ static OrtStatus *fuse_regions(berth_graph *graph, const OrtNode **nodes,
     /* A counting sort of the claimed nodes by region. */
     size_t *ends = NULL;
     const OrtNode **sorted = NULL;
+    const berth_node **lasts = NULL;
+    BERTH_ORT_ALLOCATE(graph, lasts, graph->node_count);
     BERTH_ORT_ALLOCATE(graph, ends, graph->node_count + 1);
     BERTH_ORT_ALLOCATE(graph, sorted, graph->node_count);
     for (size_t i = 0; i < graph->node_count; i++)
@@ -66,18 +94,21 @@ static OrtStatus *fuse_regions(berth_graph *graph, const OrtNode **nodes,
     for (size_t region = 0; region < graph->node_count; region++)
         ends[region + 1] += ends[region];
     for (size_t i = 0; i < graph->node_count; i++)
-        if (!placements[i].objection && !placements[i].alone)
+        if (!placements[i].objection && !placements[i].alone) {
             sorted[ends[placements[i].region]++] = nodes[i];
+            lasts[placements[i].region] = &graph->nodes[i];
+        }
 
     for (size_t region = 0; region < graph->node_count; region++) {
         size_t count = ends[region] - *claimed_nodes;
         if (count > 0)
-            BERTH_ORT_TRY(claim_region(sorted + *claimed_nodes, count, logger, support));
+            BERTH_ORT_TRY(
+                claim_region(sorted + *claimed_nodes, count, lasts[region], logger, support));
         *claimed_nodes += count;
     }
     for (size_t i = 0; i < graph->node_count; i++)
         if (!placements[i].objection && placements[i].alone) {
-            BERTH_ORT_TRY(claim_region(&nodes[i], 1, logger, support));
+            BERTH_ORT_TRY(claim_region(&nodes[i], 1, &graph->nodes[i], logger, support));
             ++*claimed_nodes;
         }
     return NULL;
@@ -120,12 +151,13 @@ static OrtStatus *claim(const OrtGraph *source, berth_graph *graph, berth_ort_ep
             *claimed_nodes = 1;
             return NULL;
         }
-        if (!ep->options.program.fusion)
-            BERTH_ORT_TRY(has_kernel(support, nodes[i], &placements[i].alone));
         if (provider && *provider)
             placements[i].objection = "another provider has taken it";
         BERTH_ORT_TRY(add_nested_work(graph, nodes[i], &placements[i].nested_work));
     }
+    BERTH_ORT_TRY(check_supplied(graph, ep, placements));
+    for (size_t i = 0; i < graph->node_count && !ep->options.program.fusion; i++)
+        BERTH_ORT_TRY(has_kernel(support, nodes[i], &graph->nodes[i], &placements[i].alone));
     BERTH_ORT_TRY(berth_ort_status(berth_graph_partition(graph, everything, placements)));
     for (size_t i = 0; i < graph->node_count; i++)
         if (placements[i].objection)
@@ -151,22 +183,29 @@ OrtStatus *berth_ort_claim_regions(const OrtGraph *graph, berth_ort_ep *ep, bool
 }
 
 static OrtStatus *read_region(const OrtGraph *source, const OrtNode *fused_node,
+                              const berth_ort_ep *ep, berth_ort_supplied *supplied,
                               berth_graph *graph) {
     const OrtNode **nodes = NULL;
     BERTH_ORT_TRY(berth_ort_read_graph(source, graph, &nodes));
+    BERTH_ORT_TRY(berth_ort_supplied_find(ep->session_options, graph, supplied));
+    BERTH_ORT_TRY(berth_ort_supplied_fetch(ep->session_options, supplied));
+    BERTH_ORT_TRY(berth_ort_supplied_apply(supplied, graph));
     BERTH_ORT_TRY(berth_ort_resolve_claimed(graph));
     return berth_ort_read_edges(fused_node, graph);
 }
 
 OrtStatus *berth_ort_build_program(const OrtGraph *graph, const OrtNode *fused_node,
-                                   const berth_program_options *options, berth_program **program) {
+                                   const berth_ort_ep *ep, berth_program **program) {
     berth_graph *region = calloc(1, sizeof *region);
     if (!region)
         return berth_ort_error(BERTH_NO_MEMORY());
-    region->takes_half = berth_gpu_of(options->device) != NULL;
-    OrtStatus *status = read_region(graph, fused_node, region);
-    if (!status)
-        return berth_ort_status(berth_program_create(region, options, program));
-    berth_graph_free(region);
+    region->takes_half = berth_gpu_of(ep->factory->device) != NULL;
+    berth_ort_supplied supplied = {0};
+    OrtStatus *status = read_region(graph, fused_node, ep, &supplied, region);
+    if (status)
+        berth_graph_free(region);
+    else
+        status = berth_ort_status(berth_program_create(region, &ep->options.program, program));
+    berth_ort_supplied_release(&supplied);
     return status;
 }

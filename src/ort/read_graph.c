@@ -99,10 +99,7 @@ static OrtStatus *locate_constant(const OrtGraph *source, berth_graph *graph,
     return status;
 }
 
-static OrtStatus *read_constant(const OrtGraph *source, berth_graph *graph,
-                                const OrtValueInfo *info, berth_value *value) {
-    const OrtValue *tensor = NULL;
-    BERTH_ORT_TRY(berth_ort->ValueInfo_GetInitializerValue(info, &tensor));
+OrtStatus *berth_ort_read_tensor(berth_graph *graph, const OrtValue *tensor, berth_value *value) {
     ONNXTensorElementDataType type = ONNX_TENSOR_ELEMENT_DATA_TYPE_UNDEFINED;
     const int64_t *dims = NULL;
     size_t rank = 0;
@@ -115,8 +112,16 @@ static OrtStatus *read_constant(const OrtGraph *source, berth_graph *graph,
     for (value->rank = 0; value->rank < (int)rank; value->rank++)
         value->dims[value->rank] = dims[value->rank];
     BERTH_ORT_TRY(berth_ort->GetTensorData(tensor, &value->data));
-    return value->half ? berth_ort_widen_constant(graph, value)
-                       : locate_constant(source, graph, info, value);
+    value->half = type == ONNX_TENSOR_ELEMENT_DATA_TYPE_FLOAT16;
+    return berth_ort_widen_constant(graph, value);
+}
+
+static OrtStatus *read_constant(const OrtGraph *source, berth_graph *graph,
+                                const OrtValueInfo *info, berth_value *value) {
+    const OrtValue *tensor = NULL;
+    BERTH_ORT_TRY(berth_ort->ValueInfo_GetInitializerValue(info, &tensor));
+    BERTH_ORT_TRY(berth_ort_read_tensor(graph, tensor, value));
+    return value->half ? NULL : locate_constant(source, graph, info, value);
 }
 
 OrtStatus *berth_ort_read_type(const berth_graph *graph, const OrtTypeInfo *type_info,

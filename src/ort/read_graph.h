@@ -19,6 +19,8 @@ OrtStatus *berth_ort_resolve_claimed(berth_graph *graph);
 /* Sets a value's type and shape. Accepts no `type_info`. */
 OrtStatus *berth_ort_read_type(const berth_graph *graph, const OrtTypeInfo *type_info,
                                berth_value *value);
+/* Sets a constant's type, shape and data, which it borrows. Accepts no `tensor`. */
+OrtStatus *berth_ort_read_tensor(berth_graph *graph, const OrtValue *tensor, berth_value *value);
 /* For a number, a list of numbers or a string. */
 berth_attribute_kind berth_ort_attribute_kind(OrtOpAttrType type);
 

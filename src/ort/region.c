@@ -351,7 +351,7 @@ static OrtStatus *finish(region *self, OrtStatus *status, OrtNodeComputeInfo **r
 OrtStatus *berth_ort_region_create(berth_ort_ep *ep, const OrtGraph *graph,
                                    const OrtNode *fused_node, OrtNodeComputeInfo **result) {
     berth_program *program = NULL;
-    BERTH_ORT_TRY(berth_ort_build_program(graph, fused_node, &ep->options.program, &program));
+    BERTH_ORT_TRY(berth_ort_build_program(graph, fused_node, ep, &program));
     region *self = wrap(ep, program, SIZE_MAX);
     if (!self)
         return berth_ort_error(BERTH_NO_MEMORY());
