@@ -19,6 +19,7 @@ def in_half(model: bytes, feed: Feed) -> tuple[bytes, Feed]:
     converted = convert_float_to_float16(
         onnx.load_from_string(model), min_positive_val=6e-8, max_finite_val=65504
     )
+    del converted.graph.value_info[:]  # the converter leaves those of sequences as floats
     return bytes(converted.SerializeToString()), _with_floats_as(np.float16, feed)
 
 

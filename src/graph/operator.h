@@ -42,7 +42,8 @@ typedef struct berth_operator {
     unsigned flags;
     unsigned plans_from; /* a bit for each input whose elements are needed to plan */
     void (*lower)(berth_planner *planner, const berth_node *node);
-    /* Optional: why we don't run this node, or NULL if we do. */
+    /* Optional: why we don't run this node, or NULL if we do. It is asked again when the region is
+     * compiled, with no other node in sight, so it must not look at a value's producer. */
     const char *(*objection)(const berth_node *node);
     /* Optional: turns a dense view of input 1 into a filter. BERTH_UNSUPPORTED where it is none. */
     berth_status (*filter)(const berth_node *node, berth_tensor *weights);

@@ -1,6 +1,7 @@
-"""Seeded random models that Berth should run whole, each with feeds for it."""
+"""Seeded random models, each with feeds for it. Berth should run them whole, unless `mixed`."""
 
 import numpy as np
+from onnx import TensorProto
 
 from checks import noise
 from devkit.builder import GraphBuilder, random_weight
@@ -19,19 +20,34 @@ def scalar(value):
 class RandomGraph:
     """Applies random steps to `self.x`. Subclasses list their steps and make the feeds."""
 
-    def __init__(self, seed):
+    def __init__(self, seed, mixed=False):
         self.rng = np.random.default_rng(seed)
         self.graph = GraphBuilder(opset=self.pick(17, 18, 21))
-        self.op = self.graph.op
+        self.op = self.op_among_declined if mixed else self.graph.op
         self.start()
         for _ in range(self.between(2, 8)):
             self.pick(*self.steps())()
+            if mixed and self.chance(0.4):
+                self.apply(self.pick("Atan", "Softsign"))
             # A value that is also an output can't be fused away or overwritten.
             if self.chance(0.15):
                 self.expose()
         self.activation()
         self.expose()
         self.model = self.graph.serialize()
+
+    def op_among_declined(self, op_type, *operands, **attributes):
+        """Any operand, be it data, a weight or a shape, may come through nodes that are ORT's."""
+        operands = [self.detour(x) if x is not None and self.chance(0.12) else x for x in operands]
+        return self.graph.op(op_type, *operands, **attributes)
+
+    def detour(self, x):
+        op, kind = self.graph.op, self.pick("function", "sequence", "shapeless")
+        if kind == "function":
+            return op("CastLike", x, x)
+        # From a sequence of tensors that differ in rank, not even the rank can be inferred.
+        others = [op("Unsqueeze", x, ints(0))] if kind == "shapeless" else []
+        return op("SequenceAt", op("SequenceConstruct", x, *others), np.array(0, np.int64))
 
     def expose(self):
         if self.x != "x" and self.x not in [output.name for output in self.graph.outputs]:
@@ -224,7 +240,8 @@ class SequenceGraph(RandomGraph):
         self.linear()
 
     def steps(self):
-        return [self.linear, self.activation, self.layer_norm, self.attention, self.feed_forward]
+        layers = [self.linear, self.layer_norm, self.attention, self.feed_forward]
+        return [*layers, self.activation, self.packed_attention]
 
     def width(self):
         return self.pick(16, 64, 96, self.between(5, 130))
@@ -282,6 +299,16 @@ class SequenceGraph(RandomGraph):
         y = self.op("Transpose", y, perm=[0, 2, 1, 3])
         y = self.op("Reshape", y, self.leading_dims_and(heads * size))
         self.apply("Add", self.project(y, heads * size, self.features))
+
+    def packed_attention(self):
+        """As ORT's optimiser writes it, with a mask of lengths that the graph works out."""
+        heads, size = self.between(1, 3), self.pick(8, 20)
+        used = self.op("Less", self.op("Gather", "x", np.array(0), axis=2), scalar(1))
+        lengths = self.reduce("ReduceSum", self.op("Cast", used, to=TensorProto.INT32), [1], 0)
+        lengths = self.op("Max", lengths, np.array(1, np.int32))
+        weights = self.weight(3 * heads * size, self.features).T, self.weight(3 * heads * size)
+        self.apply("com.microsoft.Attention", *weights, lengths, num_heads=heads)
+        self.features = heads * size
 
 
 class TensorGraph(RandomGraph):

@@ -5,6 +5,7 @@ import pytest
 
 from checks import assert_matches_cpu, noise, whole_session
 from devkit.builder import GraphBuilder, random_weight
+from devkit.sessions import berth_session, placement
 
 BATCH, LENGTH, WIDTH, HEADS = 2, 19, 48, 4
 LENGTHS = np.array([LENGTH, 7], np.int32)
@@ -122,3 +123,16 @@ def test_fused_gemm(case):
 @pytest.mark.parametrize("transposed", ["transA", "transB"])
 def test_fused_matmul(case, transposed):
     case.check("FusedMatMul", case.input(), case.input(), alpha=0.5, **{transposed: 1})
+
+
+def test_attention_whose_mask_is_made_in_another_region(case):
+    graph, case.feed["keys"] = case.graph, KEY_MASK
+    keys = graph.input("keys", ["batch", "length"], np.int32)
+    lengths = graph.op("ReduceSum", keys, np.array([1]), keepdims=0)
+    case.feed["x"] = noise(case.rng, BATCH, LENGTH, WIDTH)
+    x = graph.op("Atan", graph.op("Relu", graph.input("x", ["batch", "length", WIDTH])))
+    weights = case.weight(3 * WIDTH, WIDTH).T, case.weight(3 * WIDTH)
+    graph.output(graph.op("com.microsoft.Attention", x, *weights, lengths, num_heads=HEADS))
+    session = berth_session(graph.serialize())
+    assert ["Attention"] in placement(session)[0]
+    assert_matches_cpu(session, graph.serialize(), case.feed)

@@ -98,24 +98,29 @@ class NodeCase:
             else:
                 np.testing.assert_array_equal(ours, reference)
 
+    def is_close(self, outputs, references):
+        try:
+            self.assert_close(outputs, references)
+        except AssertionError:
+            return False
+        return True
+
     def check(self, outputs, model, feed):
         """Where ORT itself misses ONNX's result, Berth may give ORT's instead."""
-        try:
-            self.assert_close(outputs, self.expected)
-        except AssertionError:
-            on_cpu = cpu_session(model, optimize=False).run(None, feed)
-            try:
-                self.assert_close(on_cpu, self.expected)
-            except AssertionError:
-                self.assert_close(outputs, on_cpu)
-            else:
-                if np.dtype(np.float16) not in self.dtypes():
-                    raise
-                # Those two round to float16 after each node, and a GPU only at a region's edge.
-                widened, floats = in_floats(model, feed)
-                exact = cpu_session(widened, optimize=False).run(None, floats)
-                rounded = [x.astype(y.dtype) for x, y in zip(exact, on_cpu, strict=True)]
-                self.assert_close(outputs, rounded)
+        if self.is_close(outputs, self.expected):
+            return
+        if np.dtype(np.float16) in self.dtypes():
+            # ONNX rounds to float16 after each node, and a GPU only at a region's edge. This comes
+            # first because some versions of ORT can't load a Cast from float16 to float16.
+            widened, floats = in_floats(model, feed)
+            exact = cpu_session(widened, optimize=False).run(None, floats)
+            rounded = [x.astype(y.dtype) for x, y in zip(exact, self.expected, strict=True)]
+            if self.is_close(outputs, rounded):
+                return
+        on_cpu = cpu_session(model, optimize=False).run(None, feed)
+        self.assert_close(
+            outputs, self.expected if self.is_close(on_cpu, self.expected) else on_cpu
+        )
 
     def drop_further_outputs(self):
         del self.model.graph.node[0].output[1:], self.model.graph.output[1:], self.expected[1:]

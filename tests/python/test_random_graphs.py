@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 
 from checks import assert_matches_cpu, assert_same, whole_session
-from devkit.sessions import berth_session, cpu_session, placement
+from devkit.sessions import DEVICE, TOLERANCE, berth_session, cpu_session, placement, relative_error
+from devkit.variants import in_floats, in_half
 from random_graphs import ImageGraph, SequenceGraph, TensorGraph
 
 SEEDS = int(os.environ.get("BERTH_SEEDS", "60"))
@@ -41,6 +42,34 @@ def test_without_fusion(family, seed):
     session = berth_session(case.model, 2, {"fusion": "off"})
     assert placement(session)[0]
     assert_matches_cpu(session, case.model, *case.feeds)
+
+
+@fewer_seeds
+@families
+@pytest.mark.parametrize("fusion", ["on", "off"])
+def test_among_nodes_that_are_left_to_ort(family, seed, fusion, capfd):
+    case = family(seed, mixed=True)
+    # `cpu` would leave most of these models whole, and the other devices take all that they can.
+    device = "cpu-stream" if DEVICE == "cpu" else DEVICE
+    session = berth_session(case.model, 1, {"fusion": fusion}, seed % 2 == 0, device)
+    assert placement(session)[0]
+    assert_matches_cpu(session, case.model, *case.feeds)
+    assert capfd.readouterr().err == ""  # ORT only logs a claim that it turns down
+
+
+@pytest.mark.skipif(DEVICE == "cpu", reason="only a GPU takes float16")
+@fewer_seeds
+@families
+def test_halves_among_nodes_that_are_left_to_ort(family, seed):
+    case = family(seed, mixed=True)
+    model, feed = in_half(case.model, case.feeds[0])
+    session = berth_session(model, 1, {"fusion": "on" if seed % 4 else "off"}, seed % 2 == 0)
+    assert placement(session)[0]
+    widened, floats = in_floats(model, feed)
+    expected = cpu_session(widened, optimize=False).run(None, floats)
+    for ours, reference in zip(session.run(None, feed), expected, strict=True):
+        assert ours.dtype == np.float16
+        assert relative_error(ours, reference) <= TOLERANCE["fast"]
 
 
 @seeds

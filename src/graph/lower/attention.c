@@ -133,6 +133,12 @@ static void lower_onnx(berth_planner *planner, const berth_node *node) {
         step.inputs[i] = x.rank == 4 ? x : split_heads(planner, x, heads);
     }
     berth_tensor mask = berth_planner_optional(planner, BERTH_ATTENTION_MASK);
+    /* From opset 24, a mask that is too short hides the keys past its end. */
+    int64_t keys = step.inputs[BERTH_ATTENTION_KEY].dims[2];
+    if (node->version >= 24 && mask.rank > 0 && from_end(&mask, 1) < keys &&
+        step.inputs[BERTH_ATTENTION_VALUE].dims[2] == keys)
+        for (int i = BERTH_ATTENTION_KEY; i <= BERTH_ATTENTION_VALUE; i++)
+            step.inputs[i] = berth_tensor_slice(step.inputs[i], 2, 0, from_end(&mask, 1), 1);
     step.inputs[BERTH_ATTENTION_MASK] =
         mask.type == BERTH_BOOL ? additive_mask(planner, mask, -INFINITY) : mask;
     step.attend.zero_nan = true;
@@ -162,23 +168,39 @@ static const char *objection_to_onnx(const berth_node *node) {
 /* Inputs of com.microsoft's Attention. */
 enum { BIAS = 2, KEY_MASK = 3, PAST = 4, SCORE_BIAS = 5 };
 
-/* A mask is [batch] of lengths, [batch, keys] or [batch, queries, keys]. */
-static berth_tensor key_mask(berth_planner *planner, int64_t keys) {
+/* The list holds where each item's keys end. One of twice the length goes on with their starts. */
+static berth_tensor keys_within(berth_planner *planner, berth_tensor list, int64_t batch,
+                                int64_t keys) {
+    BERTH_EXPECT(
+        planner,
+        list.dims[0] == batch || list.dims[0] == 2 * batch || list.dims[0] == 3 * batch + 2,
+        "a mask of %" PRId64 " positions doesn't suit a batch of %" PRId64, list.dims[0], batch);
+    int32_t *counted = berth_planner_allocate(planner, (size_t)keys, sizeof *counted);
+    for (int64_t i = 0; i < keys; i++)
+        counted[i] = (int32_t)i;
+    berth_tensor places = berth_planner_constant(planner, BERTH_I32, 1, &keys, counted);
+    list =
+        berth_planner_reshape(planner, berth_tensor_shared(list), 2, (int64_t[]){list.dims[0], 1});
+    berth_tensor keep =
+        berth_lower_binary(planner, BERTH_LESS, places, berth_tensor_slice(list, 0, 0, batch, 1));
+    if (list.dims[0] != 2 * batch)
+        return keep;
+    berth_tensor starts = berth_tensor_slice(list, 0, batch, batch, 1);
+    return berth_lower_binary(planner, BERTH_AND, keep,
+                              berth_lower_binary(planner, BERTH_LESS_OR_EQUAL, starts, places));
+}
+
+/* A mask is a list of positions, [batch, keys] or [batch, queries, keys]. */
+static berth_tensor key_mask(berth_planner *planner, int64_t batch, int64_t keys) {
     berth_tensor keep = berth_planner_input(planner, KEY_MASK);
     BERTH_EXPECT(planner, keep.rank >= 1 && keep.rank <= 3, "its mask has rank %d", keep.rank);
-    int64_t dims[] = {keep.dims[0], 1, keep.rank == 3 ? keep.dims[1] : 1,
-                      keep.rank == 1 ? 1 : from_end(&keep, 1)};
-    bool lengths = keep.rank == 1;
-    keep = berth_planner_reshape(planner, keep, 4, dims);
-    if (lengths) {
-        int32_t *places = berth_planner_allocate(planner, (size_t)keys, sizeof *places);
-        for (int64_t i = 0; i < keys; i++)
-            places[i] = (int32_t)i;
-        keep =
-            berth_lower_binary(planner, BERTH_LESS,
-                               berth_planner_constant(planner, BERTH_I32, 1, &keys, places), keep);
-    }
-    return additive_mask(planner, keep,
+    /* ORT takes a single column for no mask. */
+    if (keep.rank == 2 && keep.dims[1] == 1)
+        return berth_planner_zero(planner, BERTH_F32);
+    if (keep.rank == 1)
+        keep = keys_within(planner, keep, batch, keys);
+    int64_t dims[] = {keep.dims[0], 1, keep.rank == 3 ? keep.dims[1] : 1, from_end(&keep, 1)};
+    return additive_mask(planner, berth_planner_reshape(planner, keep, 4, dims),
                          berth_node_float(planner->node, "mask_filter_value", -1e4F));
 }
 
@@ -203,7 +225,7 @@ static void lower_microsoft(berth_planner *planner, const berth_node *node) {
     }
     berth_tensor mask = berth_planner_optional(planner, SCORE_BIAS);
     if (berth_node_input(node, KEY_MASK))
-        mask = berth_lower_add(planner, key_mask(planner, x.dims[1]), mask);
+        mask = berth_lower_add(planner, key_mask(planner, x.dims[0], x.dims[1]), mask);
     step.inputs[BERTH_ATTENTION_MASK] = mask;
     berth_planner_output(planner, 0, join_heads(planner, attend_heads(planner, &step)));
 }
@@ -214,14 +236,7 @@ static const char *objection_to_microsoft(const berth_node *node) {
     if (berth_node_int(node, "unidirectional", 0) || berth_node_int(node, "do_rotary", 0))
         return "Berth has this operator only for encoders, without rotary embedding";
     const berth_value *mask = berth_node_input(node, KEY_MASK);
-    if (!mask || mask->rank == 2 || mask->rank == 3)
-        return NULL;
-    /* Longer lists hold start positions too; ORT's own operators make the plain kind. */
-    const berth_value *x = node->inputs[0];
-    bool lengths = berth_node_is(mask->producer, "EmbedLayerNormalization") ||
-                   berth_node_is(mask->producer, "ReduceSum") ||
-                   (x->rank == 3 && x->dims[0] > 0 && mask->dims[0] == x->dims[0]);
-    return mask->rank == 1 && lengths ? NULL : "Berth can't tell the form of its mask";
+    return mask && mask->rank > 3 ? "Berth lacks the form of its mask" : NULL;
 }
 
 static berth_status projection_filter(const berth_node *node, berth_tensor *weights) {

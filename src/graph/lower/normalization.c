@@ -155,9 +155,11 @@ static berth_tensor scale_and_shift(berth_planner *planner, berth_tensor x, bert
 
 static void lower_batch_norm(berth_planner *planner, const berth_node *node) {
     berth_tensor x = berth_planner_input(planner, 0);
-    planner->folding = true;
+    /* Reading a float16 input makes a step, so that comes before any folding. */
+    bool constant = true;
     for (int i = 1; i < 5; i++)
-        planner->folding &= berth_planner_input(planner, i).buffer->kind == BERTH_BUFFER_CONSTANT;
+        constant &= berth_planner_input(planner, i).buffer->kind == BERTH_BUFFER_CONSTANT;
+    planner->folding = constant;
     berth_tensor scale = inverse_root(planner, per_channel(planner, &x, 4), epsilon_of(node));
     scale = berth_lower_binary(planner, BERTH_MULTIPLY, scale, per_channel(planner, &x, 1));
     berth_tensor shift = berth_lower_binary(planner, BERTH_MULTIPLY, berth_tensor_shared(scale),
