@@ -76,7 +76,7 @@ test-python: test-setup all
 	PYTHONPATH=.deps/ort-oldest $(PYTEST)
 
 # The engine's tests again, with the GPU kernels run by a stand-in for the driver.
-GPU_TESTS := $(patsubst %,tests/python/test_%.py,gpu gpu_halves initializers gpu_tuning gpu_tools random_graphs special_values uneven_data empty_tensors onnx_node_cases memory in_place)
+GPU_TESTS := $(patsubst %,tests/python/test_%.py,gpu gpu_halves initializers operator_corners gpu_tuning gpu_tools random_graphs special_values uneven_data empty_tensors onnx_node_cases memory in_place)
 test-gpu: test-setup
 	cmake --preset release -DBERTH_BUILD_TESTS=ON
 	cmake --build --preset release --target berth_python standins vulkan_gpu_example

@@ -2,6 +2,7 @@
 #ifndef BERTH_CORE_COMPUTE_H
 #define BERTH_CORE_COMPUTE_H
 
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
@@ -159,11 +160,43 @@ static inline int64_t berth_floored_modulo(int64_t a, int64_t b) {
     return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
 }
 
-static inline int64_t berth_join_integers(berth_reduction reduction, int64_t a, int64_t b) {
+/* What a reduction has gathered so far. Of integers, `whole` is exact but wraps around, and `real`
+ * is rough but shows when it has. */
+typedef struct berth_total {
+    double real;
+    int64_t whole;
+} berth_total;
+
+static inline berth_total berth_integer_total(int64_t x) {
+    berth_total total = {(double)x, x};
+    return total;
+}
+
+static inline berth_total berth_no_integers(berth_reduction reduction) {
+    return berth_integer_total(reduction == BERTH_REDUCE_MAX   ? INT64_MIN
+                               : reduction == BERTH_REDUCE_MIN ? INT64_MAX
+                                                               : reduction == BERTH_REDUCE_PRODUCT);
+}
+
+static inline berth_total berth_join_integers(berth_reduction reduction, berth_total a,
+                                              berth_total b) {
     if (reduction == BERTH_REDUCE_MAX || reduction == BERTH_REDUCE_MIN)
-        return reduction == BERTH_REDUCE_MAX ? berth_max(a, b) : berth_min(a, b);
-    return (int64_t)(reduction == BERTH_REDUCE_PRODUCT ? (uint64_t)a * (uint64_t)b
-                                                       : (uint64_t)a + (uint64_t)b);
+        return (a.whole < b.whole) == (reduction == BERTH_REDUCE_MAX) ? b : a;
+    bool product = reduction == BERTH_REDUCE_PRODUCT;
+    a.real = product ? a.real * b.real : a.real + b.real;
+    a.whole = (int64_t)(product ? (uint64_t)a.whole * (uint64_t)b.whole
+                                : (uint64_t)a.whole + (uint64_t)b.whole);
+    return a;
+}
+
+/* A result that the type can't hold saturates, as in ORT. */
+static inline int64_t berth_integer_result(berth_total total, berth_element type) {
+    int64_t most = type == BERTH_I32 ? INT32_MAX : INT64_MAX;
+    /* A multiple of 2^64, but for rounding. It is NaN only where a factor was zero. */
+    double lost = total.real - (double)total.whole;
+    if (lost > (double)INT64_MAX || lost < (double)INT64_MIN)
+        return lost > 0 ? most : -most - 1;
+    return berth_max(berth_min(total.whole, most), -most - 1);
 }
 
 /* For a count that is not negative. */

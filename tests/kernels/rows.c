@@ -93,7 +93,9 @@ void check_reduce_of_integers(void) {
             results[BERTH_REDUCE_MAX] = berth_max(results[BERTH_REDUCE_MAX], x);
             results[BERTH_REDUCE_MIN] = berth_min(results[BERTH_REDUCE_MIN], x);
         }
-        memcpy(expected + (size_t)c * bytes, &results[task.reduction], bytes);
+        int64_t total = results[task.reduction];
+        total = wide ? total : berth_max(berth_min(total, INT32_MAX), INT32_MIN);
+        memcpy(expected + (size_t)c * bytes, &total, bytes);
     }
     kernels->reduce(&task);
     assert_memory_equal(task.output, expected, (size_t)outputs * bytes);

@@ -113,6 +113,35 @@ static void lower_cast(berth_planner *planner, const berth_node *node) {
     berth_planner_output(planner, 0, cast(planner, x, node->outputs[0]->type));
 }
 
+/* As a float, a large odd exponent is even. This gives the power of a negative x its sign back. */
+static berth_tensor restore_sign(berth_planner *planner, berth_tensor power, berth_tensor x,
+                                 berth_tensor exponent) {
+    static const int64_t two = 2;
+    berth_tensor odd =
+        berth_lower_binary(planner, BERTH_MODULO, cast(planner, exponent, BERTH_I64),
+                           berth_planner_constant(planner, BERTH_I64, 0, NULL, &two));
+    berth_tensor negative =
+        berth_lower_binary(planner, BERTH_LESS, x, berth_planner_zero(planner, BERTH_F32));
+    berth_tensor operands[] = {
+        berth_lower_binary(planner, BERTH_AND, cast(planner, odd, BERTH_BOOL), negative),
+        berth_lower_unary(planner, (berth_function){.kind = BERTH_ABS}, berth_tensor_shared(power)),
+        power,
+    };
+    operands[1] = berth_lower_scale(planner, operands[1], -1);
+    return berth_lower_map(planner, (berth_function){.kind = BERTH_WHERE}, BERTH_F32, 3, operands);
+}
+
+/* Whether the value may hold an integer that no float does. */
+static bool may_be_rounded(const berth_value *value) {
+    if (value->type != BERTH_I32 && value->type != BERTH_I64)
+        return false;
+    if (!value->data || berth_value_count(value) != 1)
+        return true;
+    int64_t whole =
+        value->type == BERTH_I32 ? *(const int32_t *)value->data : *(const int64_t *)value->data;
+    return whole < -(1 << FLT_MANT_DIG) || whole > 1 << FLT_MANT_DIG;
+}
+
 static void lower_power(berth_planner *planner, const berth_node *node) {
     const berth_function square = {.kind = BERTH_SQUARE};
     berth_tensor x = berth_planner_input(planner, 0);
@@ -125,6 +154,10 @@ static void lower_power(berth_planner *planner, const berth_node *node) {
     } else if (power == 3) {
         berth_tensor squared = berth_lower_unary(planner, square, berth_tensor_shared(x));
         x = berth_lower_binary(planner, BERTH_MULTIPLY, squared, x);
+    } else if (may_be_rounded(node->inputs[1])) {
+        berth_tensor y = berth_lower_binary(planner, BERTH_POWER, berth_tensor_shared(x),
+                                            cast(planner, exponent, BERTH_F32));
+        x = restore_sign(planner, y, x, exponent);
     } else {
         x = berth_lower_binary(planner, BERTH_POWER, x, cast(planner, exponent, BERTH_F32));
     }

@@ -93,8 +93,10 @@ static void lower_product(berth_planner *planner, const berth_node *node) {
     berth_tensor a = transposed_if(planner, 0, "transA");
     berth_tensor b = transposed_if(planner, 1, "transB");
     bool is_gemm = node->op->variant;
-    BERTH_EXPECT(planner, !is_gemm || (a.rank == 2 && b.rank == 2), "%s and %s must be matrices",
-                 berth_planner_describe(planner, &a), berth_planner_describe(planner, &b));
+    /* From opset 29, Gemm's first operand may have any rank. */
+    BERTH_EXPECT(planner, !is_gemm || ((a.rank == 2 || node->version >= 29) && b.rank == 2),
+                 "%s and %s must be matrices", berth_planner_describe(planner, &a),
+                 berth_planner_describe(planner, &b));
     berth_tensor y = node->packed ? berth_lower_linear(planner, a, berth_lower_filter(planner))
                                   : berth_lower_multiply(planner, a, b);
     y = berth_lower_scale(planner, y, berth_node_float(node, "alpha", 1));

@@ -86,7 +86,12 @@ static void lower_gather(berth_planner *planner, const berth_node *node) {
 
 #define PAD_MODES "constant edge reflect wrap"
 enum { PAD_CONSTANT, PAD_EDGE, PAD_REFLECT, PAD_WRAP };
-enum { MOST_REPEATS = 1024 };
+/* Each repeat of an axis is a step of its own. Past this many, one gather does them all. */
+enum { MOST_REPEATS = 64 };
+
+static int64_t period_of(int mode, int64_t size) {
+    return mode == PAD_WRAP ? size : 2 * (size - 1);
+}
 
 /* What fills the padding from `place` on, as far as it is evenly spaced. Places count from the
  * first element of `inside`. */
@@ -95,12 +100,25 @@ static berth_tensor padding_from(berth_tensor inside, int axis, int mode, int64_
     int64_t size = inside.dims[axis];
     if (mode == PAD_EDGE || size == 1)
         return berth_tensor_slice(inside, axis, place < 0 ? 0 : size - 1, most, 0);
-    int64_t period = mode == PAD_WRAP ? size : 2 * (size - 1);
-    place = (place % period + period) % period;
+    int64_t period = period_of(mode, size);
+    place = berth_floored_modulo(place, period);
     if (mode == PAD_WRAP || place < size - 1)
         return berth_tensor_slice(inside, axis, place, berth_min(size - place, most), 1);
     return berth_tensor_slice(inside, axis, period - place, berth_min(period - place + 1, most),
                               -1);
+}
+
+/* Reflects or wraps one axis, to `length` elements. */
+static berth_tensor pad_by_gather(berth_planner *planner, berth_tensor x, int axis, int mode,
+                                  int64_t before, int64_t length) {
+    int64_t period = period_of(mode, x.dims[axis]);
+    int64_t *indices = berth_planner_allocate(planner, (size_t)length, sizeof *indices);
+    for (int64_t i = 0; i < length; i++) {
+        int64_t place = berth_floored_modulo(i - before, period);
+        indices[i] = place < x.dims[axis] ? place : period - place;
+    }
+    return berth_lower_lookup(planner, x, axis,
+                              berth_planner_constant(planner, BERTH_I64, 1, &length, indices));
 }
 
 /* Copies the input, and then grows the finished part axis by axis. */
@@ -121,8 +139,6 @@ static berth_tensor pad(berth_planner *planner, berth_tensor x, int mode, berth_
     for (int i = x.rank - 1; i >= 0; i--) {
         int axis = order.axes[i];
         int64_t size = x.dims[axis];
-        BERTH_EXPECT(planner, mode <= PAD_EDGE || size == 1 || dims[axis] / size <= MOST_REPEATS,
-                     "axis %d would be repeated more than %d times", axis, MOST_REPEATS);
         berth_tensor grown = berth_tensor_slice(inside, axis, -before[axis], dims[axis], 1);
         for (int64_t place = -before[axis], count = 0; place < dims[axis] - before[axis];
              place += count) {
@@ -169,6 +185,11 @@ static void lower_pad(berth_planner *planner, const berth_node *node) {
         fill = berth_planner_scalar(planner, berth_node_float(node, "value", 0));
     fill = fill.buffer ? berth_planner_reshape(planner, fill, 0, NULL)
                        : berth_planner_zero(planner, x.type);
+    for (int axis = 0; axis < x.rank && mode >= PAD_REFLECT; axis++)
+        if (x.dims[axis] > 1 && shape.dims[axis] / x.dims[axis] > MOST_REPEATS) {
+            x = pad_by_gather(planner, x, axis, mode, before[axis], shape.dims[axis]);
+            before[axis] = 0;
+        }
     if (!berth_tensor_same_dims(&x, &shape))
         x = pad(planner, x, mode, fill, before, shape.dims);
     berth_planner_output(planner, 0, x);

@@ -15,9 +15,10 @@ enum { SCALES = 2, SIZES = 3 };
 typedef struct resized_axis {
     int64_t input, output;
     float scale;
+    bool sized; /* the scale only rounds output / input */
 } resized_axis;
 
-/* In float, as ORT has it: a nearest neighbour hangs on the last bit. */
+/* In float, as ORT has it: on a large image, its rounding shows in the weights. */
 static float source_of(int mapping, const resized_axis *axis, int64_t index) {
     float x = (float)index;
     float input = (float)axis->input;
@@ -36,10 +37,31 @@ static float source_of(int mapping, const resized_axis *axis, int64_t index) {
     }
 }
 
-static float nearest_to(int rounding, float x) {
-    if (rounding == FLOOR || rounding == CEIL)
-        return rounding == FLOOR ? floorf(x) : ceilf(x);
-    return rounding == PREFER_FLOOR && x == floorf(x) + 0.5F ? floorf(x) : roundf(x);
+/* With no rounded scale in it, so that every tie of ONNX's formulas is one here. */
+static double source_between_sizes(int mapping, const resized_axis *axis, int64_t index) {
+    double x = (double)index;
+    double input = (double)axis->input;
+    double output = (double)axis->output;
+    if (axis->output == 1 && (mapping == ALIGN_CORNERS || mapping == PYTORCH_HALF_PIXEL))
+        return 0;
+    if (mapping == ALIGN_CORNERS)
+        return x * (input - 1) / (output - 1);
+    return mapping == ASYMMETRIC ? x * input / output : (x + 0.5) * input / output - 0.5;
+}
+
+static int64_t nearest_source(int mapping, int rounding, const resized_axis *axis, int64_t index) {
+    double x = (double)index;
+    if (axis->sized || mapping == ALIGN_CORNERS)
+        x = source_between_sizes(mapping, axis, index);
+    else if (mapping == HALF_PIXEL_SYMMETRIC)
+        x = (float)(x - (double)(axis->output - 1) / 2) / axis->scale +
+            (double)(axis->input - 1) / 2;
+    else
+        x = source_of(mapping, axis, index);
+    return (int64_t)(rounding == FLOOR          ? floor(x)
+                     : rounding == CEIL         ? ceil(x)
+                     : rounding == PREFER_FLOOR ? ceil(x - 0.5)
+                                                : floor(x + 0.5));
 }
 
 static float cubic_weight(float a, float distance) {
@@ -65,9 +87,10 @@ static berth_tensor resize_axis(berth_planner *planner, berth_tensor x, int inde
         float source = source_of(mapping, axis, i);
         if (mode == LINEAR)
             source = fmaxf(fminf(source, (float)(axis->input - 1)), 0);
-        float first = mode == NEAREST ? nearest_to(rounding, source) : floorf(source);
+        int64_t first =
+            mode == NEAREST ? nearest_source(mapping, rounding, axis, i) : (int64_t)floorf(source);
         for (int64_t tap = 0; tap < taps; tap++) {
-            int64_t place = (int64_t)first + tap - (mode == CUBIC);
+            int64_t place = first + tap - (mode == CUBIC);
             float distance = fabsf(source - (float)place);
             indices[i * taps + tap] = berth_max(berth_min(place, axis->input - 1), 0);
             weights[i * taps + tap] = mode == CUBIC ? cubic_weight(a, distance) : 1 - distance;
@@ -93,7 +116,7 @@ static void lower_resize(berth_planner *planner, const berth_node *node) {
     resized_axis axes[BERTH_MAX_RANK];
     berth_tensor shape = x;
     for (int i = 0; i < x.rank; i++)
-        axes[i] = (resized_axis){x.dims[i], x.dims[i], 1};
+        axes[i] = (resized_axis){x.dims[i], x.dims[i], 1, !scales};
     for (int i = 0; i < count; i++) {
         int index = berth_planner_axis(planner, listed.count ? listed.at[i] : i, x.rank);
         resized_axis *axis = &axes[index];
@@ -116,7 +139,7 @@ static void lower_resize(berth_planner *planner, const berth_node *node) {
     bool changes = !berth_tensor_same_dims(&x, &shape);
     for (int i = 0; i < x.rank && changes; i++) {
         int index = order.axes[grows ? x.rank - 1 - i : i];
-        if (axes[index].scale != 1)
+        if (axes[index].scale != 1 || axes[index].input != axes[index].output)
             x = resize_axis(planner, x, index, &axes[index]);
     }
     berth_planner_output(planner, 0, x);

@@ -202,6 +202,15 @@ static void lower_constant_of_shape(berth_planner *planner, const berth_node *no
                          berth_planner_broadcast(planner, element, dims.count, dims.at));
 }
 
+/* Of start, limit and delta. A double would lose the low digits of large ones. */
+static uint64_t steps_between(const int64_t *bounds) {
+    bool rising = bounds[2] > 0;
+    if (rising ? bounds[1] <= bounds[0] : bounds[1] >= bounds[0])
+        return 0;
+    uint64_t span = (uint64_t)bounds[rising] - (uint64_t)bounds[!rising];
+    return (span - 1) / (rising ? (uint64_t)bounds[2] : 0 - (uint64_t)bounds[2]) + 1;
+}
+
 static void lower_range(berth_planner *planner, const berth_node *node) {
     berth_element type = node->outputs[0]->type;
     double bounds[3]; /* start, limit and delta */
@@ -214,9 +223,10 @@ static void lower_range(berth_planner *planner, const berth_node *node) {
             integers[i] = berth_planner_ints(planner, NULL, i).at[0];
         bounds[i] = type == BERTH_F32 ? *(const float *)element : (double)integers[i];
     }
-    double length = ceil((bounds[1] - bounds[0]) / bounds[2]);
-    BERTH_EXPECT(planner, bounds[2] != 0 && length <= (double)BERTH_MAX_ELEMENTS,
-                 "it would never reach its limit");
+    BERTH_EXPECT(planner, bounds[2] != 0, "it would never reach its limit");
+    double length = type == BERTH_F32 ? ceil((bounds[1] - bounds[0]) / bounds[2])
+                                      : (double)steps_between(integers);
+    BERTH_EXPECT(planner, length <= (double)BERTH_MAX_ELEMENTS, "it would never reach its limit");
     int64_t count = length > 0 ? (int64_t)length : 0;
     void *data = berth_planner_allocate(planner, (size_t)count, berth_element_bytes(type));
     float real = (float)bounds[0];

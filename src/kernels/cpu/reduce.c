@@ -109,24 +109,23 @@ static void divide_by_rows(const berth_reduce *task) {
     }
 }
 
-#define REDUCE_INTEGERS(tag, narrow, least, most)                                                \
-    for (int64_t i = 0; i < task->count && task->type == (tag); i++)                             \
-        for (int64_t c = 0; c < task->columns; c++) {                                            \
-            const narrow *column =                                                               \
-                (const narrow *)task->input + i * task->rows * task->stride + c;                 \
-            int64_t result = task->reduction == BERTH_REDUCE_MAX ? (least)                       \
-                             : task->reduction == BERTH_REDUCE_MIN                               \
-                                 ? (most)                                                        \
-                                 : task->reduction == BERTH_REDUCE_PRODUCT;                      \
-            for (int64_t r = 0; r < task->rows; r++)                                             \
-                result = berth_join_integers(task->reduction, result, column[r * task->stride]); \
-            ((narrow *)task->output)[i * task->stride + c] = (narrow)result;                     \
+#define REDUCE_INTEGERS(tag, narrow)                                                        \
+    for (int64_t i = 0; i < task->count && task->type == (tag); i++)                        \
+        for (int64_t c = 0; c < task->columns; c++) {                                       \
+            const narrow *column =                                                          \
+                (const narrow *)task->input + i * task->rows * task->stride + c;            \
+            berth_total total = berth_no_integers(task->reduction);                         \
+            for (int64_t r = 0; r < task->rows; r++)                                        \
+                total = berth_join_integers(task->reduction, total,                         \
+                                            berth_integer_total(column[r * task->stride])); \
+            ((narrow *)task->output)[i * task->stride + c] =                                \
+                (narrow)berth_integer_result(total, tag);                                   \
         }
 
 void KERNEL(reduce)(const berth_reduce *task) {
     if (task->type != BERTH_F32) {
-        REDUCE_INTEGERS(BERTH_I32, int32_t, INT32_MIN, INT32_MAX)
-        REDUCE_INTEGERS(BERTH_I64, int64_t, INT64_MIN, INT64_MAX)
+        REDUCE_INTEGERS(BERTH_I32, int32_t)
+        REDUCE_INTEGERS(BERTH_I64, int64_t)
         return;
     }
     if (task->reduction == BERTH_REDUCE_MAX)

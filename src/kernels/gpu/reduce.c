@@ -2,28 +2,18 @@
 #include "kernels/gpu/functions.h"
 
 /* Doubles keep a sum of any length accurate. */
-typedef union total {
-    double real;
-    int64_t whole;
-} total;
+typedef berth_total total;
 
 INLINE total empty_total(berth_reduction reduction, berth_element type) {
-    int64_t largest = type == BERTH_I32 ? INT32_MAX : INT64_MAX;
-    bool is_max = reduction == BERTH_REDUCE_MAX;
-    bool is_min = reduction == BERTH_REDUCE_MIN;
-    total empty;
-    if (type == BERTH_F32)
-        empty.real = is_max   ? -INFINITE
-                     : is_min ? INFINITE
-                              : (float)(reduction == BERTH_REDUCE_PRODUCT);
-    else
-        empty.whole = is_max ? -largest - 1 : is_min ? largest : reduction == BERTH_REDUCE_PRODUCT;
+    total empty = berth_no_integers(reduction);
+    if (type == BERTH_F32 && (reduction == BERTH_REDUCE_MAX || reduction == BERTH_REDUCE_MIN))
+        empty.real = reduction == BERTH_REDUCE_MAX ? -INFINITE : INFINITE;
     return empty;
 }
 
 INLINE total join_totals(berth_reduction reduction, berth_element type, total a, total b) {
     if (type != BERTH_F32)
-        a.whole = berth_join_integers(reduction, a.whole, b.whole);
+        a = berth_join_integers(reduction, a, b);
     else if (reduction == BERTH_REDUCE_MAX)
         a.real = strict_max((float)a.real, (float)b.real);
     else if (reduction == BERTH_REDUCE_MIN)
@@ -41,12 +31,12 @@ INLINE total total_of_part(const berth_gpu_reduce *job, uint32_t output, berth_r
     for (uint32_t i = thread_index() >> job->output_bits; i < job->length;
          i += BERTH_GPU_THREADS >> job->output_bits) {
         int32_t index = (int32_t)((output * job->length + i) * job->inner.value + inner);
-        total x;
+        total x = {0, 0};
         if (type == BERTH_F32) {
             x.real = ((const float *)job->operands.inputs[0])[index];
             x.real *= reduction == BERTH_REDUCE_MEAN_SQUARE ? x.real : 1;
         } else {
-            x.whole = load_integer(job->operands.inputs[0], index, type);
+            x = berth_integer_total(load_integer(job->operands.inputs[0], index, type));
         }
         sum = join_totals(reduction, type, sum, x);
     }
@@ -77,7 +67,8 @@ KERNEL(reduce, reduce) {
         ((float *)job.operands.output)[output] =
             (float)(is_mean && job.length > 0 ? sum.real / job.length : sum.real);
     else
-        store_integer(job.operands.output, (int32_t)output, job.type, sum.whole);
+        store_integer(job.operands.output, (int32_t)output, job.type,
+                      berth_integer_result(sum, job.type));
 }
 
 /* One thread's share of a row: every `step`th element from `first` on. */
