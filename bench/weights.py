@@ -1,6 +1,7 @@
 """What sharing weights saves in memory and in loading time, and what it costs in a call."""
 
 import ctypes
+import os
 import re
 import time
 from collections import defaultdict
@@ -35,12 +36,15 @@ class Server:
     def answer(self) -> list[Array]:
         return self.sessions[-1].run(self.job.feeds[0])
 
-    def start(self) -> tuple[float, float]:
-        start = time.perf_counter()
+    def start(self) -> dict[str, float]:
+        start, computing = time.perf_counter(), os.times().user
         self.load()
-        loaded = time.perf_counter()
+        seconds = {
+            "session": time.perf_counter() - start,
+            "session, in user CPU time": os.times().user - computing,
+        }
         self.answer()
-        return loaded - start, time.perf_counter() - start
+        return seconds | {"first answer": time.perf_counter() - start}
 
     def trim(self) -> None:
         ctypes.CDLL(None).malloc_trim(0)
@@ -93,9 +97,8 @@ def _loading_rows(name: str, job: Job, rounds: int) -> list[dict[str, str]]:
         for engine in (BERTH, ORT) if turn % 2 else (ORT, BERTH):
             with Worker(Server, engine, job) as first, Worker(Server, engine, job) as second:
                 for order, worker in ("first", first), ("second", second):
-                    loaded, answered = worker.call(Server.start)
-                    results[order, "session"][engine].seconds.append(loaded)
-                    results[order, "first answer"][engine].seconds.append(answered)
+                    for goal, seconds in worker.call(Server.start).items():
+                        results[order, goal][engine].seconds.append(seconds)
     return [
         {"model": name, "worker": order, "until its": goal}
         | {engine.name: str(result) for engine, result in times.items()}
