@@ -38,11 +38,10 @@ class RandomGraph:
 
     def op_among_declined(self, op_type, *operands, **attributes):
         """Any operand, be it data, a weight or a shape, may come through nodes that are ORT's."""
-        # But for Slice's axes: where only those are unknown, ONNX infers a wrong shape.
+        # But for Slice's axes and steps: where only those are unknown, ONNX infers a wrong shape.
+        free = 3 if op_type == "Slice" else len(operands)
         operands = [
-            self.detour(x)
-            if x is not None and (op_type, i) != ("Slice", 3) and self.chance(0.12)
-            else x
+            self.detour(x) if i < free and x is not None and self.chance(0.12) else x
             for i, x in enumerate(operands)
         ]
         return self.graph.op(op_type, *operands, **attributes)
