@@ -5,7 +5,7 @@ add_library(berth_base OBJECT
   backends/cpu/semaphore.c
   backends/cpu/stream.c
   backends/cpu/transfer.c
-  backends/cuda/survey.c
+  backends/cuda/enumerate.c
   backends/cuda/vendor.c
   backends/devices.c
   backends/gpu/device.c

@@ -15,9 +15,9 @@ add_library(berth_engine STATIC
   cpu/rows.c
   cpu/window.c
   cpu/winograd.c
-  gpu/chain.c
+  gpu/autotune.c
+  gpu/benchmark.c
   gpu/constants.c
-  gpu/contest.c
   gpu/cublas.c
   gpu/cudnn.c
   gpu/engine.c
@@ -25,7 +25,7 @@ add_library(berth_engine STATIC
   gpu/launch.c
   gpu/library.c
   gpu/product.c
-  gpu/trial.c
+  gpu/sequence.c
   gpu/tuning.c
   numerics.c
   plan.c

@@ -161,10 +161,10 @@ static OrtStatus *ORT_API_CALL start_run(OrtEp *base, const OrtRunOptions *optio
     berth_ort_ep *ep = (berth_ort_ep *)base;
     bool queues = only_queues(options);
     if (queues)
-        berth_ort_gpu_beware(ep->factory, options);
+        berth_ort_gpu_begin_queued_run(ep->factory, options);
     OrtStatus *status = berth_ort_bridge_begin(ep, ep->factory, options);
     if (status) {
-        berth_ort_gpu_relax(ep->factory, NULL);
+        berth_ort_gpu_end_queued_run(ep->factory, NULL);
         return status;
     }
     berth_ort_run_enter(ep->factory, options);
@@ -191,7 +191,7 @@ static OrtStatus *ORT_API_CALL end_run(OrtEp *base, const OrtRunOptions *options
     OrtStatus *status = berth_ort_status(end_on_any_device(ep, options));
     if (status)
         status = berth_ort_outcome_note(given, status);
-    berth_ort_gpu_relax(ep->factory, given);
+    berth_ort_gpu_end_queued_run(ep->factory, given);
     berth_ort_transfer_set_for_one_run(false);
     ep->queueing_runs -= only_queues(options);
     ep->runs--;

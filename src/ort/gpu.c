@@ -10,7 +10,7 @@
 #include <strings.h>
 
 /* After an exception ONNX Runtime does not end a run, and the thread's next one makes up for it. */
-static _Thread_local berth_gpu *wary_of;
+static _Thread_local berth_gpu *untracked_on;
 
 OrtStatus *berth_ort_gpu_memory_info(const berth_device *device, OrtMemoryInfo **info) {
     const berth_gpu *gpu = berth_gpu_of(device);
@@ -65,33 +65,34 @@ berth_status berth_ort_gpu_prepare(berth_device *device) {
     return gpu ? berth_gpu_load_ahead(gpu, &berth_gpu_step_code) : BERTH_OK;
 }
 
-void berth_ort_gpu_beware(const berth_ort_factory *factory, const OrtRunOptions *options) {
+void berth_ort_gpu_begin_queued_run(const berth_ort_factory *factory,
+                                    const OrtRunOptions *options) {
     berth_gpu *gpu = berth_gpu_of(factory->device);
     if (!gpu || !(berth_ort_stream_is_lent(berth_ort_stream_of_options(options)) ||
                   berth_ort->GetRunConfigEntry(options, BERTH_ORT_RUN_BRIDGE)))
         return;
-    gpu->wary_callers++;
-    if (wary_of)
-        wary_of->wary_callers--;
-    wary_of = gpu;
+    gpu->untracked_waits++;
+    if (untracked_on)
+        untracked_on->untracked_waits--;
+    untracked_on = gpu;
 }
 
 static void collect(void *gpu) {
-    berth_gpu_collect(*(berth_gpu **)gpu);
+    berth_gpu_flush_frees(*(berth_gpu **)gpu);
 }
 
-void berth_ort_gpu_relax(const berth_ort_factory *factory, const berth_ort_stream *given) {
+void berth_ort_gpu_end_queued_run(const berth_ort_factory *factory, const berth_ort_stream *given) {
     /* A lent stream's mark stands for whatever waits are ahead of it. A bridge's is issued only
      * when the caller's stream has come to it, and holds its later waits on the host. */
     static const berth_gpu_work on_lent = {berth_gpu_issue_nothing, NULL, true};
     static const berth_gpu_work on_bridge = {berth_gpu_issue_nothing, collect, false};
-    berth_gpu *gpu = wary_of;
+    berth_gpu *gpu = untracked_on;
     if (!gpu || &gpu->device != factory->device)
         return;
     if (given)
         (void)berth_gpu_submit(gpu, given->queue,
                                berth_ort_stream_is_lent(given) ? &on_lent : &on_bridge, &gpu,
                                sizeof(berth_gpu *));
-    gpu->wary_callers--;
-    wary_of = NULL;
+    gpu->untracked_waits--;
+    untracked_on = NULL;
 }

@@ -14,7 +14,7 @@ berth_status berth_ort_gpu_prepare(berth_device *device);
 
 /* Call these around a run that only queues, on its thread. A bridged or lent stream may hold a wait
  * of the caller's, so nothing is freed until the run's work is done. `given` may be NULL. */
-void berth_ort_gpu_beware(const berth_ort_factory *factory, const OrtRunOptions *options);
-void berth_ort_gpu_relax(const berth_ort_factory *factory, const berth_ort_stream *given);
+void berth_ort_gpu_begin_queued_run(const berth_ort_factory *factory, const OrtRunOptions *options);
+void berth_ort_gpu_end_queued_run(const berth_ort_factory *factory, const berth_ort_stream *given);
 
 #endif

@@ -158,7 +158,7 @@ static OrtStatus *gather(const region *self, job *work, OrtKernelContext *contex
                 berth_ort_order_copy(stream->factory, stream, uses_of(work)[i], false)));
     /* A run that only queues may be behind a wait that its own thread has yet to end. */
     const berth_gpu *gpu = berth_gpu_of(self->ep->factory->device);
-    bool may_block = gpu && self->ep->queueing_runs == 0 && berth_gpu_is_calm(gpu);
+    bool may_block = gpu && self->ep->queueing_runs == 0 && berth_gpu_may_synchronize(gpu);
     BERTH_ORT_TRY(berth_ort_status(
         berth_program_plan(self->program, shapes_of(work), may_block, &work->plan)));
     BERTH_ORT_TRY(berth_ort_trim_note_arena(self->ep, context));

@@ -162,7 +162,7 @@ def fail_in_turn(library, control, step=1):
             for _ in range(2):
                 assert relative_error(session.run(None, feed)[0], expected) <= 1e-5, call
         except Exception as error:
-            # A driver's failure outside the trials is the run's.
+            # A driver's failure outside the benchmarks is the run's.
             if isinstance(error, AssertionError) or not re.search("INJECTED|no memory", str(error)):
                 raise
         finally:

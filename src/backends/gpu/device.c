@@ -1,5 +1,5 @@
 /* Finding GPUs, and what all work on one shares. */
-#include "backends/cuda/survey.h"
+#include "backends/cuda/enumerate.h"
 #include "backends/gpu/backend.h"
 #include "backends/gpu/vendor.h"
 #include "os/library.h"
@@ -130,9 +130,9 @@ static void add_devices(const berth_gpu_vendor *vendor, berth_gpu_driver *driver
      * HIP leaves out the GPUs that it has no code for, which only HIP itself can tell. */
     int count = 0;
     berth_gpu_ids ids[BERTH_GPU_MOST_DEVICES] = {0};
-    bool surveyed = vendor == &berth_cuda_vendor && driver->device_count(&count) != 0 &&
-                    berth_cuda_survey(ids, &count);
-    if (!surveyed && (driver->init(0) != 0 || driver->device_count(&count) != 0))
+    bool enumerated = vendor == &berth_cuda_vendor && driver->device_count(&count) != 0 &&
+                      berth_cuda_enumerate(ids, &count);
+    if (!enumerated && (driver->init(0) != 0 || driver->device_count(&count) != 0))
         return;
     for (int ordinal = 0; ordinal < count && ordinal < BERTH_GPU_MOST_DEVICES; ordinal++) {
         berth_gpu *gpu = &gpus[gpu_count];
@@ -144,14 +144,14 @@ static void add_devices(const berth_gpu_vendor *vendor, berth_gpu_driver *driver
             .ordinal = ordinal,
             .start_lock = PTHREAD_MUTEX_INITIALIZER,
             .service_lock = PTHREAD_MUTEX_INITIALIZER,
-            .calm_lock = PTHREAD_MUTEX_INITIALIZER,
-            .litter_lock = PTHREAD_MUTEX_INITIALIZER,
-            .litter_end = &gpu->litter,
+            .waits_lock = PTHREAD_MUTEX_INITIALIZER,
+            .deferred_lock = PTHREAD_MUTEX_INITIALIZER,
+            .deferred_end = &gpu->deferred,
         };
         (void)snprintf(gpu->name, sizeof gpu->name, "%s:%d", vendor->name, ordinal);
-        if (surveyed)
+        if (enumerated)
             add_ids(gpu, &ids[ordinal]);
-        gpu_count += surveyed || start(gpu) == BERTH_OK;
+        gpu_count += enumerated || start(gpu) == BERTH_OK;
     }
 }
 
@@ -196,60 +196,60 @@ void berth_gpu_leave(const berth_gpu *gpu, int saved) {
     gpu->vendor->leave(gpu, saved);
 }
 
-static berth_status destroy_litter(berth_gpu *gpu) {
-    while (gpu->litter) {
-        berth_gpu_litter *first = gpu->litter;
-        gpu->litter = first->next;
+static berth_status destroy_deferred(berth_gpu *gpu) {
+    while (gpu->deferred) {
+        berth_gpu_deferred_free *first = gpu->deferred;
+        gpu->deferred = first->next;
         first->destroy(gpu, first);
     }
-    gpu->litter_end = &gpu->litter;
+    gpu->deferred_end = &gpu->deferred;
     return BERTH_OK;
 }
 
 /* Releases the lock, which has kept any new wait from beginning meanwhile. */
-static void collect_and_unlock(berth_gpu *gpu) {
-    if (gpu->litter && berth_gpu_is_calm(gpu))
-        (void)BERTH_GPU_CURRENT(gpu, destroy_litter(gpu));
-    pthread_mutex_unlock(&gpu->litter_lock);
+static void flush_and_unlock(berth_gpu *gpu) {
+    if (gpu->deferred && berth_gpu_may_synchronize(gpu))
+        (void)BERTH_GPU_CURRENT(gpu, destroy_deferred(gpu));
+    pthread_mutex_unlock(&gpu->deferred_lock);
 }
 
-void berth_gpu_collect(berth_gpu *gpu) {
-    pthread_mutex_lock(&gpu->litter_lock);
-    collect_and_unlock(gpu);
+void berth_gpu_flush_frees(berth_gpu *gpu) {
+    pthread_mutex_lock(&gpu->deferred_lock);
+    flush_and_unlock(gpu);
 }
 
-void berth_gpu_dispose(berth_gpu *gpu, berth_gpu_litter *litter) {
-    pthread_mutex_lock(&gpu->litter_lock);
-    litter->next = NULL;
-    *gpu->litter_end = litter;
-    gpu->litter_end = &litter->next;
-    collect_and_unlock(gpu);
+void berth_gpu_defer_free(berth_gpu *gpu, berth_gpu_deferred_free *deferred) {
+    pthread_mutex_lock(&gpu->deferred_lock);
+    deferred->next = NULL;
+    *gpu->deferred_end = deferred;
+    gpu->deferred_end = &deferred->next;
+    flush_and_unlock(gpu);
 }
 
 void berth_gpu_begin_wait(berth_gpu *gpu) {
-    pthread_mutex_lock(&gpu->calm_lock);
-    pthread_mutex_lock(&gpu->litter_lock);
+    pthread_mutex_lock(&gpu->waits_lock);
+    pthread_mutex_lock(&gpu->deferred_lock);
     gpu->pending_waits++;
-    pthread_mutex_unlock(&gpu->litter_lock);
-    pthread_mutex_unlock(&gpu->calm_lock);
+    pthread_mutex_unlock(&gpu->deferred_lock);
+    pthread_mutex_unlock(&gpu->waits_lock);
 }
 
-bool berth_gpu_begin_calm(berth_gpu *gpu) {
-    pthread_mutex_lock(&gpu->calm_lock);
-    if (berth_gpu_is_calm(gpu))
+bool berth_gpu_try_lock_waits(berth_gpu *gpu) {
+    pthread_mutex_lock(&gpu->waits_lock);
+    if (berth_gpu_may_synchronize(gpu))
         return true;
-    berth_gpu_end_calm(gpu);
+    berth_gpu_unlock_waits(gpu);
     return false;
 }
 
-void berth_gpu_end_calm(berth_gpu *gpu) {
-    pthread_mutex_unlock(&gpu->calm_lock);
+void berth_gpu_unlock_waits(berth_gpu *gpu) {
+    pthread_mutex_unlock(&gpu->waits_lock);
 }
 
 void berth_gpu_end_wait(berth_gpu *gpu) {
-    pthread_mutex_lock(&gpu->litter_lock);
+    pthread_mutex_lock(&gpu->deferred_lock);
     gpu->pending_waits--;
-    collect_and_unlock(gpu);
+    flush_and_unlock(gpu);
 }
 
 static berth_status load_kernels(berth_gpu *gpu, const berth_gpu_code *code) {

@@ -22,11 +22,11 @@ typedef struct berth_gpu_code {
 } berth_gpu_code;
 
 /* The first member of what is to be freed through the driver. */
-typedef struct berth_gpu_litter {
-    struct berth_gpu_litter *next;
-    /* Called with the GPU current. It must not dispose of anything itself. */
-    void (*destroy)(const berth_gpu *gpu, struct berth_gpu_litter *litter);
-} berth_gpu_litter;
+typedef struct berth_gpu_deferred_free {
+    struct berth_gpu_deferred_free *next;
+    /* Called with the GPU current. It must not defer another free. */
+    void (*destroy)(const berth_gpu *gpu, struct berth_gpu_deferred_free *deferred);
+} berth_gpu_deferred_free;
 
 /* Each is empty where it is not known. */
 typedef struct berth_gpu_ids {
@@ -55,10 +55,10 @@ struct berth_gpu {
     void *kernels[BERTH_GPU_STEP_MODULE + 1][BERTH_GPU_MOST_KERNELS];
     atomic_bool loaded[BERTH_GPU_STEP_MODULE + 1];
 
-    pthread_mutex_t calm_lock, litter_lock; /* in this order */
+    pthread_mutex_t waits_lock, deferred_lock; /* in this order */
     atomic_size_t pending_waits;
-    atomic_size_t wary_callers; /* that may have left a wait pending of which we know nothing */
-    berth_gpu_litter *litter, **litter_end;
+    atomic_size_t untracked_waits; /* runs on streams where the caller may have queued a wait */
+    berth_gpu_deferred_free *deferred, **deferred_end;
     _Atomic(berth_gpu_queue *) abandoned;
 };
 
@@ -88,20 +88,22 @@ berth_status berth_gpu_check(const berth_gpu *gpu, int result, const char *call)
 berth_status berth_gpu_enter(berth_gpu *gpu, int *saved);
 void berth_gpu_leave(const berth_gpu *gpu, int saved);
 
-/* A driver frees memory only once the GPU is idle, which behind a wait may be never. So litter is
- * destroyed in order, as soon as it is calm. */
-void berth_gpu_dispose(berth_gpu *gpu, berth_gpu_litter *litter);
+/* Some of a driver's calls, such as freeing memory, block until the whole GPU is idle. That may be
+ * never while a stream waits for a semaphore that our caller has yet to signal. So each such wait
+ * is counted, and those calls are made only while there is none. */
 void berth_gpu_begin_wait(berth_gpu *gpu);
 void berth_gpu_end_wait(berth_gpu *gpu);
-/* Whether no wait is known or feared to be pending. */
-static inline bool berth_gpu_is_calm(const berth_gpu *gpu) {
-    return gpu->pending_waits == 0 && gpu->wary_callers == 0;
+static inline bool berth_gpu_may_synchronize(const berth_gpu *gpu) {
+    return gpu->pending_waits == 0 && gpu->untracked_waits == 0;
 }
-/* Destroys the litter, if it is calm. */
-void berth_gpu_collect(berth_gpu *gpu);
-/* False if it is not calm. Otherwise no wait of ours begins until the calm is ended. */
-bool berth_gpu_begin_calm(berth_gpu *gpu);
-void berth_gpu_end_calm(berth_gpu *gpu);
+/* False if a wait may be pending. Otherwise no wait of ours begins until they are unlocked. */
+bool berth_gpu_try_lock_waits(berth_gpu *gpu);
+void berth_gpu_unlock_waits(berth_gpu *gpu);
+
+/* Destroys the object now, or else once no wait is pending. Objects go in the order given. */
+void berth_gpu_defer_free(berth_gpu *gpu, berth_gpu_deferred_free *deferred);
+/* Destroys the objects that have been deferred, unless a wait may still be pending. */
+void berth_gpu_flush_frees(berth_gpu *gpu);
 
 /* Fills in gpu->kernels[code->module], once. */
 berth_status berth_gpu_load(berth_gpu *gpu, const berth_gpu_code *code);

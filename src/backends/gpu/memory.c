@@ -10,7 +10,7 @@
 
 /* Every sort of memory sets some of these, and what is set is undone in this order. */
 typedef struct holdings {
-    berth_gpu_litter litter;
+    berth_gpu_deferred_free deferred;
     void *mipmap;
     void *buffer; /* allocated, or mapped from `external` */
     void *external;
@@ -45,9 +45,9 @@ static const struct memory_type {
     [BERTH_MEMORY_NVSCIBUF] = {BERTH_GPU_MEMORY_NVSCIBUF, BERTH_GPU_BY_OBJECT, false},
 };
 
-static void destroy(const berth_gpu *gpu, berth_gpu_litter *litter) {
+static void destroy(const berth_gpu *gpu, berth_gpu_deferred_free *deferred) {
     const berth_gpu_driver *driver = gpu->driver;
-    holdings *held = (holdings *)litter;
+    holdings *held = (holdings *)deferred;
     if (held->mipmap)
         (void)driver->mipmap_destroy(held->mipmap);
     if (held->buffer)
@@ -70,7 +70,7 @@ static void destroy(const berth_gpu *gpu, berth_gpu_litter *litter) {
 void berth_gpu_memory_destroy(berth_memory *memory) {
     holdings *held = memory->state;
     berth_memory *whole = held->whole;
-    berth_gpu_dispose(berth_gpu_of(memory->device), &held->litter);
+    berth_gpu_defer_free(berth_gpu_of(memory->device), &held->deferred);
     berth_memory_release(whole);
 }
 
@@ -81,7 +81,7 @@ static berth_status make(berth_memory *memory, size_t size, filler *fill, const 
     holdings *held = malloc(sizeof *held);
     if (!held)
         return BERTH_NO_MEMORY();
-    *held = (holdings){.litter.destroy = destroy, .fd = BERTH_NO_HANDLE};
+    *held = (holdings){.deferred.destroy = destroy, .fd = BERTH_NO_HANDLE};
     memory->state = held;
     memory->size = size;
     berth_status status = BERTH_GPU_CURRENT(gpu, fill(gpu, memory, argument));

@@ -19,8 +19,8 @@ enum {
     GRACE_NS = 100 * 1000 * 1000,
 };
 
-struct berth_gpu_flight {
-    berth_gpu_flight *next;
+struct berth_gpu_submission {
+    berth_gpu_submission *next;
     const berth_gpu_work *work;
     void *event;
     uint64_t number;
@@ -38,13 +38,13 @@ static void note(berth_gpu_queue *queue, berth_status status) {
     (void)snprintf(queue->failure, sizeof queue->failure, "%s", berth_last_error());
 }
 
-static void recycle(berth_gpu_queue *queue, berth_gpu_flight *flight) {
-    if (flight->work->retire)
-        flight->work->retire(flight->payload);
-    berth_memory_release(flight->scratch);
-    flight->scratch = NULL;
-    flight->next = queue->spare;
-    queue->spare = flight;
+static void recycle(berth_gpu_queue *queue, berth_gpu_submission *submission) {
+    if (submission->work->retire)
+        submission->work->retire(submission->payload);
+    berth_memory_release(submission->scratch);
+    submission->scratch = NULL;
+    submission->next = queue->spare;
+    queue->spare = submission;
 }
 
 static berth_status retire_finished(berth_gpu_queue *queue) {
@@ -58,7 +58,7 @@ static berth_status retire_finished(berth_gpu_queue *queue) {
             note(queue, BERTH_FAIL(BERTH_FAILED, fault == BERTH_GPU_BAD_INDEX
                                                      ? "an index of a Gather is outside its axis"
                                                      : "an integer is divided by zero"));
-        berth_gpu_flight *done = queue->first;
+        berth_gpu_submission *done = queue->first;
         queue->first = done->next;
         if (!queue->first)
             queue->end = &queue->first;
@@ -83,15 +83,15 @@ berth_status berth_gpu_queue_status(berth_gpu_queue *queue, bool clear) {
     return status;
 }
 
-typedef enum progress { SETTLED, WORKING, WAITING } progress;
+typedef enum progress { FINISHED, WORKING, WAITING } progress;
 
-static progress look(berth_gpu_queue *queue, uint64_t count) {
+static progress poll_queue(berth_gpu_queue *queue, uint64_t count) {
     pthread_mutex_lock(&queue->lock);
     berth_status status =
         queue->first ? BERTH_GPU_CURRENT(queue->gpu, retire_finished(queue)) : BERTH_OK;
     note(queue, status);
-    const berth_gpu_flight *first = queue->first;
-    progress seen = status != BERTH_OK || !first || first->number > count ? SETTLED
+    const berth_gpu_submission *first = queue->first;
+    progress seen = status != BERTH_OK || !first || first->number > count ? FINISHED
                     : first->work->waits                                  ? WAITING
                                                                           : WORKING;
     pthread_mutex_unlock(&queue->lock);
@@ -99,15 +99,14 @@ static progress look(berth_gpu_queue *queue, uint64_t count) {
 }
 
 /* A driver's own waits have no timeout, and either spin throughout or are slow to wake. */
-berth_status berth_gpu_queue_settle(berth_gpu_queue *queue, uint64_t count,
-                                    berth_wait_limit limit) {
+berth_status berth_gpu_queue_wait(berth_gpu_queue *queue, uint64_t count, berth_wait_limit limit) {
     uint64_t start = berth_os_now_ns();
-    uint64_t last_hope = start;
-    for (progress seen; (seen = look(queue, count)) != SETTLED;) {
+    uint64_t last_progress = start;
+    for (progress seen; (seen = poll_queue(queue, count)) != FINISHED;) {
         uint64_t now = berth_os_now_ns();
         if (seen == WORKING || !limit.cancelled || !atomic_load(limit.cancelled))
-            last_hope = now;
-        if (now >= limit.deadline_ns || now - last_hope > GRACE_NS)
+            last_progress = now;
+        if (now >= limit.deadline_ns || now - last_progress > GRACE_NS)
             return BERTH_TIMEOUT;
         if (now - start < SPIN_NS)
             berth_os_pause();
@@ -117,22 +116,23 @@ berth_status berth_gpu_queue_settle(berth_gpu_queue *queue, uint64_t count,
     return BERTH_OK;
 }
 
-berth_status berth_gpu_flight_create(berth_gpu_queue *queue, const berth_gpu_work *work,
-                                     void *payload, size_t size, berth_gpu_flight **flight) {
+berth_status berth_gpu_submission_create(berth_gpu_queue *queue, const berth_gpu_work *work,
+                                         void *payload, size_t size,
+                                         berth_gpu_submission **submission) {
     pthread_mutex_lock(&queue->lock);
     if (!queue->spare)
         queue->spare = calloc(1, sizeof *queue->spare);
-    berth_gpu_flight *taken = queue->spare;
+    berth_gpu_submission *taken = queue->spare;
     if (taken && (!taken->payload || taken->capacity < size)) {
         free(taken->payload);
         taken->capacity = size > USUAL_PAYLOAD ? size : USUAL_PAYLOAD;
         taken->payload = malloc(taken->capacity);
     }
-    *flight = taken && taken->payload ? taken : NULL;
-    if (*flight)
+    *submission = taken && taken->payload ? taken : NULL;
+    if (*submission)
         queue->spare = taken->next;
     pthread_mutex_unlock(&queue->lock);
-    if (!*flight) {
+    if (!*submission) {
         if (work->retire)
             work->retire(payload);
         return BERTH_NO_MEMORY();
@@ -144,15 +144,15 @@ berth_status berth_gpu_flight_create(berth_gpu_queue *queue, const berth_gpu_wor
 }
 
 /* An error here leaves nothing to wait for. Work that was issued in part is still waited for. */
-static berth_status issue(berth_gpu_queue *queue, berth_gpu_flight *flight) {
+static berth_status issue(berth_gpu_queue *queue, berth_gpu_submission *submission) {
     berth_gpu *gpu = queue->gpu;
-    if (!flight->event)
-        BERTH_TRY(BERTH_GPU_CALL(gpu, event_create, &flight->event, BERTH_GPU_EVENT_UNTIMED));
-    if (flight->work->waits)
+    if (!submission->event)
+        BERTH_TRY(BERTH_GPU_CALL(gpu, event_create, &submission->event, BERTH_GPU_EVENT_UNTIMED));
+    if (submission->work->waits)
         berth_gpu_begin_wait(gpu);
-    queue->issuing = flight;
-    berth_gpu_queue_note(queue, flight->work->issue(queue, flight->payload));
-    berth_status status = BERTH_GPU_CALL(gpu, event_record, flight->event, queue->native);
+    queue->issuing = submission;
+    berth_gpu_queue_note(queue, submission->work->issue(queue, submission->payload));
+    berth_status status = BERTH_GPU_CALL(gpu, event_record, submission->event, queue->native);
     berth_gpu_queue_note(queue, status);
     /* The event would then pass at once, and memory be freed under the work. */
     if (status != BERTH_OK)
@@ -160,21 +160,21 @@ static berth_status issue(berth_gpu_queue *queue, berth_gpu_flight *flight) {
     return BERTH_OK;
 }
 
-berth_status berth_gpu_queue_launch(berth_gpu_queue *queue, berth_gpu_flight *flight,
+berth_status berth_gpu_queue_launch(berth_gpu_queue *queue, berth_gpu_submission *submission,
                                     berth_status so_far) {
-    (void)look(queue, 0);
+    (void)poll_queue(queue, 0);
     berth_status status = so_far == BERTH_OK ? berth_gpu_queue_status(queue, false) : so_far;
     /* Without the lock: a driver may block here, and the caller must be able to queue on. */
     if (status == BERTH_OK)
-        status = BERTH_GPU_CURRENT(queue->gpu, issue(queue, flight));
+        status = BERTH_GPU_CURRENT(queue->gpu, issue(queue, submission));
     pthread_mutex_lock(&queue->lock);
     if (status == BERTH_OK) {
-        flight->number = ++queue->launched;
-        *queue->end = flight;
-        queue->end = &flight->next;
+        submission->number = ++queue->launched;
+        *queue->end = submission;
+        queue->end = &submission->next;
     } else {
         note(queue, status);
-        recycle(queue, flight);
+        recycle(queue, submission);
     }
     pthread_mutex_unlock(&queue->lock);
     return berth_gpu_queue_status(queue, false);
@@ -213,7 +213,7 @@ berth_status berth_gpu_queue_scratch(berth_gpu_queue *queue, size_t size, char *
 
 bool berth_gpu_queue_trim(berth_gpu_queue *queue, uint64_t before_ns) {
     /* Work that has finished holds its memory until someone looks. */
-    (void)look(queue, 0);
+    (void)poll_queue(queue, 0);
     pthread_mutex_lock(&queue->lock);
     berth_memory *old = queue->scratch_needed_ns < before_ns ? queue->scratch : NULL;
     if (old)
@@ -234,15 +234,15 @@ berth_status berth_gpu_queue_kernel(berth_gpu_queue *queue, void *kernel, uint32
                           queue->native, &argument, NULL);
 }
 
-static void destroy_queue(const berth_gpu *gpu, berth_gpu_litter *litter) {
-    berth_gpu_queue *queue = (berth_gpu_queue *)litter;
+static void destroy_queue(const berth_gpu *gpu, berth_gpu_deferred_free *deferred) {
+    berth_gpu_queue *queue = (berth_gpu_queue *)deferred;
     while (queue->spare) {
-        berth_gpu_flight *flight = queue->spare;
-        queue->spare = flight->next;
-        if (flight->event)
-            (void)gpu->driver->event_destroy(flight->event);
-        free(flight->payload);
-        free(flight);
+        berth_gpu_submission *submission = queue->spare;
+        queue->spare = submission->next;
+        if (submission->event)
+            (void)gpu->driver->event_destroy(submission->event);
+        free(submission->payload);
+        free(submission);
     }
     if (queue->native)
         (void)gpu->driver->stream_destroy(queue->native);
@@ -252,12 +252,12 @@ static void destroy_queue(const berth_gpu *gpu, berth_gpu_litter *litter) {
     free(queue);
 }
 
-static void dispose_or_abandon(berth_gpu_queue *queue) {
+static void free_or_abandon(berth_gpu_queue *queue) {
     berth_gpu *gpu = queue->gpu;
-    (void)look(queue, 0);
+    (void)poll_queue(queue, 0);
     if (!queue->first) {
         berth_memory_release(queue->scratch);
-        berth_gpu_dispose(gpu, &queue->litter);
+        berth_gpu_defer_free(gpu, &queue->deferred);
         return;
     }
     queue->next_abandoned = NULL;
@@ -269,13 +269,13 @@ static void revisit_abandoned(berth_gpu *gpu) {
     berth_gpu_queue *next = atomic_exchange(&gpu->abandoned, NULL);
     for (berth_gpu_queue *queue; (queue = next);) {
         next = queue->next_abandoned;
-        dispose_or_abandon(queue);
+        free_or_abandon(queue);
     }
 }
 
 void berth_gpu_queue_destroy(berth_gpu_queue *queue) {
     revisit_abandoned(queue->gpu);
-    dispose_or_abandon(queue);
+    free_or_abandon(queue);
 }
 
 static berth_status open_queue(berth_gpu_queue *queue) {
@@ -292,7 +292,7 @@ berth_status berth_gpu_queue_create(berth_gpu *gpu, berth_gpu_queue **queue) {
     berth_gpu_queue *made = malloc(sizeof *made);
     if (!made)
         return BERTH_NO_MEMORY();
-    *made = (berth_gpu_queue){.litter.destroy = destroy_queue,
+    *made = (berth_gpu_queue){.deferred.destroy = destroy_queue,
                               .gpu = gpu,
                               .lock = PTHREAD_MUTEX_INITIALIZER,
                               .end = &made->first};
@@ -300,6 +300,6 @@ berth_status berth_gpu_queue_create(berth_gpu *gpu, berth_gpu_queue **queue) {
     if (status == BERTH_OK)
         *queue = made;
     else
-        berth_gpu_dispose(gpu, &made->litter);
+        berth_gpu_defer_free(gpu, &made->deferred);
     return status;
 }

@@ -14,7 +14,7 @@ typedef struct berth_gpu_work {
     bool waits; /* for something that only the caller's next step may bring about */
 } berth_gpu_work;
 
-typedef struct berth_gpu_flight berth_gpu_flight;
+typedef struct berth_gpu_submission berth_gpu_submission;
 
 /* Words of the host that the GPU reaches too. */
 typedef struct berth_gpu_words {
@@ -23,20 +23,20 @@ typedef struct berth_gpu_words {
 } berth_gpu_words;
 
 struct berth_gpu_queue {
-    berth_gpu_litter litter;
+    berth_gpu_deferred_free deferred;
     berth_gpu *gpu;
     void *native;
     berth_gpu_words *words;
     berth_gpu_queue *next_abandoned;
 
     /* These belong to whoever launches, which is one thread at a time. */
-    berth_gpu_flight *issuing;
+    berth_gpu_submission *issuing;
     _Atomic uint64_t launched;
 
     pthread_mutex_t lock;
     berth_memory *scratch;
     uint64_t scratch_needed_ns;
-    berth_gpu_flight *first, **end, *spare;
+    berth_gpu_submission *first, **end, *spare;
     bool failed;
     char failure[BERTH_ERROR_CAPACITY];
 };
@@ -66,14 +66,15 @@ berth_status berth_gpu_queue_create(berth_gpu *gpu, berth_gpu_queue **queue);
 void berth_gpu_queue_destroy(berth_gpu_queue *queue);
 
 /* Any thread. Retires the payload on failure. */
-berth_status berth_gpu_flight_create(berth_gpu_queue *queue, const berth_gpu_work *work,
-                                     void *payload, size_t size, berth_gpu_flight **flight);
+berth_status berth_gpu_submission_create(berth_gpu_queue *queue, const berth_gpu_work *work,
+                                         void *payload, size_t size,
+                                         berth_gpu_submission **submission);
 /* Issues it if all is well so far, and returns the queue's status. */
-berth_status berth_gpu_queue_launch(berth_gpu_queue *queue, berth_gpu_flight *flight,
+berth_status berth_gpu_queue_launch(berth_gpu_queue *queue, berth_gpu_submission *submission,
                                     berth_status so_far);
 /* Waits until the first `count` that were launched have finished. Returns BERTH_TIMEOUT, with no
  * message, at either limit; only a wait can be cancelled. */
-berth_status berth_gpu_queue_settle(berth_gpu_queue *queue, uint64_t count, berth_wait_limit limit);
+berth_status berth_gpu_queue_wait(berth_gpu_queue *queue, uint64_t count, berth_wait_limit limit);
 /* Any thread. Lets go of scratch that was last needed before that time, and says whether it did. */
 bool berth_gpu_queue_trim(berth_gpu_queue *queue, uint64_t before_ns);
 /* Keeps this thread's error message, if the status is an error and the first. */

@@ -8,7 +8,7 @@
 
 typedef struct driver_semaphore {
     berth_semaphore base;
-    berth_gpu_litter litter;
+    berth_gpu_deferred_free deferred;
     void *external;
     int type;
     berth_handle kept; /* no driver takes over an NT handle */
@@ -82,15 +82,16 @@ static berth_status refuse_value(berth_semaphore *semaphore, uint64_t *value) {
     return refuse_signal(semaphore, 0);
 }
 
-static void destroy(const berth_gpu *gpu, berth_gpu_litter *litter) {
-    driver_semaphore *self = (void *)((char *)litter - offsetof(driver_semaphore, litter));
+static void destroy(const berth_gpu *gpu, berth_gpu_deferred_free *deferred) {
+    driver_semaphore *self = (void *)((char *)deferred - offsetof(driver_semaphore, deferred));
     (void)gpu->driver->semaphore_destroy(self->external);
     berth_os_handle_close(self->kept);
     free(self);
 }
 
 static void dispose(berth_semaphore *semaphore) {
-    berth_gpu_dispose(berth_gpu_of(semaphore->device), &((driver_semaphore *)semaphore)->litter);
+    berth_gpu_defer_free(berth_gpu_of(semaphore->device),
+                         &((driver_semaphore *)semaphore)->deferred);
 }
 
 berth_status berth_gpu_semaphore_import(berth_device *device, const berth_semaphore_desc *desc,

@@ -31,7 +31,7 @@ typedef struct gpu_stream {
 
 typedef struct host_step {
     gpu_stream *stream;
-    berth_gpu_flight *flight;
+    berth_gpu_submission *submission;
     uint64_t number;
 } host_step;
 
@@ -41,7 +41,7 @@ static berth_status queue_step(berth_stream_function *function, host_step step) 
 
 static berth_status run_launch(void *payload, berth_status so_far) {
     const host_step *step = payload;
-    return berth_gpu_queue_launch(step->stream->queue, step->flight, so_far);
+    return berth_gpu_queue_launch(step->stream->queue, step->submission, so_far);
 }
 
 /* With the lock held. Behind a pending wait the driver may block, so the caller's thread, which may
@@ -49,7 +49,7 @@ static berth_status run_launch(void *payload, berth_status so_far) {
 static berth_status add_work(gpu_stream *self, const berth_gpu_work *work, void *payload,
                              size_t size) {
     host_step step = {.stream = self};
-    BERTH_TRY(berth_gpu_flight_create(self->queue, work, payload, size, &step.flight));
+    BERTH_TRY(berth_gpu_submission_create(self->queue, work, payload, size, &step.submission));
     bool may_block = !self->eager && self->queue->gpu->pending_waits > 0;
     if (self->lent || (!may_block && berth_cpu_stream_drain(self->host, 0) == BERTH_OK)) {
         (void)run_launch(&step, berth_cpu_stream_status(self->host, false));
@@ -68,10 +68,10 @@ static berth_status run_at_once(berth_gpu *gpu, const berth_gpu_work *work, void
         return status;
     }
     berth_gpu_queue *queue = gpu->own_queue;
-    berth_gpu_flight *flight = NULL;
-    BERTH_TRY(berth_gpu_flight_create(queue, work, payload, size, &flight));
-    (void)berth_gpu_queue_launch(queue, flight, BERTH_OK);
-    (void)berth_gpu_queue_settle(queue, UINT64_MAX, (berth_wait_limit){UINT64_MAX, NULL});
+    berth_gpu_submission *submission = NULL;
+    BERTH_TRY(berth_gpu_submission_create(queue, work, payload, size, &submission));
+    (void)berth_gpu_queue_launch(queue, submission, BERTH_OK);
+    (void)berth_gpu_queue_wait(queue, UINT64_MAX, (berth_wait_limit){UINT64_MAX, NULL});
     berth_memory_release(queue->scratch);
     queue->scratch = NULL;
     return berth_gpu_queue_status(queue, true);
@@ -109,8 +109,8 @@ static berth_status run_settle(void *payload, berth_status so_far) {
     const host_step *step = payload;
     gpu_stream *self = step->stream;
     /* Also after a failure: whoever learns of it may reuse the memory. */
-    if (berth_gpu_queue_settle(self->queue, step->number,
-                               (berth_wait_limit){UINT64_MAX, &self->closing}) != BERTH_OK)
+    if (berth_gpu_queue_wait(self->queue, step->number,
+                             (berth_wait_limit){UINT64_MAX, &self->closing}) != BERTH_OK)
         return BERTH_FAIL(BERTH_FAILED, "the stream was released while it waited");
     return so_far == BERTH_OK ? berth_gpu_queue_status(self->queue, false) : so_far;
 }
@@ -211,7 +211,7 @@ berth_status berth_gpu_stream_drain(berth_stream *stream, uint64_t timeout_ns) {
     /* Not what other threads go on adding. */
     if (count == UINT64_MAX)
         count = self->queue->launched;
-    if (berth_gpu_queue_settle(self->queue, count, limit) != BERTH_OK)
+    if (berth_gpu_queue_wait(self->queue, count, limit) != BERTH_OK)
         return BERTH_FAIL(BERTH_TIMEOUT, "timed out waiting for the stream");
     return BERTH_OK;
 }

@@ -1,11 +1,11 @@
 /* Work that reads one memory and writes another: copies, and images turned into tensors. */
 #include "backends/gpu/backend.h"
+#include "backends/gpu/embed.h"
 #include "core/image.h"
 #include "core/memory.h"
 #include "core/stream.h"
 #include "kernels/frame/job.h"
 #include "kernels/gpu/arguments.h"
-#include "kernels/gpu/code.h"
 
 enum { CONVERT_PLANE, CONVERT_FRAME };
 BERTH_GPU_DEFINE_CODE(image, BERTH_GPU_IMAGE_MODULE, "berth_convert_plane", "berth_convert_frame");

@@ -75,15 +75,16 @@ typedef struct berth_gpu_map {
     berth_element types[3], output_type;
 } berth_gpu_map;
 
-/* A warp makes one square tile of a product, a slab of the depth at a time. See packing.h. */
-enum { BERTH_GPU_TILE = 32, BERTH_GPU_SLAB_QUADS = 4 };
+/* A warp makes one square tile of a product, and takes the depth 16 elements (a k_tile) at a
+ * time. See packing.h. */
+enum { BERTH_GPU_TILE = 32, BERTH_GPU_K_TILE_VEC4S = 4 };
 
 typedef struct berth_gpu_pack {
     berth_gpu_operands operands;
     berth_gpu_loops items, columns, taps;
     uint32_t count; /* of columns, over all items and whole panels */
-    berth_gpu_divisor panels, tap_quads;
-    uint32_t column_count, quads, slabs, panel_units, channels;
+    berth_gpu_divisor panels, tap_vec4s;
+    uint32_t column_count, vec4s, k_tiles, panel_units, channels;
     int32_t channel_step;
     uint32_t halves;
 } berth_gpu_pack;
@@ -93,15 +94,15 @@ typedef struct berth_gpu_product {
     berth_gpu_operands operands;
     berth_gpu_loops items; /* groups, or a batch of matrices */
     berth_gpu_image image;
-    uint32_t rows, columns, quads, slabs, panel_units;
+    uint32_t rows, columns, vec4s, k_tiles, panel_units;
     bool plain_rows; /* one tap, and no padding */
-    berth_gpu_divisor tap_quads;
+    berth_gpu_divisor tap_vec4s;
     int32_t row_step; /* of the output and the addend */
     /* A block's warps share out columns, rows and the depth: two to the power of these, and the
-     * rest. The depth is first cut into slices, one for each block. */
+     * rest. The depth is first split into slices, one for each block. */
     uint32_t column_bits, row_bits;
     berth_gpu_divisor slices, column_blocks, row_blocks;
-    uint32_t warp_slabs;
+    uint32_t warp_k_tiles;
     berth_function activation;
 } berth_gpu_product;
 
@@ -109,7 +110,7 @@ typedef struct berth_gpu_product {
 typedef struct berth_gpu_finish {
     berth_gpu_operands operands;
     uint32_t count, columns;
-    berth_gpu_divisor row_quads;
+    berth_gpu_divisor row_vec4s;
     berth_function activation;
 } berth_gpu_finish;
 

@@ -62,12 +62,12 @@ INLINE void score_key(const berth_gpu_attend *job, const attention *work, uint32
     float sums[QUERIES] = {0};
     UNROLL_BY(2)
     for (uint32_t d = 0; d < job->depth; d += 4) {
-        quad k = load_quad(element_of(job, work, KEY, d, key), job->row_steps[KEY], job->depth - d,
+        vec4 k = load_vec4(element_of(job, work, KEY, d, key), job->row_steps[KEY], job->depth - d,
                            wide);
         UNROLL
         for (int i = 0; i < QUERIES; i++) {
             uint32_t query = smaller(work->first_query + i, job->queries - 1);
-            quad q = load_quad(element_of(job, work, QUERY, query, d), 1, job->depth - d, wide);
+            vec4 q = load_vec4(element_of(job, work, QUERY, query, d), 1, job->depth - d, wide);
             UNROLL
             for (int n = 0; n < 4; n++)
                 sums[i] += q[n] * k[n];
@@ -129,7 +129,7 @@ INLINE void attend_in_floats(const berth_gpu_attend *job, const attention *work,
             float value = *element_of(job, work, VALUE, first + key, column);
             UNROLL
             for (int i = 0; i < QUERIES; i++)
-                sums[i] += ((const quad *)scores[key])[i / 4][i % 4] * value;
+                sums[i] += ((const vec4 *)scores[key])[i / 4][i % 4] * value;
         }
         block_barrier();
     }

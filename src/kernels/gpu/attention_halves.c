@@ -17,8 +17,8 @@ typedef struct warp_attention {
     float largest_factor, largest_value;
 } warp_attention;
 
-INLINE quad quad_if(bool exists, const float *first) {
-    return exists ? *(const quad *)first : quad_of(0);
+INLINE vec4 vec4_if(bool exists, const float *first) {
+    return exists ? *(const vec4 *)first : vec4_of(0);
 }
 
 INLINE uint32_t query_of_lane(const berth_gpu_attend *job, const attention *work, int which) {
@@ -37,11 +37,11 @@ INLINE void score_keys(const berth_gpu_attend *job, const attention *work, uint3
     }
     UNROLL_BY(1)
     for (uint32_t start = 0; start < job->depth; start += 2 * STEP) {
-        quad loaded[2][4];
+        vec4 loaded[2][4];
         UNROLL
         for (int n = 0; n < 8; n++) {
             uint32_t d = start + n / 4 * STEP + thread_index() % 4 * 4;
-            loaded[n / 4][n % 4] = quad_if(d < job->depth, rows[n % 4] + d);
+            loaded[n / 4][n % 4] = vec4_if(d < job->depth, rows[n % 4] + d);
         }
         UNROLL
         for (int s = 0; s < 2; s++) {
@@ -69,7 +69,7 @@ INLINE void weigh_keys(const berth_gpu_attend *job, const attention *work, uint3
     const float lift = 0x1p14F;
     UNROLL
     for (int q = 0; q < 2; q++) {
-        quad x;
+        vec4 x;
         float peak = warp->peaks[q];
         UNROLL
         for (int n = 0; n < 4; n++) {
@@ -96,12 +96,12 @@ INLINE void weigh_keys(const berth_gpu_attend *job, const attention *work, uint3
 INLINE void attend_keys(const berth_gpu_attend *job, const attention *work, uint32_t first,
                         warp_attention *warp) {
     /* These are on their way while the scores are made. */
-    quad values[2][4];
+    vec4 values[2][4];
     UNROLL
     for (int n = 0; n < 8; n++) {
         uint32_t key = key_of_lane(first, n % 4);
         uint32_t column = work->first_column + n / 4 * 32 + lane_index() / 4 * 4;
-        values[n / 4][n % 4] = quad_if(key < job->keys && column < job->columns,
+        values[n / 4][n % 4] = vec4_if(key < job->keys && column < job->columns,
                                        element_of(job, work, VALUE, key, 0) + column);
     }
     float scores[2][4] = {{0}};
@@ -110,7 +110,7 @@ INLINE void attend_keys(const berth_gpu_attend *job, const attention *work, uint
     weigh_keys(job, work, first, scores, warp, weights);
     UNROLL
     for (int j = 0; j < 8; j++) {
-        const quad *v = values[j / 4];
+        const vec4 *v = values[j / 4];
         warp->largest_value = peak_with(warp->largest_value, v[j % 4]);
         multiply_halves(warp->sums[j], weights, pair_of_halves(v[0][j % 4], v[1][j % 4]),
                         pair_of_halves(v[2][j % 4], v[3][j % 4]));
@@ -141,16 +141,16 @@ INLINE void publish(const berth_gpu_attend *job, const warp_attention *warp, war
         }
         UNROLL
         for (int n = 0; n < 4; n++) {
-            quad x;
+            vec4 x;
             UNROLL
             for (int i = 0; i < 4; i++)
                 x[i] = warp->sums[n / 2 * 4 + i][2 * q + n % 2];
-            ((quad *)result->sums[query])[n / 2 * 8 + thread_index() % 4 * 2 + n % 2] = x;
+            ((vec4 *)result->sums[query])[n / 2 * 8 + thread_index() % 4 * 2 + n % 2] = x;
         }
     }
 }
 
-/* Each thread finishes one quad of one query. False, for the whole block, if halves would not do.
+/* Each thread finishes one vec4 of one query. False, for the whole block, if halves would not do.
  */
 INLINE bool join_warps(const berth_gpu_attend *job, const attention *work,
                        const warp_result *results) {
@@ -164,16 +164,16 @@ INLINE bool join_warps(const berth_gpu_attend *job, const attention *work,
         suits &= results[w].suits;
     }
     float weight = 0;
-    quad sum = quad_of(0);
+    vec4 sum = vec4_of(0);
     UNROLL
     for (int w = 0; w < BERTH_GPU_WARPS; w++) {
         float factor = exponential(results[w].peaks[query] - origin_of(peak));
         weight += factor * results[w].weights[query];
-        sum += quad_of(factor) * ((const quad *)results[w].sums[query])[part];
+        sum += vec4_of(factor) * ((const vec4 *)results[w].sums[query])[part];
     }
-    sum *= quad_of(1 / weight);
+    sum *= vec4_of(1 / weight);
     if (is_void(job, weight))
-        sum = quad_of(0);
+        sum = vec4_of(0);
     query += work->first_query;
     uint32_t column = work->first_column + 4 * part;
     if (suits && query < job->queries && column < job->columns)

@@ -5,7 +5,7 @@
 #include "kernels/gpu/indexing.h"
 #include "kernels/gpu/platform.h"
 
-typedef float quad __attribute__((vector_size(16), may_alias));
+typedef float vec4 __attribute__((vector_size(16), may_alias));
 
 INLINE uint32_t global_index(void) {
     return block_index() * BERTH_GPU_THREADS + thread_index();
@@ -25,19 +25,19 @@ INLINE float strict_max(float a, float b) {
 }
 
 INLINE bool is_aligned(const void *address) {
-    return (uintptr_t)address % sizeof(quad) == 0;
+    return (uintptr_t)address % sizeof(vec4) == 0;
 }
 
-INLINE quad quad_of(float x) {
-    quad result = {x, x, x, x};
+INLINE vec4 vec4_of(float x) {
+    vec4 result = {x, x, x, x};
     return result;
 }
 
 /* Up to four of `count` floats, and then zeros. `wide` vouches for four that are aligned. */
-INLINE quad load_quad(const float *first, int32_t step, uint32_t count, bool wide) {
+INLINE vec4 load_vec4(const float *first, int32_t step, uint32_t count, bool wide) {
     if (wide)
-        return *(const quad *)first;
-    quad result = quad_of(0);
+        return *(const vec4 *)first;
+    vec4 result = vec4_of(0);
     UNROLL
     for (int i = 0; i < 4; i++)
         if ((uint32_t)i < count)
@@ -45,13 +45,13 @@ INLINE quad load_quad(const float *first, int32_t step, uint32_t count, bool wid
     return result;
 }
 
-INLINE quad load_dense(const float *first, uint32_t count) {
-    return load_quad(first, 1, count, count >= 4 && is_aligned(first));
+INLINE vec4 load_dense(const float *first, uint32_t count) {
+    return load_vec4(first, 1, count, count >= 4 && is_aligned(first));
 }
 
-INLINE void store_dense(float *first, uint32_t count, quad x) {
+INLINE void store_dense(float *first, uint32_t count, vec4 x) {
     if (count >= 4 && is_aligned(first)) {
-        *(quad *)first = x;
+        *(vec4 *)first = x;
         return;
     }
     UNROLL
@@ -87,9 +87,9 @@ INLINE bool is_inside(const berth_gpu_image *image, corner at, corner reach) {
     return (at.y + reach.y < image->y.input) & (at.x + reach.x < image->x.input);
 }
 
-INLINE quad load_tap(const berth_gpu_image *image, const float *data, corner at, corner reach,
+INLINE vec4 load_tap(const berth_gpu_image *image, const float *data, corner at, corner reach,
                      uint32_t channel, bool wide) {
-    return load_quad(data + (int32_t)(at.offset + reach.offset), image->channel_step,
+    return load_vec4(data + (int32_t)(at.offset + reach.offset), image->channel_step,
                      image->channels - channel, wide);
 }
 
@@ -115,7 +115,7 @@ INLINE float across_four_lanes(float x, bool maximum) {
     return across_some_lanes(4, x, maximum);
 }
 
-INLINE float peak_with(float peak, quad x) {
+INLINE float peak_with(float peak, vec4 x) {
     UNROLL
     for (int i = 0; i < 4; i++)
         peak = __builtin_fmaxf(peak, __builtin_fabsf(x[i]));
@@ -129,7 +129,7 @@ INLINE bool suits_halves(float peak) {
 }
 
 /* A lane's share of row g, or of row g + 8, on the left side of multiply_halves. */
-INLINE void narrow_row(quad x, int lower, uint32_t *a) {
+INLINE void narrow_row(vec4 x, int lower, uint32_t *a) {
     a[lower] = pair_of_halves(x[0], x[1]);
     a[lower + 2] = pair_of_halves(x[2], x[3]);
 }

@@ -186,7 +186,7 @@ INLINE float activate(berth_function function, float x) {
     return apply_unary(function.kind, function.alpha, function.beta, x);
 }
 
-INLINE quad apply_to_quad(berth_function_kind kind, berth_function function, quad x) {
+INLINE vec4 apply_to_vec4(berth_function_kind kind, berth_function function, vec4 x) {
     UNROLL
     for (int i = 0; i < 4; i++)
         x[i] = apply_usual(kind, function.alpha, function.beta, x[i]);
@@ -194,20 +194,20 @@ INLINE quad apply_to_quad(berth_function_kind kind, berth_function function, qua
 }
 
 /* With no call and no branch between them, the four overlap. */
-INLINE quad activate_quad(berth_function function, quad x) {
+INLINE vec4 activate_vec4(berth_function function, vec4 x) {
     switch (function.kind) {
     case BERTH_IDENTITY:
         return x;
     case BERTH_CLAMP:
-        return apply_to_quad(BERTH_CLAMP, function, x);
+        return apply_to_vec4(BERTH_CLAMP, function, x);
     case BERTH_HARD_SWISH:
-        return apply_to_quad(BERTH_HARD_SWISH, function, x);
+        return apply_to_vec4(BERTH_HARD_SWISH, function, x);
     case BERTH_SWISH:
-        return apply_to_quad(BERTH_SWISH, function, x);
+        return apply_to_vec4(BERTH_SWISH, function, x);
     case BERTH_TANH:
-        return apply_to_quad(BERTH_TANH, function, x);
+        return apply_to_vec4(BERTH_TANH, function, x);
     case BERTH_GELU:
-        return apply_to_quad(BERTH_GELU, function, x);
+        return apply_to_vec4(BERTH_GELU, function, x);
     default:
         UNROLL
         for (int i = 0; i < 4; i++)
@@ -217,13 +217,13 @@ INLINE quad activate_quad(berth_function function, quad x) {
 }
 
 /* Adds bias and addend, activates, and stores up to four of `count` channels. */
-INLINE void finish_quad(const berth_gpu_operands *operands, berth_function activation,
-                        int32_t offset, int32_t channel, uint32_t count, quad x) {
+INLINE void finish_vec4(const berth_gpu_operands *operands, berth_function activation,
+                        int32_t offset, int32_t channel, uint32_t count, vec4 x) {
     if (operands->inputs[2])
         x += load_dense((const float *)operands->inputs[2] + channel, count);
     if (operands->inputs[3])
         x += load_dense((const float *)operands->inputs[3] + offset, count);
-    store_dense((float *)operands->output + offset, count, activate_quad(activation, x));
+    store_dense((float *)operands->output + offset, count, activate_vec4(activation, x));
 }
 
 #endif

@@ -1,11 +1,12 @@
 /* The packed form of a product's right-hand matrix. The host packs constants with this too.
  *
- * A panel holds TILE columns, and a quad is four channels of one tap. Zeros fill up the last panel,
- * each tap's last quad, and the last slab. In floats, a panel is [quad][column][4].
+ * A panel holds TILE columns, and a vec4 is four channels of one tap. A k_tile is four vec4s,
+ * which is how much of the depth the tensor cores take at once. Zeros fill up the last panel,
+ * each tap's last vec4, and the last k_tile. In floats, a panel is [vec4][column][4].
  *
  * For halves, each column is scaled by a power of two, so that none overflows or fades away. The
- * panel begins with the floats that undo this. Each slab is then two runs of 16 bytes for each lane
- * of a warp, as the tensor cores take them. */
+ * panel begins with the floats that undo this. Each k_tile is then two runs of 16 bytes for each
+ * lane of a warp, as the tensor cores take them. */
 #ifndef BERTH_KERNELS_GPU_PACKING_H
 #define BERTH_KERNELS_GPU_PACKING_H
 
@@ -13,11 +14,11 @@
 
 enum {
     TILE = BERTH_GPU_TILE,
-    SLAB_QUADS = BERTH_GPU_SLAB_QUADS,
+    K_TILE_VEC4S = BERTH_GPU_K_TILE_VEC4S,
     /* In units of 16 bytes, as are all places in a packed matrix. */
     SCALE_UNITS = TILE / 4,
-    SLAB_UNITS_IN_FLOATS = TILE * SLAB_QUADS,
-    SLAB_UNITS_IN_HALVES = SLAB_UNITS_IN_FLOATS / 2,
+    K_TILE_UNITS_IN_FLOATS = TILE * K_TILE_VEC4S,
+    K_TILE_UNITS_IN_HALVES = K_TILE_UNITS_IN_FLOATS / 2,
 };
 
 INLINE float float_of_exponent(uint32_t biased) {
@@ -62,19 +63,23 @@ INLINE packed_column column_at(const berth_gpu_pack *job, uint32_t index) {
 }
 
 /* In bytes. */
-INLINE size_t place_of_quad(const berth_gpu_pack *job, packed_column column, uint32_t index) {
+INLINE size_t place_of_vec4(const berth_gpu_pack *job, packed_column column, uint32_t index) {
     uint32_t c = column.within_panel;
     if (!job->halves)
         return column.panel + ((size_t)index * TILE + c) * 16;
-    uint32_t unit = SCALE_UNITS + index / SLAB_QUADS * SLAB_UNITS_IN_HALVES +
-                    c / 16 * BERTH_GPU_LANES + c % 8 * SLAB_QUADS + index % SLAB_QUADS;
-    return column.panel + (size_t)unit * 16 + c / 8 % 2 * 8;
+    /* A lane's unit holds one vec4 of column c, and then the same one of column c + 8. */
+    uint32_t k_tile_start = SCALE_UNITS + index / K_TILE_VEC4S * K_TILE_UNITS_IN_HALVES;
+    uint32_t run_start = c / 16 * BERTH_GPU_LANES;
+    uint32_t first_lane = c % 8 * K_TILE_VEC4S;
+    uint32_t unit = k_tile_start + run_start + first_lane + index % K_TILE_VEC4S;
+    uint32_t byte_in_unit = c / 8 % 2 * 8;
+    return column.panel + (size_t)unit * 16 + byte_in_unit;
 }
 
 INLINE void read_source(const berth_gpu_pack *job, const float *source, packed_column column,
                         uint32_t index, float *four) {
-    bool exists = index < job->quads && column.number < job->column_count;
-    uint32_t channel = 4 * take(&index, job->tap_quads);
+    bool exists = index < job->vec4s && column.number < job->column_count;
+    uint32_t channel = 4 * take(&index, job->tap_vec4s);
     int32_t offset = exists ? column.source + locate(&job->taps, index).of[0] : 0;
     UNROLL
     for (uint32_t i = 0; i < 4; i++)
@@ -83,12 +88,12 @@ INLINE void read_source(const berth_gpu_pack *job, const float *source, packed_c
                       : 0;
 }
 
-/* These two take every `step`th quad of a column, from `first` on. */
+/* These two take every `step`th vec4 of a column, from `first` on. */
 
 INLINE float peak_of_column(const berth_gpu_pack *job, const float *source, packed_column column,
                             uint32_t first, uint32_t step) {
     float peak = 0;
-    for (uint32_t index = first; index < job->quads && job->halves; index += step) {
+    for (uint32_t index = first; index < job->vec4s && job->halves; index += step) {
         float four[4];
         read_source(job, source, column, index, four);
         UNROLL
@@ -105,10 +110,10 @@ INLINE void pack_column(const berth_gpu_pack *job, const float *source, packed_c
     float scale = scale_for(peak);
     if (job->halves && first == 0)
         ((float *)(packed + column.panel))[column.within_panel] = inverse_of_scale(scale);
-    for (uint32_t index = first; index < job->slabs * SLAB_QUADS; index += step) {
+    for (uint32_t index = first; index < job->k_tiles * K_TILE_VEC4S; index += step) {
         float four[4];
         read_source(job, source, column, index, four);
-        char *place = packed + place_of_quad(job, column, index);
+        char *place = packed + place_of_vec4(job, column, index);
         UNROLL
         for (int i = 0; i < 4; i++)
             if (job->halves)

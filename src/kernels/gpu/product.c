@@ -37,25 +37,30 @@ INLINE void make_tile(const berth_gpu_product *job, const block_work *block, boo
     uint32_t column = column_of_tile(job, block, warp & (block->tiles - 1));
     uint32_t part = (block->slice * BERTH_GPU_WARPS + warp) >> (job->column_bits + job->row_bits);
     tile_work work;
-    work.first_slab = part * job->warp_slabs;
-    work.end_slab = smaller(work.first_slab + job->warp_slabs, job->slabs);
-    work.end_quad = smaller(work.end_slab * SLAB_QUADS, job->quads);
+    work.first_k_tile = part * job->warp_k_tiles;
+    work.end_k_tile = smaller(work.first_k_tile + job->warp_k_tiles, job->k_tiles);
+    work.end_vec4 = smaller(work.end_k_tile * K_TILE_VEC4S, job->vec4s);
     clear_sums(&work);
 
-    if (row < job->rows && column < job->columns && work.first_slab < work.end_slab) {
+    if (row < job->rows && column < job->columns && work.first_k_tile < work.end_k_tile) {
         work.image = (const float *)job->operands.inputs[0] + block->item.of[0];
-        work.panel = (const quad *)job->operands.inputs[1] + block->item.of[1] +
+        work.panel = (const vec4 *)job->operands.inputs[1] + block->item.of[1] +
                      column / TILE * job->panel_units;
         UNROLL
         for (int i = 0; i < 4; i++)
             work.corners[i] =
-                corner_of(&job->image, smaller(row + lane / 4 + 8 * i, job->rows - 1));
+                corner_of(&job->image, smaller(row + lane / 4 + LANE_ROW_STEP * i, job->rows - 1));
         sum_tile(job, &work, halves);
     }
     UNROLL
-    for (int n = 0; n < TILE; n++)
-        out[lane / 4 + n / 16 * 16 + n % 4 / 2 * 8][lane % 4 * 2 + n / 4 % 4 * 8 + n % 2] =
-            work.sums[n / 16][n / 4 % 4][n % 4];
+    for (int n = 0; n < TILE; n++) {
+        sum_place at = place_of_sum(n);
+        uint32_t tile_row =
+            lane / 4 + at.row_fragment * FRAGMENT_ROWS + at.element / 2 * LANE_ROW_STEP;
+        uint32_t tile_column =
+            lane % 4 * 2 + at.column_fragment * FRAGMENT_COLUMNS + at.element % 2;
+        out[tile_row][tile_column] = work.sums[at.row_fragment][at.column_fragment][at.element];
+    }
 }
 
 /* Each warp asks for one tile's bias and addend, which are then at hand when the sums are. */
@@ -71,21 +76,21 @@ INLINE void prefetch_terms(const berth_gpu_product *job, const block_work *block
         prefetch((const float *)job->operands.inputs[3] + offset_of(job, block, row, column));
 }
 
-/* From here on, each thread has one quad of each of the block's tiles. */
+/* From here on, each thread has one vec4 of each of the block's tiles. */
 
 INLINE void finish_tile(const berth_gpu_product *job, const block_work *block, uint32_t tile,
-                        quad sum) {
+                        vec4 sum) {
     uint32_t row = row_of_tile(job, block, tile) + thread_index() / (TILE / 4);
     uint32_t column = column_of_tile(job, block, tile) + thread_index() % (TILE / 4) * 4;
     if (row < job->rows && column < job->columns)
-        finish_quad(&job->operands, job->activation, offset_of(job, block, row, column),
+        finish_vec4(&job->operands, job->activation, offset_of(job, block, row, column),
                     block->item.of[2] + (int32_t)column, job->columns - column, sum);
 }
 
-INLINE volatile quad *partial_of(const berth_gpu_product *job, const block_work *block,
+INLINE volatile vec4 *partial_of(const berth_gpu_product *job, const block_work *block,
                                  uint32_t tile, uint32_t slice) {
     uint32_t index = (block->number * block->tiles + tile) * job->slices.value + slice;
-    return (volatile quad *)job->operands.partials + index * BERTH_GPU_THREADS + thread_index();
+    return (volatile vec4 *)job->operands.partials + index * BERTH_GPU_THREADS + thread_index();
 }
 
 /* The block that is last to deliver its slice sums them all. */
@@ -102,10 +107,10 @@ INLINE void join_slices(const berth_gpu_product *job, const block_work *block) {
     if (thread_index() == 0)
         job->operands.counters[block->number] = 0;
     for (uint32_t tile = 0; tile < block->tiles; tile++) {
-        quad sum = quad_of(0);
+        vec4 sum = vec4_of(0);
         UNROLL_BY(4)
         for (uint32_t slice = 0; slice < job->slices.value; slice++) {
-            quad part = *partial_of(job, block, tile, slice);
+            vec4 part = *partial_of(job, block, tile, slice);
             sum += part;
         }
         finish_tile(job, block, tile, sum);
@@ -127,10 +132,10 @@ INLINE void multiply(const berth_gpu_product *job, bool halves) {
     block_barrier();
 
     for (uint32_t tile = 0; tile < block.tiles; tile++) {
-        quad sum = quad_of(0);
+        vec4 sum = vec4_of(0);
         for (uint32_t warp = tile; warp < BERTH_GPU_WARPS; warp += block.tiles)
             sum += ((
-                const quad *)tiles[warp][thread_index() / (TILE / 4)])[thread_index() % (TILE / 4)];
+                const vec4 *)tiles[warp][thread_index() / (TILE / 4)])[thread_index() % (TILE / 4)];
         if (job->slices.value > 1)
             *partial_of(job, &block, tile, block.slice) = sum;
         else
@@ -153,8 +158,8 @@ KERNEL(finish, finish) {
     uint32_t row = global_index();
     if (row >= job.count)
         return;
-    uint32_t column = 4 * take(&row, job.row_quads);
+    uint32_t column = 4 * take(&row, job.row_vec4s);
     int32_t offset = (int32_t)(row * job.columns + column);
-    finish_quad(&job.operands, job.activation, offset, (int32_t)column, job.columns - column,
+    finish_vec4(&job.operands, job.activation, offset, (int32_t)column, job.columns - column,
                 load_dense((const float *)job.operands.output + offset, job.columns - column));
 }

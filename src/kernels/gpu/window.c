@@ -1,18 +1,18 @@
 /* Windows that treat each channel alone: depthwise convolution, pooling and overlapping. */
 #include "kernels/gpu/functions.h"
 
-INLINE quad weigh_window(const berth_gpu_window *job, corner at, uint32_t channel, bool wide) {
+INLINE vec4 weigh_window(const berth_gpu_window *job, corner at, uint32_t channel, bool wide) {
     const berth_gpu_image *image = &job->image;
     const float *filter =
         (const float *)job->operands.inputs[1] + (int32_t)channel * job->filter_step;
-    quad sum = quad_of(0);
+    vec4 sum = vec4_of(0);
     UNROLL_BY(9)
     for (uint32_t tap = 0; tap < image->y.taps.value * image->x.taps.value; tap++) {
         corner reach = reach_of(image, tap, channel);
-        quad x = quad_of(0);
+        vec4 x = vec4_of(0);
         if (is_inside(image, at, reach))
             x = load_tap(image, (const float *)job->operands.inputs[0], at, reach, channel, wide);
-        sum += x * load_quad(filter + (int32_t)tap * job->tap_step, job->filter_step,
+        sum += x * load_vec4(filter + (int32_t)tap * job->tap_step, job->filter_step,
                              image->channels - channel, wide);
     }
     return sum;
@@ -26,9 +26,9 @@ KERNEL(depthwise, window) {
     corner at = corner_of(&job.image, pixel);
     bool wide = job.image.wide && job.filter_step == 1 && is_aligned(job.operands.inputs[0]) &&
                 is_aligned(job.operands.inputs[1]);
-    quad sum =
+    vec4 sum =
         wide ? weigh_window(&job, at, channel, true) : weigh_window(&job, at, channel, false);
-    finish_quad(&job.operands, job.activation, (int32_t)(pixel * job.image.channels + channel),
+    finish_vec4(&job.operands, job.activation, (int32_t)(pixel * job.image.channels + channel),
                 (int32_t)channel, job.image.channels - channel, sum);
 }
 
@@ -46,7 +46,7 @@ KERNEL(pool, window) {
     uint32_t channel = 4 * take(&pixel, job.pixel_threads);
     corner at = corner_of(image, pixel);
     bool is_max = job.pooling == BERTH_POOL_MAX;
-    quad result = quad_of(is_max ? -__FLT_MAX__ : 0);
+    vec4 result = vec4_of(is_max ? -__FLT_MAX__ : 0);
     uint32_t count = 0;
     UNROLL_BY(3)
     for (uint32_t tap = 0; tap < image->y.taps.value * image->x.taps.value; tap++) {
@@ -58,13 +58,13 @@ KERNEL(pool, window) {
             continue;
         }
         count++;
-        quad x = load_tap(image, data, at, reach, channel, image->wide && is_aligned(data));
+        vec4 x = load_tap(image, data, at, reach, channel, image->wide && is_aligned(data));
         UNROLL
         for (int i = 0; i < 4; i++)
             result[i] = is_max ? strict_max(result[i], x[i]) : result[i] + x[i];
     }
     if (!is_max && count > 0)
-        result *= quad_of(1 / (float)count);
+        result *= vec4_of(1 / (float)count);
     store_dense((float *)job.operands.output + pixel * image->channels + channel,
                 image->channels - channel, result);
 }

@@ -38,7 +38,7 @@ static berth_status upload(void *device, const void *bytes, size_t size, void **
 static void discard(void *device, void *address) {
     (void)device;
     berth_memory *memory = berth_memory_find(address);
-    berth_memory_release(memory); /* the hold from finding it */
+    berth_memory_release(memory); /* the hold from tuned_layer it */
     berth_memory_release(memory);
 }
 
@@ -53,7 +53,7 @@ static berth_status pack_matrix(const berth_weight *weight, void *packed) {
 }
 
 static berth_status pack_depthwise(const berth_weight *weight, void *packed) {
-    size_t taps = ((const berth_gpu_pack *)weight->recipe)->quads;
+    size_t taps = ((const berth_gpu_pack *)weight->recipe)->vec4s;
     size_t channels = weight->source_bytes / sizeof(float) / taps;
     for (size_t i = 0; i < channels * taps; i++)
         ((float *)packed)[i % taps * channels + i / taps] = ((const float *)weight->source)[i];

@@ -1,7 +1,7 @@
 /* Programs and plans on a GPU. */
 #include "backends/gpu/backend.h"
+#include "backends/gpu/embed.h"
 #include "core/memory.h"
-#include "kernels/gpu/code.h"
 #include "ops/gpu/plan.h"
 
 #include <string.h>

@@ -3,8 +3,8 @@
  *
  * A graph holds its addresses, and takes far longer to build than to launch. So one is built when a
  * set of addresses comes round again, and a caller whose tensors move about never pays for it. */
-#include "ops/gpu/chain.h"
 #include "ops/gpu/plan.h"
+#include "ops/gpu/sequence.h"
 #include "os/wait.h"
 
 #include <stdio.h>
@@ -12,7 +12,7 @@
 #include <string.h>
 
 typedef struct berth_gpu_replay {
-    berth_gpu_litter litter;
+    berth_gpu_deferred_free deferred;
     void **graphs; /* by the number of their first launch; NULL until the addresses come again */
     size_t launch_count;
     const void *scratch, *words;
@@ -24,12 +24,12 @@ typedef struct part {
     size_t first, end;
 } part;
 
-static berth_status add_part(berth_gpu_chain *chain, const void *context) {
+static berth_status add_part(berth_gpu_sequence *sequence, const void *context) {
     const part *self = context;
     for (size_t i = self->first; i < self->end; i++) {
         const berth_gpu_launch *launch = &self->run->plan->launches[i];
         berth_gpu_argument argument = berth_gpu_run_argument(self->run, launch);
-        BERTH_TRY(berth_gpu_chain_add(chain, launch, &argument));
+        BERTH_TRY(berth_gpu_sequence_add(sequence, launch, &argument));
     }
     return BERTH_OK;
 }
@@ -52,7 +52,7 @@ static void describe(const berth_gpu_launch *launch, bool fell_back, char *text,
         length = snprintf(text, size, "%s way %d", launch->call->library->name, launch->call->way);
     else if (berth_gpu_is_product(launch))
         length = snprintf(text, size, "%s %ux%ux%u in %u blocks of %dx%d/%u", kernel, product->rows,
-                          product->columns, 4 * product->quads, launch->blocks,
+                          product->columns, 4 * product->vec4s, launch->blocks,
                           BERTH_GPU_TILE << product->row_bits,
                           BERTH_GPU_TILE << product->column_bits, product->slices.value);
     else
@@ -63,19 +63,19 @@ static void describe(const berth_gpu_launch *launch, bool fell_back, char *text,
 
 static berth_status report_launch(const berth_gpu_run *run, const berth_gpu_launch *launch,
                                   berth_gpu_stopwatch *watch) {
-    berth_gpu_chain chain = {.queue = run->edges->queue};
+    berth_gpu_sequence sequence = {.queue = run->edges->queue};
     berth_gpu_argument argument = berth_gpu_run_argument(run, launch);
     uint64_t start = berth_os_now_ns();
     float microseconds = 0;
     /* Behind a pending wait a kernel is not timed, as that would block the host. */
     bool timed = run->plan->gpu->pending_waits == 0;
     if (timed)
-        BERTH_TRY(berth_gpu_stopwatch_start(watch, chain.queue));
-    BERTH_TRY(berth_gpu_chain_add(&chain, launch, &argument));
+        BERTH_TRY(berth_gpu_stopwatch_start(watch, sequence.queue));
+    BERTH_TRY(berth_gpu_sequence_add(&sequence, launch, &argument));
     if (timed)
-        BERTH_TRY(berth_gpu_stopwatch_stop(watch, chain.queue, &microseconds));
+        BERTH_TRY(berth_gpu_stopwatch_stop(watch, sequence.queue, &microseconds));
     char kernel[320];
-    describe(launch, chain.fell_back, kernel, sizeof kernel);
+    describe(launch, sequence.fell_back, kernel, sizeof kernel);
     run->edges->report(run->edges->listener,
                        &(berth_layer_report){launch->step->node->name, kernel,
                                              argument.operands.inputs[0], argument.operands.output,
@@ -93,18 +93,18 @@ static berth_status issue_with_report(const berth_gpu_run *run) {
     return status;
 }
 
-static void destroy_replay(const berth_gpu *gpu, berth_gpu_litter *litter) {
-    replay *old = (replay *)litter;
+static void destroy_replay(const berth_gpu *gpu, berth_gpu_deferred_free *deferred) {
+    replay *old = (replay *)deferred;
     for (size_t i = 0; i < old->launch_count; i++)
         if (old->graphs[i])
             (void)gpu->driver->replay_destroy(old->graphs[i]);
     free((void *)old->graphs);
-    free(litter);
+    free(deferred);
 }
 
 static void release_replay(berth_gpu *gpu, replay *old) {
     if (old && old->graphs)
-        berth_gpu_dispose(gpu, &old->litter);
+        berth_gpu_defer_free(gpu, &old->deferred);
     else
         free(old);
 }
@@ -127,7 +127,7 @@ static bool matches(const replay *known, const berth_gpu_run *run, size_t edges)
 }
 
 /* NULL for addresses that are new, which it notes. */
-static replay *recall(const berth_gpu_run *run) {
+static replay *look_up(const berth_gpu_run *run) {
     replay **replays = run->plan->replays;
     size_t edges = run->program->graph->input_count + run->program->graph->output_count;
     size_t place = 0;
@@ -160,10 +160,10 @@ static replay *recall(const berth_gpu_run *run) {
 static berth_status issue_part(part work, replay *known) {
     berth_gpu_queue *queue = work.run->edges->queue;
     if (!known || work.end - work.first == 1)
-        return add_part(&(berth_gpu_chain){.queue = queue}, &work);
+        return add_part(&(berth_gpu_sequence){.queue = queue}, &work);
     void **graph = &known->graphs[work.first];
     if (!*graph)
-        BERTH_TRY(berth_gpu_chain_build(queue, add_part, &work, graph));
+        BERTH_TRY(berth_gpu_sequence_build(queue, add_part, &work, graph));
     return BERTH_GPU_CALL(queue->gpu, replay_launch, *graph, queue->native);
 }
 
@@ -171,7 +171,7 @@ berth_status berth_gpu_run_issue(const berth_gpu_run *run) {
     const berth_gpu_plan *plan = run->plan;
     if (run->edges->report)
         return issue_with_report(run);
-    replay *known = plan->gpu->driver->graph_create && plan->launch_count > 1 ? recall(run) : NULL;
+    replay *known = plan->gpu->driver->graph_create && plan->launch_count > 1 ? look_up(run) : NULL;
     for (part work = {0}; work.end < plan->launch_count;) {
         work = part_from(run, work.end);
         BERTH_TRY(issue_part(work, known));

@@ -53,7 +53,7 @@ static void add_axis_of_operands(const berth_gpu_launch *launch, int axis, berth
     berth_gpu_loops_add(loops, launch->step->output.dims[axis], strides);
 }
 
-bool berth_gpu_steps_by_quads(const berth_tensor *tensor, int axis) {
+bool berth_gpu_steps_by_vec4s(const berth_tensor *tensor, int axis) {
     for (int i = 0; i < tensor->rank; i++)
         if (i != axis && tensor->dims[i] > 1 && tensor->strides[i] % 4 != 0)
             return false;
@@ -82,7 +82,7 @@ berth_gpu_image berth_gpu_image_of(const berth_step *step, int64_t channels) {
         (int32_t)image->strides[0],
         (int32_t)last[0],
         (uint32_t)channels,
-        channels % 4 == 0 && berth_gpu_steps_by_quads(image, image->rank - 3),
+        channels % 4 == 0 && berth_gpu_steps_by_vec4s(image, image->rank - 3),
     };
 }
 
@@ -112,11 +112,11 @@ static void prepare_map(berth_gpu_launch *launch) {
 static void prepare_window(berth_gpu_launch *launch, berth_gpu_kernel kernel) {
     const berth_step *step = launch->step;
     int64_t channels = step->output.dims[1];
-    int64_t quads = berth_divide_up(channels, 4);
+    int64_t vec4s = berth_divide_up(channels, 4);
     launch->argument.window = (berth_gpu_window){
         .image = berth_gpu_image_of(step, channels),
-        .count = spread(launch, kernel, berth_tensor_count(&step->output) / channels * quads),
-        .pixel_threads = berth_gpu_divisor_of(quads),
+        .count = spread(launch, kernel, berth_tensor_count(&step->output) / channels * vec4s),
+        .pixel_threads = berth_gpu_divisor_of(vec4s),
         .pooling = step->pooling,
         .activation = step->activation,
     };
@@ -155,11 +155,11 @@ static void prepare_attend(berth_gpu_launch *launch) {
     const berth_tensor *key = &step->inputs[BERTH_ATTENTION_KEY];
     int row = step->output.rank - 2;
     int64_t column_blocks = berth_divide_up(step->output.dims[row + 1], BERTH_GPU_VALUE_COLUMNS);
-    bool wide = key->dims[row] % 4 == 0 && berth_gpu_steps_by_quads(query, row + 1) &&
-                berth_gpu_steps_by_quads(key, row);
+    bool wide = key->dims[row] % 4 == 0 && berth_gpu_steps_by_vec4s(query, row + 1) &&
+                berth_gpu_steps_by_vec4s(key, row);
     bool halves = step->node->numerics.narrow_dynamic && wide &&
                   step->output.dims[row + 1] % 4 == 0 &&
-                  berth_gpu_steps_by_quads(&step->inputs[BERTH_ATTENTION_VALUE], row + 1);
+                  berth_gpu_steps_by_vec4s(&step->inputs[BERTH_ATTENTION_VALUE], row + 1);
     int64_t query_blocks = berth_divide_up(step->output.dims[row],
                                            halves ? BERTH_GPU_HALF_QUERIES : BERTH_GPU_QUERIES);
     berth_gpu_attend *attend = &launch->argument.attend;

@@ -90,8 +90,8 @@ void berth_gpu_loops_add(berth_gpu_loops *loops, int64_t size,
                          const int64_t strides[BERTH_GPU_OPERANDS]);
 /* The step's input 0 under its window. */
 berth_gpu_image berth_gpu_image_of(const berth_step *step, int64_t channels);
-/* Whether every axis but this one steps by whole quads. */
-bool berth_gpu_steps_by_quads(const berth_tensor *tensor, int axis);
+/* Whether every axis but this one steps by whole vec4s. */
+bool berth_gpu_steps_by_vec4s(const berth_tensor *tensor, int axis);
 berth_status berth_gpu_prepare_product(berth_gpu_target target, berth_gpu_launch *launches,
                                        size_t *count);
 

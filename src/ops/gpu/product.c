@@ -17,18 +17,18 @@ static void add_source_axis(berth_gpu_loops *loops, const berth_tensor *source, 
 
 static berth_status size_packing(berth_gpu_pack *pack, int64_t items, int64_t columns, int64_t taps,
                                  int64_t channels) {
-    int64_t tap_quads = berth_divide_up(channels, 4);
-    int64_t slabs = berth_divide_up(taps * tap_quads, SLAB_QUADS);
+    int64_t tap_vec4s = berth_divide_up(channels, 4);
+    int64_t k_tiles = berth_divide_up(taps * tap_vec4s, K_TILE_VEC4S);
     int64_t count = items * berth_round_up(columns, TILE);
-    BERTH_TRY(berth_gpu_check_count(count * berth_max(slabs * SLAB_QUADS, BERTH_GPU_LANES)));
+    BERTH_TRY(berth_gpu_check_count(count * berth_max(k_tiles * K_TILE_VEC4S, BERTH_GPU_LANES)));
     pack->count = (uint32_t)count;
-    pack->slabs = (uint32_t)slabs;
-    pack->panel_units = (uint32_t)(pack->halves ? SCALE_UNITS + slabs * SLAB_UNITS_IN_HALVES
-                                                : slabs * SLAB_UNITS_IN_FLOATS);
+    pack->k_tiles = (uint32_t)k_tiles;
+    pack->panel_units = (uint32_t)(pack->halves ? SCALE_UNITS + k_tiles * K_TILE_UNITS_IN_HALVES
+                                                : k_tiles * K_TILE_UNITS_IN_FLOATS);
     pack->panels = berth_gpu_divisor_of(berth_divide_up(columns, TILE));
-    pack->tap_quads = berth_gpu_divisor_of(tap_quads);
+    pack->tap_vec4s = berth_gpu_divisor_of(tap_vec4s);
     pack->column_count = (uint32_t)columns;
-    pack->quads = (uint32_t)(taps * tap_quads);
+    pack->vec4s = (uint32_t)(taps * tap_vec4s);
     pack->channels = (uint32_t)channels;
     return BERTH_OK;
 }
@@ -107,7 +107,7 @@ static berth_status describe_matrices(const berth_step *step, berth_gpu_pack *pa
               .step = (int32_t)a->strides[row]},
         .channel_step = 1,
         .channels = pack->channels,
-        .wide = pack->channels % 4 == 0 && berth_gpu_steps_by_quads(a, row + 1),
+        .wide = pack->channels % 4 == 0 && berth_gpu_steps_by_vec4s(a, row + 1),
     };
     return BERTH_OK;
 }
@@ -120,24 +120,24 @@ static double cycles_of(berth_gpu_target target, const berth_gpu_product *produc
         BLOCK_LATENCY = 1500,
         LOAD_LATENCY = 500,
         TILE_FINISH = 150,
-        SLAB_FETCH = 50, /* of one operand, from the second cache */
-        SLAB_ON_TENSOR_CORES = 25,
-        SLAB_IN_FLOATS = 190,
+        K_TILE_FETCH = 50, /* of one operand, from the second cache */
+        K_TILE_ON_TENSOR_CORES = 25,
+        K_TILE_IN_FLOATS = 190,
         JOIN_LATENCY = 2500,
         SLICE_SUM = 60,
     };
     int tiles = 1 << (product->column_bits + product->row_bits);
-    /* A slab of halves is half the size, and two share each wait. */
+    /* A k_tile of halves is half the size, and two share each wait. */
     double share = halves ? 0.5 : 1;
     double fetches =
         (share * (1 << product->column_bits) + (1 << product->row_bits)) * BERTH_GPU_WARPS / tiles;
-    int arithmetic = BERTH_GPU_WARPS * (halves ? SLAB_ON_TENSOR_CORES : SLAB_IN_FLOATS);
+    int arithmetic = BERTH_GPU_WARPS * (halves ? K_TILE_ON_TENSOR_CORES : K_TILE_IN_FLOATS);
     int64_t each = berth_divide_up(blocks, target.processors);
     double latency =
         (double)berth_divide_up(each, RESIDENT_BLOCKS) *
-        (BLOCK_LATENCY + LOAD_LATENCY * ceil(share * product->warp_slabs) + TILE_FINISH * tiles);
+        (BLOCK_LATENCY + LOAD_LATENCY * ceil(share * product->warp_k_tiles) + TILE_FINISH * tiles);
     double throughput =
-        (double)(each * product->warp_slabs) * fmax(arithmetic, SLAB_FETCH * fetches);
+        (double)(each * product->warp_k_tiles) * fmax(arithmetic, K_TILE_FETCH * fetches);
     double slices = product->slices.value;
     return hypot(latency, throughput) +
            (slices > 1 ? JOIN_LATENCY + SLICE_SUM * slices * tiles : 0);
@@ -154,8 +154,8 @@ double berth_gpu_product_cut(berth_gpu_target target, berth_gpu_launch *launch, 
         berth_gpu_divisor_of(berth_divide_up(product->columns, TILE << cut.column_bits));
     product->row_blocks =
         berth_gpu_divisor_of(berth_divide_up(product->rows, TILE << cut.row_bits));
-    product->warp_slabs =
-        (uint32_t)berth_divide_up(product->slabs, cut.slices << (BERTH_GPU_WARP_BITS - tile_bits));
+    product->warp_k_tiles = (uint32_t)berth_divide_up(
+        product->k_tiles, cut.slices << (BERTH_GPU_WARP_BITS - tile_bits));
     int64_t items = berth_tensor_count(&launch->step->output) / product->rows / product->columns;
     int64_t parts = items * product->column_blocks.value * product->row_blocks.value;
     launch->blocks = (uint32_t)(parts * cut.slices);
@@ -170,12 +170,12 @@ double berth_gpu_product_guess_slices(berth_gpu_target target, berth_gpu_launch 
                                       berth_gpu_cut *cut) {
     enum { MOST_SLICES = 16 };
     double least = INFINITY;
-    for (berth_gpu_cut trial = {cut->column_bits, cut->row_bits, 1}; trial.slices <= MOST_SLICES;
-         trial.slices++) {
-        double cycles = berth_gpu_product_cut(target, launch, trial);
+    for (berth_gpu_cut benchmark = {cut->column_bits, cut->row_bits, 1};
+         benchmark.slices <= MOST_SLICES; benchmark.slices++) {
+        double cycles = berth_gpu_product_cut(target, launch, benchmark);
         if (cycles < least) {
             least = cycles;
-            *cut = trial;
+            *cut = benchmark;
         }
     }
     return berth_gpu_product_cut(target, launch, *cut);
@@ -204,11 +204,11 @@ berth_status berth_gpu_prepare_product(berth_gpu_target target, berth_gpu_launch
     BERTH_TRY(step->kind == BERTH_STEP_CONVOLVE ? describe_convolution(step, &pack, &product)
                                                 : describe_matrices(step, &pack, &product));
     product.columns = pack.column_count;
-    product.quads = pack.quads;
-    product.slabs = pack.slabs;
+    product.vec4s = pack.vec4s;
+    product.k_tiles = pack.k_tiles;
     product.panel_units = pack.panel_units;
     product.plain_rows = is_plain(&product.image.y) && is_plain(&product.image.x);
-    product.tap_quads = pack.tap_quads;
+    product.tap_vec4s = pack.tap_vec4s;
 
     berth_gpu_launch *launch = launches;
     if (!launches->packed) {

@@ -2,8 +2,8 @@
 
 #include "core/memory.h"
 #include "graph/operator.h"
-#include "ops/gpu/contest.h"
-#include "ops/gpu/trial.h"
+#include "ops/gpu/autotune.h"
+#include "ops/gpu/benchmark.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -12,16 +12,16 @@
 enum { MOST_MEASURED_PLANS = 8 };
 
 /* Layers that agree in all this are measured once. */
-typedef struct likeness {
+typedef struct layer_key {
     berth_gpu_layer layer;
     int64_t groups, strides[4], misalignment, activates;
-} likeness;
+} layer_key;
 
-typedef struct berth_gpu_finding {
-    struct berth_gpu_finding *next;
-    likeness of;
-    berth_gpu_verdict verdict;
-} finding;
+typedef struct berth_gpu_tuned_layer {
+    struct berth_gpu_tuned_layer *next;
+    layer_key of;
+    berth_gpu_choice choice;
+} tuned_layer;
 
 typedef struct berth_gpu_plain_filter {
     struct berth_gpu_plain_filter *next;
@@ -29,9 +29,9 @@ typedef struct berth_gpu_plain_filter {
     berth_memory *memory;
 } plain_filter;
 
-static likeness likeness_of(const berth_step *step) {
+static layer_key layer_key_of(const berth_step *step) {
     const berth_tensor *image = &step->inputs[BERTH_CONVOLVE_IMAGE];
-    likeness like = {
+    layer_key key = {
         .layer = {step->window, image->dims[0], image->dims[1], step->output.dims[1],
                   .may_round = berth_gpu_multiplies_halves(step),
                   .has_bias = step->inputs[BERTH_CONVOLVE_BIAS].buffer != NULL,
@@ -41,43 +41,43 @@ static likeness likeness_of(const berth_step *step) {
         .activates = step->activation.kind != BERTH_IDENTITY,
     };
     for (int axis = 0; axis < 4; axis++)
-        like.strides[axis] = image->dims[axis] > 1 ? image->strides[axis] : 0;
-    return like;
+        key.strides[axis] = image->dims[axis] > 1 ? image->strides[axis] : 0;
+    return key;
 }
 
-static bool suits_libraries(const likeness *like) {
-    const berth_gpu_layer *layer = &like->layer;
+static bool suits_libraries(const layer_key *key) {
+    const berth_gpu_layer *layer = &key->layer;
     int64_t line = layer->channels * layer->window.x.input;
     const int64_t dense[] = {line * layer->window.y.input, 1, line, layer->channels};
     const int64_t dims[] = {layer->batch, layer->channels, layer->window.y.input,
                             layer->window.x.input};
     for (int axis = 0; axis < 4; axis++)
-        if (dims[axis] > 1 && like->strides[axis] != dense[axis])
+        if (dims[axis] > 1 && key->strides[axis] != dense[axis])
             return false;
-    return like->groups == 1 && like->misalignment == 0;
+    return key->groups == 1 && key->misalignment == 0;
 }
 
-static const finding *recall(const berth_gpu_tuner *tuner, const likeness *like) {
-    const finding *known = tuner->findings;
-    while (known && memcmp(&known->of, like, sizeof *like) != 0)
+static const tuned_layer *look_up(const berth_gpu_tuner *tuner, const layer_key *key) {
+    const tuned_layer *known = tuner->layers;
+    while (known && memcmp(&known->of, key, sizeof *key) != 0)
         known = known->next;
     return known;
 }
 
-/* Libraries load and allocate as they please, and a trial waits for the GPU. */
-static const finding *measure(berth_gpu_tuner *tuner, const berth_gpu_launch *launch,
-                              const likeness *like) {
-    finding *made = malloc(sizeof *made);
+/* Libraries load and allocate as they please, and a benchmark waits for the GPU. */
+static const tuned_layer *measure(berth_gpu_tuner *tuner, const berth_gpu_launch *launch,
+                                  const layer_key *key) {
+    tuned_layer *made = malloc(sizeof *made);
     berth_status status = BERTH_FAILED;
-    if (made && berth_gpu_begin_calm(tuner->gpu)) {
-        *made = (finding){tuner->findings, *like};
-        status = berth_gpu_contest(tuner->gpu, tuner->target, launch,
-                                   tuner->libraries && suits_libraries(like) ? &like->layer : NULL,
-                                   &made->verdict);
-        berth_gpu_end_calm(tuner->gpu);
+    if (made && berth_gpu_try_lock_waits(tuner->gpu)) {
+        *made = (tuned_layer){tuner->layers, *key};
+        status = berth_gpu_autotune(tuner->gpu, tuner->target, launch,
+                                    tuner->libraries && suits_libraries(key) ? &key->layer : NULL,
+                                    &made->choice);
+        berth_gpu_unlock_waits(tuner->gpu);
     }
     if (status == BERTH_OK)
-        return tuner->findings = made;
+        return tuner->layers = made;
     free(made);
     return NULL;
 }
@@ -115,20 +115,21 @@ static const void *plain_filter_of(berth_gpu_tuner *tuner, const berth_gpu_launc
     return memory->address;
 }
 
-static void follow(berth_gpu_tuner *tuner, const berth_gpu_verdict *verdict,
-                   berth_gpu_launch *launch) {
-    (void)berth_gpu_product_cut(tuner->target, launch, verdict->cut);
-    launch->notes = verdict->notes;
-    launch->plain_filter = verdict->call ? plain_filter_of(tuner, launch) : NULL;
+static void apply_choice(berth_gpu_tuner *tuner, const berth_gpu_choice *choice,
+                         berth_gpu_launch *launch) {
+    (void)berth_gpu_product_cut(tuner->target, launch, choice->cut);
+    launch->notes = choice->notes;
+    launch->plain_filter = choice->call ? plain_filter_of(tuner, launch) : NULL;
     if (!launch->plain_filter)
         return;
-    launch->call = verdict->call;
-    if (launch->partial_bytes < verdict->call->workspace_bytes)
-        launch->partial_bytes = verdict->call->workspace_bytes;
+    launch->call = choice->call;
+    if (launch->partial_bytes < choice->call->workspace_bytes)
+        launch->partial_bytes = choice->call->workspace_bytes;
 }
 
 static bool is_measurable(const berth_gpu_launch *launch) {
-    return berth_gpu_is_product(launch) && launch->packed && berth_gpu_trial_is_worthwhile(launch);
+    return berth_gpu_is_product(launch) && launch->packed &&
+           berth_gpu_benchmark_is_worthwhile(launch);
 }
 
 bool berth_gpu_tune(berth_gpu_tuner *tuner, berth_gpu_launch *launches, size_t count,
@@ -140,26 +141,26 @@ bool berth_gpu_tune(berth_gpu_tuner *tuner, berth_gpu_launch *launches, size_t c
     if (first == count || !may_block)
         return first == count;
     pthread_mutex_lock(&tuner->lock);
-    const finding *latest = tuner->findings;
+    const tuned_layer *latest = tuner->layers;
     for (berth_gpu_launch *launch = launches; launch < launches + count; launch++) {
         if (!is_measurable(launch))
             continue;
-        likeness like = likeness_of(launch->step);
-        const finding *found = recall(tuner, &like);
+        layer_key key = layer_key_of(launch->step);
+        const tuned_layer *found = look_up(tuner, &key);
         if (!found && tuner->measured_plans < MOST_MEASURED_PLANS)
-            found = measure(tuner, launch, &like);
+            found = measure(tuner, launch, &key);
         if (found)
-            follow(tuner, &found->verdict, launch);
+            apply_choice(tuner, &found->choice, launch);
     }
-    tuner->measured_plans += tuner->findings != latest;
+    tuner->measured_plans += tuner->layers != latest;
     pthread_mutex_unlock(&tuner->lock);
     return true;
 }
 
 void berth_gpu_tuner_release(berth_gpu_tuner *tuner) {
-    for (finding *first; (first = tuner->findings); free(first)) {
-        tuner->findings = first->next;
-        berth_gpu_call_destroy(first->verdict.call);
+    for (tuned_layer *first; (first = tuner->layers); free(first)) {
+        tuner->layers = first->next;
+        berth_gpu_call_destroy(first->choice.call);
     }
     for (plain_filter *first; (first = tuner->filters); free(first)) {
         tuner->filters = first->next;

@@ -10,7 +10,7 @@ typedef struct berth_gpu_tuner {
     bool libraries;
     pthread_mutex_t lock;
     int measured_plans;
-    struct berth_gpu_finding *findings;
+    struct berth_gpu_tuned_layer *layers;
     struct berth_gpu_plain_filter *filters;
 } berth_gpu_tuner;
 

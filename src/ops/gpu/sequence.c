@@ -1,17 +1,17 @@
 /* A graph is built node by node, and nothing is captured: while any stream is, in any mode, CUDA
  * fails another thread's synchronisation of the whole GPU. So a library's call is in no graph. */
-#include "ops/gpu/chain.h"
+#include "ops/gpu/sequence.h"
 
-static berth_status add_kernel(berth_gpu_chain *chain, berth_gpu_kernel kernel, uint32_t blocks,
-                               void *argument) {
-    const berth_gpu *gpu = chain->queue->gpu;
+static berth_status add_kernel(berth_gpu_sequence *sequence, berth_gpu_kernel kernel,
+                               uint32_t blocks, void *argument) {
+    const berth_gpu *gpu = sequence->queue->gpu;
     void *function = gpu->kernels[BERTH_GPU_STEP_MODULE][kernel];
-    if (!chain->graph)
-        return berth_gpu_queue_kernel(chain->queue, function, blocks, argument);
+    if (!sequence->graph)
+        return berth_gpu_queue_kernel(sequence->queue, function, blocks, argument);
     berth_cuda_kernel_node node = {
         function, {blocks, 1, 1}, {BERTH_GPU_THREADS, 1, 1}, .arguments = &argument};
-    void *before = chain->last;
-    return BERTH_GPU_CALL(gpu, graph_add, &chain->last, chain->graph, before ? &before : NULL,
+    void *before = sequence->last;
+    return BERTH_GPU_CALL(gpu, graph_add, &sequence->last, sequence->graph, before ? &before : NULL,
                           before != NULL, &node);
 }
 
@@ -22,19 +22,19 @@ static bool is_aligned_for_library(const berth_gpu_operands *operands) {
     return bits % BERTH_GPU_LIBRARY_ALIGNMENT == 0;
 }
 
-/* Its trial has loaded the kernels that this launches. */
-static bool add_call(berth_gpu_chain *chain, const berth_gpu_launch *launch,
+/* Its benchmark has loaded the kernels that this launches. */
+static bool add_call(berth_gpu_sequence *sequence, const berth_gpu_launch *launch,
                      berth_gpu_operands operands) {
     operands.inputs[BERTH_CONVOLVE_FILTER] = launch->plain_filter;
-    return !chain->graph && is_aligned_for_library(&operands) &&
-           berth_gpu_call_issue(launch->call, &operands, chain->queue->native) == BERTH_OK;
+    return !sequence->graph && is_aligned_for_library(&operands) &&
+           berth_gpu_call_issue(launch->call, &operands, sequence->queue->native) == BERTH_OK;
 }
 
-static berth_status finish_call(berth_gpu_chain *chain, const berth_gpu_library *library,
+static berth_status finish_call(berth_gpu_sequence *sequence, const berth_gpu_library *library,
                                 const berth_gpu_product *product) {
-    int64_t row_quads = berth_divide_up(product->columns, 4);
-    berth_gpu_finish finish = {product->operands, (uint32_t)(product->rows * row_quads),
-                               product->columns, berth_gpu_divisor_of(row_quads),
+    int64_t row_vec4s = berth_divide_up(product->columns, 4);
+    berth_gpu_finish finish = {product->operands, (uint32_t)(product->rows * row_vec4s),
+                               product->columns, berth_gpu_divisor_of(row_vec4s),
                                product->activation};
     const void **inputs = finish.operands.inputs;
     if (library->adds)
@@ -42,27 +42,27 @@ static berth_status finish_call(berth_gpu_chain *chain, const berth_gpu_library 
     if (!inputs[BERTH_CONVOLVE_BIAS] && !inputs[BERTH_CONVOLVE_ADDEND] &&
         finish.activation.kind == BERTH_IDENTITY)
         return BERTH_OK;
-    return add_kernel(chain, berth_gpu_kernel_finish,
+    return add_kernel(sequence, berth_gpu_kernel_finish,
                       (uint32_t)berth_divide_up(finish.count, BERTH_GPU_THREADS), &finish);
 }
 
-berth_status berth_gpu_chain_add(berth_gpu_chain *chain, const berth_gpu_launch *launch,
-                                 berth_gpu_argument *argument) {
-    if (launch->call && add_call(chain, launch, argument->operands))
-        return finish_call(chain, launch->call->library, &argument->product);
-    chain->fell_back |= launch->call != NULL;
-    return add_kernel(chain, launch->kernel, launch->blocks, argument);
+berth_status berth_gpu_sequence_add(berth_gpu_sequence *sequence, const berth_gpu_launch *launch,
+                                    berth_gpu_argument *argument) {
+    if (launch->call && add_call(sequence, launch, argument->operands))
+        return finish_call(sequence, launch->call->library, &argument->product);
+    sequence->fell_back |= launch->call != NULL;
+    return add_kernel(sequence, launch->kernel, launch->blocks, argument);
 }
 
-berth_status berth_gpu_chain_build(berth_gpu_queue *queue, berth_gpu_filler *fill,
-                                   const void *context, void **replay) {
+berth_status berth_gpu_sequence_build(berth_gpu_queue *queue, berth_gpu_filler *fill,
+                                      const void *context, void **replay) {
     const berth_gpu *gpu = queue->gpu;
-    berth_gpu_chain chain = {.queue = queue};
-    BERTH_TRY(BERTH_GPU_CALL(gpu, graph_create, &chain.graph, 0));
-    berth_status status = fill(&chain, context);
+    berth_gpu_sequence sequence = {.queue = queue};
+    BERTH_TRY(BERTH_GPU_CALL(gpu, graph_create, &sequence.graph, 0));
+    berth_status status = fill(&sequence, context);
     if (status == BERTH_OK)
-        status = BERTH_GPU_CALL(gpu, replay_create, replay, chain.graph, 0);
-    (void)gpu->driver->graph_destroy(chain.graph);
+        status = BERTH_GPU_CALL(gpu, replay_create, replay, sequence.graph, 0);
+    (void)gpu->driver->graph_destroy(sequence.graph);
     return status;
 }
 

@@ -1,6 +1,6 @@
 /* NVML knows the cards, and leaves no trace once it is closed. CUDA's manual says how two variables
  * turn cards into ordinals. Whatever the manual leaves open is left to CUDA. */
-#include "backends/cuda/survey.h"
+#include "backends/cuda/enumerate.h"
 
 #include "backends/cuda/nvml.h"
 #include "backends/gpu/vendor.h"
@@ -130,7 +130,7 @@ static bool list_visible(const machine *self, const char *list, berth_gpu_ids *i
     return true;
 }
 
-bool berth_cuda_survey(berth_gpu_ids ids[BERTH_GPU_MOST_DEVICES], int *count) {
+bool berth_cuda_enumerate(berth_gpu_ids ids[BERTH_GPU_MOST_DEVICES], int *count) {
     const char *visible = getenv("CUDA_VISIBLE_DEVICES");
     machine self = {0};
     *count = 0;

@@ -1,23 +1,23 @@
 /* Launches that follow each other, on a queue or in a CUDA graph. */
-#ifndef BERTH_OPS_GPU_CHAIN_H
-#define BERTH_OPS_GPU_CHAIN_H
+#ifndef BERTH_OPS_GPU_SEQUENCE_H
+#define BERTH_OPS_GPU_SEQUENCE_H
 
 #include "ops/gpu/launch.h"
 
-typedef struct berth_gpu_chain {
+typedef struct berth_gpu_sequence {
     berth_gpu_queue *queue;
     void *graph; /* NULL to run each launch on the queue */
     void *last;
     bool fell_back; /* our kernel has stood in for a library */
-} berth_gpu_chain;
+} berth_gpu_sequence;
 
-berth_status berth_gpu_chain_add(berth_gpu_chain *chain, const berth_gpu_launch *launch,
-                                 berth_gpu_argument *argument);
+berth_status berth_gpu_sequence_add(berth_gpu_sequence *sequence, const berth_gpu_launch *launch,
+                                    berth_gpu_argument *argument);
 
 /* A graph, ready to launch, of what `fill` adds. */
-typedef berth_status berth_gpu_filler(berth_gpu_chain *chain, const void *context);
-berth_status berth_gpu_chain_build(berth_gpu_queue *queue, berth_gpu_filler *fill,
-                                   const void *context, void **replay);
+typedef berth_status berth_gpu_filler(berth_gpu_sequence *sequence, const void *context);
+berth_status berth_gpu_sequence_build(berth_gpu_queue *queue, berth_gpu_filler *fill,
+                                      const void *context, void **replay);
 
 /* Two events that keep time, around work on a queue. Starts zeroed. */
 typedef struct berth_gpu_stopwatch {

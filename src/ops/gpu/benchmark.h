@@ -1,10 +1,10 @@
 /* Ways to run one layer, tried on noise and in memory of their own. */
-#ifndef BERTH_OPS_GPU_TRIAL_H
-#define BERTH_OPS_GPU_TRIAL_H
+#ifndef BERTH_OPS_GPU_BENCHMARK_H
+#define BERTH_OPS_GPU_BENCHMARK_H
 
-#include "ops/gpu/chain.h"
+#include "ops/gpu/sequence.h"
 
-typedef struct berth_gpu_trial {
+typedef struct berth_gpu_benchmark {
     berth_gpu_queue *queue;
     berth_gpu_operands operands;
     void *plain_filter;
@@ -12,22 +12,22 @@ typedef struct berth_gpu_trial {
     int repeats, rounds;
     berth_gpu_stopwatch watch;
     float *expected, *found; /* on the host */
-} berth_gpu_trial;
+} berth_gpu_benchmark;
 
 /* Whether the layer has enough work for a choice to matter, and is not too large to try. */
-bool berth_gpu_trial_is_worthwhile(const berth_gpu_launch *launch);
+bool berth_gpu_benchmark_is_worthwhile(const berth_gpu_launch *launch);
 
 /* From a queue's work, while no wait is pending. Close it also on failure. */
-berth_status berth_gpu_trial_open(berth_gpu_trial *trial, berth_gpu_queue *queue,
-                                  const berth_gpu_launch *launch);
-void berth_gpu_trial_close(berth_gpu_trial *trial);
+berth_status berth_gpu_benchmark_open(berth_gpu_benchmark *benchmark, berth_gpu_queue *queue,
+                                      const berth_gpu_launch *launch);
+void berth_gpu_benchmark_close(berth_gpu_benchmark *benchmark);
 
 /* As in a plan that is replayed. A library that fails is an error here. */
-berth_status berth_gpu_trial_time(berth_gpu_trial *trial, const berth_gpu_launch *launch,
-                                  float *microseconds);
-/* How far the output of what was last timed is from that of the launch that opened the trial,
+berth_status berth_gpu_benchmark_time(berth_gpu_benchmark *benchmark,
+                                      const berth_gpu_launch *launch, float *microseconds);
+/* How far the output of what was last timed is from that of the launch that opened the benchmark,
  * relative to its norm. */
-berth_status berth_gpu_trial_compare(berth_gpu_trial *trial, double *error);
+berth_status berth_gpu_benchmark_compare(berth_gpu_benchmark *benchmark, double *error);
 
 /* Queues the pack or the unpack kernel, for this launch's filter. */
 berth_status berth_gpu_convert_filter(berth_gpu_queue *queue, const berth_gpu_launch *launch,

@@ -1,6 +1,6 @@
 /* Embeds what the build has made of a module of kernels: see CMakeLists.txt. */
-#ifndef BERTH_KERNELS_GPU_CODE_H
-#define BERTH_KERNELS_GPU_CODE_H
+#ifndef BERTH_BACKENDS_GPU_EMBED_H
+#define BERTH_BACKENDS_GPU_EMBED_H
 
 #include "backends/gpu/device.h"
 

@@ -1,0 +1,205 @@
+#include "ops/gpu/benchmark.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+enum { IMAGE = BERTH_CONVOLVE_IMAGE, FILTER = BERTH_CONVOLVE_FILTER };
+
+static size_t bytes_of(const berth_tensor *tensor) {
+    return (size_t)berth_tensor_count(tensor) * sizeof(float);
+}
+
+/* One run of noise serves as image, filter, bias and addend. */
+static size_t noise_bytes_of(const berth_step *step) {
+    int64_t bytes =
+        berth_max((int64_t)bytes_of(&step->output), (int64_t)bytes_of(&step->inputs[FILTER]));
+    return berth_gpu_aligned((size_t)berth_max(bytes, (int64_t)step->inputs[IMAGE].buffer->bytes));
+}
+
+bool berth_gpu_benchmark_is_worthwhile(const berth_gpu_launch *launch) {
+    enum { LEAST_TILE_K_TILES = 128, MOST_BYTES = 128 << 20 };
+    const berth_gpu_product *product = &launch->argument.product;
+    int64_t tiles = berth_divide_up(product->rows, BERTH_GPU_TILE) *
+                    berth_divide_up(launch->step->output.dims[1], BERTH_GPU_TILE);
+    return tiles * product->k_tiles >= LEAST_TILE_K_TILES &&
+           noise_bytes_of(launch->step) <= MOST_BYTES;
+}
+
+static berth_status packing_of(const berth_gpu_launch *launch, berth_gpu_pack *pack) {
+    return berth_gpu_filter_packing(&launch->step->inputs[FILTER],
+                                    launch->kernel == berth_gpu_kernel_product_halves, pack);
+}
+
+berth_status berth_gpu_convert_filter(berth_gpu_queue *queue, const berth_gpu_launch *launch,
+                                      berth_gpu_kernel kernel, const void *from, void *to) {
+    berth_gpu_pack pack;
+    BERTH_TRY(packing_of(launch, &pack));
+    pack.operands = (berth_gpu_operands){{from}, to};
+    return berth_gpu_queue_kernel(queue, queue->gpu->kernels[BERTH_GPU_STEP_MODULE][kernel],
+                                  pack.count / BERTH_GPU_WARPS, &pack);
+}
+
+static berth_status copy_and_wait(berth_gpu_queue *queue, void *to, const void *from, size_t size) {
+    BERTH_TRY(berth_gpu_queue_copy(queue, to, from, size));
+    return BERTH_GPU_CALL(queue->gpu, stream_wait, queue->native);
+}
+
+/* So small that the sums are as large as bias and addend, and none of them hides another. */
+static berth_status upload_noise(berth_gpu_queue *queue, void *to, size_t bytes, uint32_t depth) {
+    float *noise = malloc(bytes);
+    if (!noise)
+        return BERTH_NO_MEMORY();
+    float unit = 0x1p-30F / sqrtf((float)depth);
+    uint64_t state = 1;
+    for (size_t i = 0; i < bytes / sizeof *noise; i++) {
+        state = state * 6364136223846793005U + 1442695040888963407U;
+        noise[i] = (float)(int32_t)(state >> 32) * unit;
+    }
+    berth_status status = copy_and_wait(queue, to, noise, bytes);
+    free(noise);
+    return status;
+}
+
+static berth_status lay_out(berth_gpu_benchmark *benchmark, const berth_gpu_launch *launch) {
+    const berth_step *step = launch->step;
+    berth_gpu_pack pack;
+    BERTH_TRY(packing_of(launch, &pack));
+    size_t packed = noise_bytes_of(step);
+    size_t plain = packed + berth_gpu_aligned(berth_gpu_packed_bytes(&pack));
+    size_t output = plain + berth_gpu_aligned(bytes_of(&step->inputs[FILTER]));
+    size_t workspace = output + berth_gpu_aligned(bytes_of(&step->output));
+    char *base = NULL;
+    BERTH_TRY(
+        berth_gpu_queue_scratch(benchmark->queue, workspace + BERTH_GPU_MOST_WORKSPACE, &base));
+    benchmark->operands = (berth_gpu_operands){
+        .inputs = {(float *)base + step->inputs[IMAGE].offset, base + packed,
+                   step->inputs[BERTH_CONVOLVE_BIAS].buffer ? base : NULL,
+                   step->inputs[BERTH_CONVOLVE_ADDEND].buffer ? base : NULL},
+        .output = base + output,
+        .partials = (float *)(base + workspace),
+        .counters = (uint32_t *)(base - BERTH_GPU_COUNTER_BYTES),
+    };
+    benchmark->plain_filter = base + plain;
+    BERTH_TRY(upload_noise(benchmark->queue, base, packed, 4 * pack.vec4s));
+    BERTH_TRY(berth_gpu_convert_filter(benchmark->queue, launch, berth_gpu_kernel_pack, base,
+                                       base + packed));
+    if (pack.items.rank > 0)
+        return BERTH_OK; /* no library is given groups */
+    return berth_gpu_convert_filter(benchmark->queue, launch, berth_gpu_kernel_unpack,
+                                    base + packed, benchmark->plain_filter);
+}
+
+typedef struct timed_launch {
+    const berth_gpu_benchmark *benchmark;
+    const berth_gpu_launch *launch;
+    int repeats;
+} timed_launch;
+
+static berth_status add_repeats(berth_gpu_sequence *sequence, const void *context) {
+    const timed_launch *self = context;
+    berth_gpu_launch launch = *self->launch;
+    berth_gpu_product *product = &launch.argument.product;
+    launch.plain_filter = self->benchmark->plain_filter;
+    product->operands = self->benchmark->operands;
+    /* The layer's own might flatten a difference, or blow one up. */
+    if (product->activation.kind != BERTH_IDENTITY)
+        product->activation = (berth_function){BERTH_CLAMP, -INFINITY, INFINITY};
+    for (int i = 0; i < self->repeats && !sequence->fell_back; i++)
+        BERTH_TRY(berth_gpu_sequence_add(sequence, &launch, &launch.argument));
+    return sequence->fell_back ? BERTH_SYSTEM_ERROR : BERTH_OK;
+}
+
+static berth_status run_once(const berth_gpu_benchmark *benchmark, const berth_gpu_launch *launch) {
+    return add_repeats(&(berth_gpu_sequence){benchmark->queue},
+                       &(timed_launch){benchmark, launch, 1});
+}
+
+berth_status berth_gpu_benchmark_open(berth_gpu_benchmark *benchmark, berth_gpu_queue *queue,
+                                      const berth_gpu_launch *launch) {
+    /* A graph's launch hides a short kernel, and a long one is steady enough. */
+    enum { LONG_MICROSECONDS = 500, REPEATS = 8, ROUNDS = 3 };
+    size_t bytes = bytes_of(&launch->step->output);
+    *benchmark = (berth_gpu_benchmark){.queue = queue, .output_count = bytes / sizeof(float)};
+    benchmark->expected = malloc(2 * bytes);
+    if (!benchmark->expected)
+        return BERTH_NO_MEMORY();
+    benchmark->found = benchmark->expected + benchmark->output_count;
+    BERTH_TRY(lay_out(benchmark, launch));
+    float microseconds = 0;
+    BERTH_TRY(berth_gpu_stopwatch_start(&benchmark->watch, queue));
+    BERTH_TRY(run_once(benchmark, launch));
+    BERTH_TRY(berth_gpu_stopwatch_stop(&benchmark->watch, queue, &microseconds));
+    benchmark->repeats = microseconds < LONG_MICROSECONDS ? REPEATS : 1;
+    benchmark->rounds = microseconds < LONG_MICROSECONDS ? ROUNDS : 1;
+    return copy_and_wait(queue, benchmark->expected, benchmark->operands.output, bytes);
+}
+
+void berth_gpu_benchmark_close(berth_gpu_benchmark *benchmark) {
+    (void)benchmark->queue->gpu->driver->stream_wait(benchmark->queue->native);
+    berth_gpu_stopwatch_release(&benchmark->watch, benchmark->queue->gpu);
+    free(benchmark->expected);
+}
+
+static berth_status add_idle_kernel(berth_gpu_sequence *sequence, const void *unused) {
+    (void)unused;
+    berth_gpu_launch idle = {.kernel = berth_gpu_kernel_finish, .blocks = 1};
+    return berth_gpu_sequence_add(sequence, &idle, &idle.argument);
+}
+
+/* A library's call parts a plan's graph in two, so it is charged for launching one more. */
+static berth_status run_round(const berth_gpu_benchmark *benchmark, const berth_gpu_launch *launch,
+                              void *replay) {
+    for (int i = 0; i < (launch->call ? benchmark->repeats : 1); i++) {
+        if (launch->call)
+            BERTH_TRY(run_once(benchmark, launch));
+        BERTH_TRY(
+            BERTH_GPU_CALL(benchmark->queue->gpu, replay_launch, replay, benchmark->queue->native));
+    }
+    return BERTH_OK;
+}
+
+static berth_status time_rounds(berth_gpu_benchmark *benchmark, const berth_gpu_launch *launch,
+                                void *replay, float *microseconds) {
+    *microseconds = INFINITY;
+    for (int round = 0; round < benchmark->rounds; round++) {
+        float all = 0;
+        BERTH_TRY(berth_gpu_stopwatch_start(&benchmark->watch, benchmark->queue));
+        BERTH_TRY(run_round(benchmark, launch, replay));
+        BERTH_TRY(berth_gpu_stopwatch_stop(&benchmark->watch, benchmark->queue, &all));
+        *microseconds = fminf(*microseconds, all / (float)benchmark->repeats);
+    }
+    return BERTH_OK;
+}
+
+berth_status berth_gpu_benchmark_time(berth_gpu_benchmark *benchmark,
+                                      const berth_gpu_launch *launch, float *microseconds) {
+    enum { NOT_A_NUMBER = 0xFF };
+    berth_gpu_queue *queue = benchmark->queue;
+    if (launch->call) {
+        /* It loads its kernels now, off the clock. */
+        BERTH_TRY(run_once(benchmark, launch));
+        BERTH_TRY(BERTH_GPU_CALL(queue->gpu, fill, benchmark->operands.output, NOT_A_NUMBER,
+                                 benchmark->output_count * sizeof(float), queue->native));
+    }
+    void *replay = NULL;
+    BERTH_TRY(berth_gpu_sequence_build(queue, launch->call ? add_idle_kernel : add_repeats,
+                                       &(timed_launch){benchmark, launch, benchmark->repeats},
+                                       &replay));
+    berth_status status = time_rounds(benchmark, launch, replay, microseconds);
+    (void)queue->gpu->driver->replay_destroy(replay);
+    return status;
+}
+
+berth_status berth_gpu_benchmark_compare(berth_gpu_benchmark *benchmark, double *error) {
+    BERTH_TRY(copy_and_wait(benchmark->queue, benchmark->found, benchmark->operands.output,
+                            benchmark->output_count * sizeof(float)));
+    double difference = 0;
+    double norm = 0;
+    for (size_t i = 0; i < benchmark->output_count; i++) {
+        double expected = benchmark->expected[i];
+        difference += (benchmark->found[i] - expected) * (benchmark->found[i] - expected);
+        norm += expected * expected;
+    }
+    *error = sqrt(difference / norm);
+    return BERTH_OK;
+}
