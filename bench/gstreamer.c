@@ -5,7 +5,7 @@
  *
  * The pipeline has an appsrc "source", which is fed the raw frame in the file FRAME, and an appsink
  * "sink". Writes floats: the seconds per frame, and then the last frame's scores. */
-#include "model.h"
+#include "host/model.h"
 
 #include <berth/gst.h>
 #include <gst/app/app.h>
@@ -27,7 +27,7 @@ static struct {
     GstBuffer *pool[POOL];
     int fed, total;
     GstAppSink *sink;
-    berth_cli_model model;
+    berth_host_model model;
     GMutex lock;
     int done, best;
     gint64 start, end;
@@ -115,16 +115,16 @@ static gpointer run_stock(gpointer unused) {
         tensors[i] = state.model.signature.tensors[i];
         tensors[i].size = berth_shape_bytes(&tensors[i]);
         tensors[i].data = g_malloc(tensors[i].size);
-        CHECK(berth_cli_value_wrap(&state.model, &tensors[i], &values[i]));
+        CHECK(berth_host_value_wrap(&state.model, &tensors[i], &values[i]));
     }
     REQUIRE(tensors[1].size == sizeof state.scores);
     for (GstSample *sample; (sample = gst_app_sink_pull_sample(state.sink));) {
         normalise(sample, tensors[0].data);
         gst_sample_unref(sample);
-        CHECK(berth_cli_model_run(&state.model, values));
+        CHECK(berth_host_model_run(&state.model, values));
         take_scores(tensors[1].data);
     }
-    berth_cli_values_release(values, 2);
+    berth_host_values_release(values, 2);
     g_free(tensors[0].data);
     g_free(tensors[1].data);
     return unused;
@@ -136,13 +136,14 @@ static void show_message(OrtLoggingLevel level, const char *message) {
 }
 
 static void run_peer(char **arguments) {
-    berth_cli_runtime runtime;
-    berth_cli_runtime_desc found = {NULL, "ONNXRUNTIME_ROOT", show_message,
-                                    ORT_LOGGING_LEVEL_WARNING};
-    berth_cli_model_desc desc = {
-        .path = arguments[0], .threads = number(arguments[2]), .rests = !number(arguments[3])};
-    CHECK(berth_cli_runtime_start(&found, &runtime));
-    CHECK(berth_cli_model_load(&runtime, &desc, &state.model));
+    berth_host_runtime runtime;
+    berth_host_runtime_desc found = {NULL, "ONNXRUNTIME_ROOT", show_message,
+                                     ORT_LOGGING_LEVEL_WARNING};
+    berth_host_model_desc desc = {.path = arguments[0],
+                                  .threads = number(arguments[2]),
+                                  .stops_spinning = !number(arguments[3])};
+    CHECK(berth_host_runtime_start(&found, &runtime));
+    CHECK(berth_host_model_load(&runtime, &desc, &state.model));
     int count = number(arguments[1]);
     GThread *workers[MAX_WORKERS];
     REQUIRE(count <= MAX_WORKERS);
@@ -150,8 +151,8 @@ static void run_peer(char **arguments) {
         workers[i] = g_thread_new("peer", run_stock, NULL);
     for (int i = 0; i < count; i++)
         g_thread_join(workers[i]);
-    berth_cli_model_close(&state.model);
-    berth_cli_runtime_close(&runtime);
+    berth_host_model_close(&state.model);
+    berth_host_runtime_close(&runtime);
 }
 
 static GstBusSyncReply end_on_error(GstBus *bus, GstMessage *message, gpointer unused) {

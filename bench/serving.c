@@ -5,11 +5,12 @@
  *
  * SOCKET and MEMORY are fds. With a MEMORY, the socket carries one byte each way, and the result
  * follows the frame in the memory. With -1, the socket carries the frame and the result. */
-#include "hosting.h"
+#include "host/model.h"
 #include "os/wait.h"
 
 #include <berth/berth.h>
 
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/socket.h>
@@ -31,7 +32,7 @@ static struct {
     berth_memory *memory;
     berth_image *image;
     berth_frame_desc desc;
-    berth_cli_model model;
+    berth_host_model model;
     OrtValue *values[2];
 } state;
 
@@ -59,17 +60,27 @@ static void open_link(char **arguments) {
     open_frame(number(arguments[1]), (size_t)number(arguments[2]));
 }
 
-static void open_model(char *path, berth_cli_provider provider) {
-    static berth_cli_runtime runtime;
-    berth_cli_arguments arguments = {&path, 1, json_pack("{s[s]}", "threads", "1")};
-    CHECK(berth_cli_runtime_open(&arguments, NULL, &runtime));
-    CHECK(berth_cli_model_open(&runtime, &arguments, provider, &state.model));
+static void show_message(OrtLoggingLevel level, const char *message) {
+    (void)level;
+    (void)fprintf(stderr, "%s\n", message);
+}
+
+/* With no device, it runs on ONNX Runtime's own CPU provider. */
+static void open_model(const char *path, const char *device) {
+    static berth_host_runtime runtime;
+    berth_host_runtime_desc search = {NULL, "ONNXRUNTIME_ROOT", show_message,
+                                      ORT_LOGGING_LEVEL_WARNING};
+    CHECK(berth_host_runtime_start(&search, &runtime));
+    berth_host_model_desc desc = {.path = path, .device = device, .threads = 1};
+    ort->CreateKeyValuePairs(&desc.options);
+    CHECK(berth_host_model_load(&runtime, &desc, &state.model));
+    ort->ReleaseKeyValuePairs(desc.options);
     void *data[] = {state.frame, state.result};
     for (int i = 0; i < 2; i++) {
         berth_tensor_info tensor = state.model.signature.tensors[i];
         tensor.data = data[i];
         tensor.size = berth_shape_bytes(&tensor);
-        CHECK(berth_cli_value_wrap(&state.model, &tensor, &state.values[i]));
+        CHECK(berth_host_value_wrap(&state.model, &tensor, &state.values[i]));
     }
 }
 
@@ -106,7 +117,7 @@ static void signal_and_wait(uint64_t n) {
 
 static void run_in_place(uint64_t n) {
     CHECK(berth_semaphore_wait(state.ready, 0, BERTH_FOREVER));
-    CHECK(berth_cli_model_run(&state.model, state.values));
+    CHECK(berth_host_model_run(&state.model, state.values));
     CHECK(berth_semaphore_signal(state.done, n));
 }
 
@@ -145,7 +156,7 @@ static void (*prepare(const char *call, char **arguments))(uint64_t) {
     }
     if (strcmp(call, "run") == 0) {
         open_frame(-1, (size_t)number(arguments[1]));
-        open_model(arguments[0], BERTH_CLI_OURS);
+        open_model(arguments[0], "cpu");
         return run_in_place;
     }
     REQUIRE(strcmp(call, "convert") == 0);
@@ -158,9 +169,9 @@ int main(int argc, char **argv) {
     REQUIRE(argc >= 4);
     if (strcmp(argv[1], "peer") == 0) {
         open_link(argv + 3);
-        open_model(argv[2], BERTH_CLI_ORT_CPU);
+        open_model(argv[2], NULL);
         while (get(state.frame, state.size)) {
-            CHECK(berth_cli_model_run(&state.model, state.values));
+            CHECK(berth_host_model_run(&state.model, state.values));
             put(state.result, RESULT_SIZE);
         }
         return EXIT_SUCCESS;

@@ -1,7 +1,7 @@
 #include "npy.h"
 #include "os/wait.h"
 #include "report.h"
-#include "trial.h"
+#include "runner.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -12,18 +12,18 @@ enum { PAUSE_NS = 100 * 1000 * 1000 };
 
 typedef struct contender {
     const char *key;
-    berth_cli_trial trial;
+    berth_cli_runner runner;
     double *milliseconds;
     size_t runs;
 } contender;
 
 static berth_status take_turn(contender *self, uint64_t duration_ns) {
     berth_os_sleep(PAUSE_NS);
-    BERTH_TRY(berth_cli_trial_run(&self->trial));
+    BERTH_TRY(berth_cli_runner_run(&self->runner));
     uint64_t before = berth_os_now_ns();
     uint64_t end = before + duration_ns;
     for (size_t i = 0; i < MOST_RUNS_IN_A_TURN && before < end; i++) {
-        BERTH_TRY(berth_cli_trial_run(&self->trial));
+        BERTH_TRY(berth_cli_runner_run(&self->runner));
         uint64_t after = berth_os_now_ns();
         self->milliseconds[self->runs++] = (double)(after - before) / 1e6;
         before = after;
@@ -61,10 +61,10 @@ static berth_status summarise(contender sides[2], json_t *report) {
     }
     json_object_set_new(report, "speedup", json_real(medians[1] / medians[0]));
     double worst = 0;
-    for (size_t i = 0; i < sides[0].trial.model->signature.output_count; i++) {
+    for (size_t i = 0; i < sides[0].runner.model->signature.output_count; i++) {
         berth_tensor_info outputs[2];
-        BERTH_TRY(berth_cli_trial_output(&sides[0].trial, i, &outputs[0]));
-        BERTH_TRY(berth_cli_trial_output(&sides[1].trial, i, &outputs[1]));
+        BERTH_TRY(berth_cli_runner_output(&sides[0].runner, i, &outputs[0]));
+        BERTH_TRY(berth_cli_runner_output(&sides[1].runner, i, &outputs[1]));
         double error = relative_error(&outputs[0], &outputs[1]);
         worst = isnan(error) || error > worst ? error : worst;
     }
@@ -84,24 +84,24 @@ static berth_status race(contender sides[2], size_t seconds, json_t *report) {
     return summarise(sides, report);
 }
 
-static berth_status use_model(const berth_cli_runtime *runtime, const berth_cli_model *model,
+static berth_status use_model(const berth_host_runtime *runtime, const berth_host_model *model,
                               const berth_cli_arguments *arguments, json_t *report) {
     size_t seconds = DEFAULT_SECONDS;
     BERTH_TRY(berth_cli_number(arguments, "seconds", 1, MOST_SECONDS, &seconds));
-    berth_cli_model peer = {0};
+    berth_host_model peer = {0};
     contender sides[2] = {{.key = "berth"}, {.key = "onnxruntime"}};
-    berth_status status = berth_cli_trial_open(model, arguments, true, report, &sides[0].trial);
+    berth_status status = berth_cli_runner_open(model, arguments, true, report, &sides[0].runner);
     if (status == BERTH_OK)
         status = berth_cli_model_open(runtime, arguments, BERTH_CLI_ORT_CPU, &peer);
     if (status == BERTH_OK)
-        status = berth_cli_trial_share(&sides[0].trial, &peer, &sides[1].trial);
+        status = berth_cli_runner_share(&sides[0].runner, &peer, &sides[1].runner);
     if (status == BERTH_OK)
         status = race(sides, seconds, report);
     for (int i = 2; i-- > 0;) {
-        berth_cli_trial_close(&sides[i].trial);
+        berth_cli_runner_close(&sides[i].runner);
         free(sides[i].milliseconds);
     }
-    berth_cli_model_close(&peer);
+    berth_host_model_close(&peer);
     return status;
 }
 
@@ -116,7 +116,7 @@ static void print_side(const char *title, const json_t *side) {
 }
 
 static void print(const json_t *report) {
-    berth_cli_trial_print_inputs(report);
+    berth_cli_runner_print_inputs(report);
     printf("\n%-28s%10s%10s%10s%8s\n", "Milliseconds", "median", "p10", "p90", "runs");
     print_side("Berth", json_object_get(report, "berth"));
     print_side("ONNX Runtime's CPU provider", json_object_get(report, "onnxruntime"));

@@ -1,6 +1,6 @@
 #include "core/names.h"
-#include "hosting.h"
 #include "report.h"
+#include "session.h"
 
 #include <berth/device.h>
 
@@ -43,12 +43,12 @@ static json_t *describe(const berth_device *device, const OrtEpDevice *ep_device
     return entry;
 }
 
-static void list(const berth_cli_runtime *runtime, json_t *report) {
+static void list(const berth_host_runtime *runtime, json_t *report) {
     json_t *devices = json_array();
     const char *name = NULL;
     for (size_t i = 0; (name = berth_device_list(i)); i++) {
         berth_device *device = NULL;
-        const OrtEpDevice *ep_device = berth_cli_runtime_device(runtime, name);
+        const OrtEpDevice *ep_device = berth_host_runtime_device(runtime, name);
         if (ep_device && berth_device_find(name, &device) == BERTH_OK)
             json_array_append_new(devices, describe(device, ep_device));
     }
@@ -62,11 +62,11 @@ static void list(const berth_cli_runtime *runtime, json_t *report) {
 }
 
 static berth_status run(const berth_cli_arguments *arguments, json_t *report) {
-    berth_cli_runtime runtime;
+    berth_host_runtime runtime;
     berth_status status = berth_cli_runtime_open(arguments, NULL, &runtime);
     if (status == BERTH_OK)
         list(&runtime, report);
-    berth_cli_runtime_close(&runtime);
+    berth_host_runtime_close(&runtime);
     return status;
 }
 

@@ -1,13 +1,13 @@
 #include "explain_log.h"
 #include "os/wait.h"
 #include "report.h"
-#include "trial.h"
+#include "runner.h"
 
 #include <string.h>
 
 enum { MOST_RUNS = 15, ENOUGH_NS = 1000 * 1000 * 1000 };
 
-static berth_status place_nodes(const berth_cli_model *model, json_t *report) {
+static berth_status place_nodes(const berth_host_model *model, json_t *report) {
     json_object_update_new(report, json_pack("{s[] s[]}", "regions", "declined"));
     json_t *declined = json_object_get(report, "declined");
     BERTH_TRY(berth_cli_model_placement(model, json_object_get(report, "regions"), declined));
@@ -38,8 +38,8 @@ static void merge_runs(const berth_cli_log *runs, size_t count, json_t *report) 
     json_object_set(report, "copies", runs[count - 1].copies);
 }
 
-static berth_status time_layers(berth_cli_trial *trial, json_t *report) {
-    BERTH_TRY(berth_cli_trial_run(trial));
+static berth_status time_layers(berth_cli_runner *runner, json_t *report) {
+    BERTH_TRY(berth_cli_runner_run(runner));
     berth_cli_log_release(berth_cli_log_take());
     berth_cli_log runs[MOST_RUNS];
     size_t count = 0;
@@ -47,7 +47,7 @@ static berth_status time_layers(berth_cli_trial *trial, json_t *report) {
     uint64_t end = berth_os_deadline(ENOUGH_NS);
     do {
         berth_cli_progress("Timing the layers: run %zu", count + 1);
-        status = berth_cli_trial_run(trial);
+        status = berth_cli_runner_run(runner);
         runs[count++] = berth_cli_log_take();
     } while (status == BERTH_OK && count < MOST_RUNS && berth_os_now_ns() < end);
     merge_runs(runs, count, report);
@@ -56,16 +56,16 @@ static berth_status time_layers(berth_cli_trial *trial, json_t *report) {
     return status;
 }
 
-static berth_status use_model(const berth_cli_runtime *runtime, const berth_cli_model *model,
+static berth_status use_model(const berth_host_runtime *runtime, const berth_host_model *model,
                               const berth_cli_arguments *arguments, json_t *report) {
     (void)runtime;
-    berth_cli_trial trial;
-    berth_status status = berth_cli_trial_open(model, arguments, true, report, &trial);
+    berth_cli_runner runner;
+    berth_status status = berth_cli_runner_open(model, arguments, true, report, &runner);
     if (status == BERTH_OK)
         status = place_nodes(model, report);
     if (status == BERTH_OK)
-        status = time_layers(&trial, report);
-    berth_cli_trial_close(&trial);
+        status = time_layers(&runner, report);
+    berth_cli_runner_close(&runner);
     return status;
 }
 
@@ -112,7 +112,7 @@ static void print_layers(const json_t *layers) {
 }
 
 static void print(const json_t *report) {
-    berth_cli_trial_print_inputs(report);
+    berth_cli_runner_print_inputs(report);
     const json_t *regions = json_object_get(report, "regions");
     printf("\nRegions that Berth runs: %zu\n", json_array_size(regions));
     for (size_t i = 0; i < json_array_size(regions); i++)

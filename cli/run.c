@@ -1,28 +1,28 @@
 #include "outputs.h"
 #include "report.h"
-#include "trial.h"
+#include "runner.h"
 
-static berth_status run_once(berth_cli_trial *trial, const berth_cli_arguments *arguments,
+static berth_status run_once(berth_cli_runner *runner, const berth_cli_arguments *arguments,
                              json_t *report) {
     berth_cli_progress("Running the model");
-    BERTH_TRY(berth_cli_trial_run(trial));
-    size_t count = trial->model->signature.output_count;
+    BERTH_TRY(berth_cli_runner_run(runner));
+    size_t count = runner->model->signature.output_count;
     for (size_t i = 0; i < count; i++) {
         berth_tensor_info output;
-        BERTH_TRY(berth_cli_trial_output(trial, i, &output));
+        BERTH_TRY(berth_cli_runner_output(runner, i, &output));
         BERTH_TRY(berth_cli_output_add(arguments, &output, count, report));
     }
     return BERTH_OK;
 }
 
-static berth_status use_model(const berth_cli_runtime *runtime, const berth_cli_model *model,
+static berth_status use_model(const berth_host_runtime *runtime, const berth_host_model *model,
                               const berth_cli_arguments *arguments, json_t *report) {
     (void)runtime;
-    berth_cli_trial trial;
-    berth_status status = berth_cli_trial_open(model, arguments, false, report, &trial);
+    berth_cli_runner runner;
+    berth_status status = berth_cli_runner_open(model, arguments, false, report, &runner);
     if (status == BERTH_OK)
-        status = run_once(&trial, arguments, report);
-    berth_cli_trial_close(&trial);
+        status = run_once(&runner, arguments, report);
+    berth_cli_runner_close(&runner);
     return status;
 }
 

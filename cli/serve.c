@@ -98,7 +98,7 @@ static berth_status configure(server *self, const berth_cli_arguments *arguments
     return decide_in_place(&self->service);
 }
 
-static berth_status serve(const berth_cli_runtime *runtime, const berth_cli_model *model,
+static berth_status serve(const berth_host_runtime *runtime, const berth_host_model *model,
                           const berth_cli_arguments *arguments, json_t *report) {
     (void)runtime;
     server self = {{model, .limits = {DEFAULT_SLOTS, DEFAULT_BYTES}},

@@ -35,12 +35,12 @@ static berth_status bind_inputs(const client *self, const berth_slot *slot, OrtV
         berth_tensor_info tensor = input->tensor;
         if (input->image || !is_shared(self, &tensor)) {
             tensor.data =
-                (char *)berth_memory_data(connection->staging) + connection->rooms.of[i].offset;
+                (char *)berth_memory_data(connection->staging) + connection->layout.of[i].offset;
             if (!input->image)
                 memcpy(tensor.data, input->tensor.data, tensor.size);
         }
         if (!values[i])
-            BERTH_TRY(berth_cli_value_wrap(self->service->model, &tensor, &values[i]));
+            BERTH_TRY(berth_host_value_wrap(self->service->model, &tensor, &values[i]));
     }
     return BERTH_OK;
 }
@@ -49,7 +49,7 @@ static berth_status deliver(const client *self, const berth_slot *slot, size_t o
                             OrtValue **value) {
     berth_tensor_info tensor;
     void *room = NULL;
-    BERTH_TRY(berth_cli_value_view(self->service->model, output, *value, &tensor));
+    BERTH_TRY(berth_host_value_view(self->service->model, output, *value, &tensor));
     BERTH_TRY(berth_connection_place(&self->connection, slot, output, &tensor, &room));
     if (tensor.data != room && tensor.size > 0)
         memcpy(room, tensor.data, tensor.size);
@@ -57,20 +57,20 @@ static berth_status deliver(const client *self, const berth_slot *slot, size_t o
     bool next_in_place = !self->shapes_vary && is_shared(self, &tensor);
     if (tensor.data == room && next_in_place)
         return BERTH_OK;
-    berth_cli_values_release(value, 1);
+    berth_host_values_release(value, 1);
     tensor.data = room;
-    return next_in_place ? berth_cli_value_wrap(self->service->model, &tensor, value) : BERTH_OK;
+    return next_in_place ? berth_host_value_wrap(self->service->model, &tensor, value) : BERTH_OK;
 }
 
 static berth_status run_model(client *self, OrtValue **values) {
     bool hoped = false;
     for (size_t i = 0; i < self->outputs; i++)
         hoped = hoped || values[self->inputs + i];
-    berth_status status = berth_cli_model_run(self->service->model, values);
+    berth_status status = berth_host_model_run(self->service->model, values);
     if (status == BERTH_OK || !hoped)
         return status;
-    berth_cli_values_release(values + self->inputs, self->outputs);
-    BERTH_TRY(berth_cli_model_run(self->service->model, values));
+    berth_host_values_release(values + self->inputs, self->outputs);
+    BERTH_TRY(berth_host_model_run(self->service->model, values));
     self->shapes_vary = true;
     return BERTH_OK;
 }
@@ -79,7 +79,7 @@ static berth_status answer(client *self, const berth_slot *slot, OrtValue **valu
     bool changed = false;
     BERTH_TRY(berth_connection_read(&self->connection, slot, &changed));
     if (changed)
-        berth_cli_values_release(values, self->inputs + self->outputs);
+        berth_host_values_release(values, self->inputs + self->outputs);
     BERTH_TRY(bind_inputs(self, slot, values));
     BERTH_TRY(run_model(self, values));
     for (size_t i = 0; i < self->outputs; i++)
@@ -114,7 +114,7 @@ static void serve(client *self) {
         OrtValue **values = self->values + slot.index * count;
         berth_status outcome = answer(self, &slot, values);
         if (outcome != BERTH_OK)
-            berth_cli_values_release(values, count);
+            berth_host_values_release(values, count);
         ++*(outcome == BERTH_OK ? &self->answered : &self->failed);
         if (berth_connection_reply(&self->connection, &slot, outcome) != BERTH_OK)
             break;
@@ -124,13 +124,13 @@ static void serve(client *self) {
 /* ONNX Runtime and Berth give their memory back only at the end of a run that asks for it. One that
  * is terminated from the start needs no inputs and computes nothing. */
 static void give_memory_back(const berth_cli_service *service) {
-    const berth_cli_model *model = service->model;
+    const berth_host_model *model = service->model;
     OrtRunOptions *options = NULL;
     OrtValue *output = NULL;
-    if (berth_cli_check(ort->CreateRunOptions(&options)) == BERTH_OK &&
-        berth_cli_check(ort->RunOptionsSetTerminate(options)) == BERTH_OK &&
-        berth_cli_check(ort->AddRunConfigEntry(options, "memory.enable_memory_arena_shrinkage",
-                                               "cpu:0")) == BERTH_OK)
+    if (berth_host_check(ort->CreateRunOptions(&options)) == BERTH_OK &&
+        berth_host_check(ort->RunOptionsSetTerminate(options)) == BERTH_OK &&
+        berth_host_check(ort->AddRunConfigEntry(options, "memory.enable_memory_arena_shrinkage",
+                                                "cpu:0")) == BERTH_OK)
         ort->ReleaseStatus(ort->Run(model->session, options, model->names, NULL, 0,
                                     model->names + model->signature.input_count, 1, &output));
     ort->ReleaseValue(output);
@@ -146,7 +146,7 @@ void berth_cli_serve_client(berth_cli_service *service, berth_handle socket) {
         self.values = calloc(count, sizeof(OrtValue *));
         if (self.values)
             serve(&self);
-        berth_cli_values_release(self.values, count);
+        berth_host_values_release(self.values, count);
         free(self.values);
     }
     berth_connection_close(&self.connection);

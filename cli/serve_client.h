@@ -2,11 +2,11 @@
 #ifndef BERTH_CLI_SERVE_CLIENT_H
 #define BERTH_CLI_SERVE_CLIENT_H
 
-#include "hosting.h"
 #include "serve/connection.h"
+#include "session.h"
 
 typedef struct berth_cli_service {
-    const berth_cli_model *model;
+    const berth_host_model *model;
     berth_serve_limits limits;
     /* Whether the model may be given memory that a client can change while it runs. */
     bool in_place;

@@ -31,11 +31,11 @@ struct _GstBerthInfer {
     gboolean started, interrupted;
 
     /* These change only while no frame is under way. */
-    berth_gst_engine engine;
+    berth_gst_session session;
     GstVideoInfo video;
     berth_gst_workers *workers; /* NULL: the streaming thread does the work */
 
-    berth_gst_lane lanes[BERTH_GST_MAX_WORKERS];
+    berth_gst_bindings bindings[BERTH_GST_MAX_WORKERS];
     gboolean dropped_last;
 };
 
@@ -43,7 +43,7 @@ G_DEFINE_TYPE(GstBerthInfer, gst_berth_infer, GST_TYPE_BASE_TRANSFORM)
 #define PARENT GST_BASE_TRANSFORM_CLASS(gst_berth_infer_parent_class)
 
 /* NULL after a failure, whose cause stays with this thread. */
-static GstStructure *infer(gpointer element, guint lane, GstBuffer *buffer) {
+static GstStructure *infer(gpointer element, guint worker, GstBuffer *buffer) {
     GstBerthInfer *self = element;
     berth_frame_desc desc;
     GST_OBJECT_LOCK(self);
@@ -51,7 +51,7 @@ static GstStructure *infer(gpointer element, guint lane, GstBuffer *buffer) {
     GST_OBJECT_UNLOCK(self);
     GstStructure *result = NULL;
     if (status == BERTH_OK)
-        (void)berth_gst_infer(&self->engine, &self->lanes[lane], &self->video, buffer, desc,
+        (void)berth_gst_infer(&self->session, &self->bindings[worker], &self->video, buffer, desc,
                               &result);
     return result;
 }
@@ -74,7 +74,7 @@ static GstFlowReturn publish(GstBerthInfer *self, GstBuffer *buffer, GstStructur
     berth_gst_result_set_times(result, &self->parent.segment, buffer);
     if (posts)
         gst_element_post_message(element,
-                                 berth_gst_result_message(result, &self->engine.model, element));
+                                 berth_gst_result_message(result, &self->session.model, element));
     berth_gst_result_attach(result, element, buffer);
     return GST_FLOW_OK;
 }
@@ -121,7 +121,7 @@ static void interrupt(GstBerthInfer *self, gboolean interrupted) {
     GST_OBJECT_LOCK(self);
     self->interrupted = interrupted;
     if (self->started)
-        berth_gst_engine_interrupt(&self->engine, interrupted);
+        berth_gst_session_interrupt(&self->session, interrupted);
     GST_OBJECT_UNLOCK(self);
 }
 
@@ -191,8 +191,8 @@ static gboolean stop(GstBaseTransform *base) {
     self->started = FALSE;
     GST_OBJECT_UNLOCK(self);
     for (guint i = 0; i < BERTH_GST_MAX_WORKERS; i++)
-        berth_gst_lane_clear(&self->lanes[i]);
-    berth_gst_engine_close(&self->engine);
+        berth_gst_bindings_clear(&self->bindings[i]);
+    berth_gst_session_close(&self->session);
     return TRUE;
 }
 
@@ -207,9 +207,9 @@ static gboolean open_model(GstBerthInfer *self, const berth_gst_properties *prop
         POST_ERROR(self, RESOURCE, NOT_FOUND);
     } else if (berth_gst_properties_frame(properties, &(berth_frame_desc){0}) != BERTH_OK) {
         POST_ERROR(self, LIBRARY, SETTINGS);
-    } else if (berth_gst_engine_start(&self->engine) != BERTH_OK) {
+    } else if (berth_gst_session_start(&self->session) != BERTH_OK) {
         POST_ERROR(self, LIBRARY, INIT);
-    } else if (berth_gst_engine_load(&self->engine, &settings) != BERTH_OK) {
+    } else if (berth_gst_session_load(&self->session, &settings) != BERTH_OK) {
         POST_ERROR(self, RESOURCE, OPEN_READ);
     } else if (settings.workers > 1 &&
                berth_gst_workers_new(settings.workers, steps, &self->workers) != BERTH_OK) {

@@ -109,7 +109,7 @@ static bool map_through_meta(const mapped_frame *frame, guint index, mapped_plan
     return false;
 }
 
-/* Plane by plane, since mapping a whole buffer would copy its memories into one. */
+/* Pbindings by plane, since mapping a whole buffer would copy its memories into one. */
 static berth_status map_plane(mapped_frame *frame, const GstVideoInfo *video, guint index) {
     mapped_plane *plane = &frame->planes[index];
     if (map_through_meta(frame, index, plane))

@@ -28,23 +28,23 @@ static const char *runtime_of_application(void) {
     return ORT_SONAME;
 }
 
-berth_status berth_gst_engine_start(berth_gst_engine *engine) {
+berth_status berth_gst_session_start(berth_gst_session *session) {
     GstDebugLevel wanted = gst_debug_category_get_threshold(berth_gst_debug);
-    berth_cli_runtime_desc desc = {.library_setting = "ONNXRUNTIME_ROOT",
-                                   .log = pass_message,
-                                   .log_level = wanted >= GST_LEVEL_LOG ? ORT_LOGGING_LEVEL_VERBOSE
-                                                : wanted >= GST_LEVEL_INFO
-                                                    ? ORT_LOGGING_LEVEL_INFO
-                                                    : ORT_LOGGING_LEVEL_WARNING};
+    berth_host_runtime_desc desc = {.library_setting = "ONNXRUNTIME_ROOT",
+                                    .log = pass_message,
+                                    .log_level = wanted >= GST_LEVEL_LOG ? ORT_LOGGING_LEVEL_VERBOSE
+                                                 : wanted >= GST_LEVEL_INFO
+                                                     ? ORT_LOGGING_LEVEL_INFO
+                                                     : ORT_LOGGING_LEVEL_WARNING};
     g_mutex_lock(&runtime_lock);
     desc.library = runtime_path ? runtime_path : runtime_of_application();
-    berth_status status = berth_cli_runtime_start(&desc, &engine->runtime);
+    berth_status status = berth_host_runtime_start(&desc, &session->runtime);
     if (status == BERTH_OK && !runtime_path)
-        runtime_path = g_strdup(engine->runtime.path);
+        runtime_path = g_strdup(session->runtime.path);
     g_mutex_unlock(&runtime_lock);
     BERTH_TRY(status);
-    GST_INFO("ONNX Runtime %s, from %s", engine->runtime.version, engine->runtime.path);
-    return berth_cli_check(ort->CreateRunOptions(&engine->run_options));
+    GST_INFO("ONNX Runtime %s, from %s", session->runtime.version, session->runtime.path);
+    return berth_host_check(ort->CreateRunOptions(&session->run_options));
 }
 
 static gboolean add_option(GQuark key, const GValue *value, gpointer options) {
@@ -83,60 +83,60 @@ static berth_status check_input(const berth_signature *model) {
     return BERTH_OK;
 }
 
-berth_status berth_gst_engine_load(berth_gst_engine *engine,
-                                   const berth_gst_model_settings *settings) {
+berth_status berth_gst_session_load(berth_gst_session *session,
+                                    const berth_gst_model_settings *settings) {
     BERTH_TRY(check_folder_is_text(settings->options));
     /* Threads that spin between frames would take the cores from the rest of the pipeline. */
-    berth_cli_model_desc desc = {.path = settings->path,
-                                 .device = settings->device ? settings->device : "cpu",
-                                 .threads = settings->threads,
-                                 .rests = true};
+    berth_host_model_desc desc = {.path = settings->path,
+                                  .device = settings->device ? settings->device : "cpu",
+                                  .threads = settings->threads,
+                                  .stops_spinning = true};
     ort->CreateKeyValuePairs(&desc.options);
     ort->AddKeyValuePair(desc.options, "precision", settings->precision);
     if (settings->options)
         gst_structure_foreach(settings->options, add_option, desc.options);
-    berth_status status = berth_cli_model_load(&engine->runtime, &desc, &engine->model);
+    berth_status status = berth_host_model_load(&session->runtime, &desc, &session->model);
     ort->ReleaseKeyValuePairs(desc.options);
     BERTH_TRY(status);
-    return check_input(&engine->model.signature);
+    return check_input(&session->model.signature);
 }
 
-void berth_gst_engine_close(berth_gst_engine *engine) {
-    if (engine->run_options)
-        ort->ReleaseRunOptions(engine->run_options);
-    berth_cli_model_close(&engine->model);
+void berth_gst_session_close(berth_gst_session *session) {
+    if (session->run_options)
+        ort->ReleaseRunOptions(session->run_options);
+    berth_host_model_close(&session->model);
     g_mutex_lock(&runtime_lock);
-    berth_cli_runtime_close(&engine->runtime);
+    berth_host_runtime_close(&session->runtime);
     g_mutex_unlock(&runtime_lock);
-    *engine = (berth_gst_engine){0};
+    *session = (berth_gst_session){0};
 }
 
-void berth_gst_engine_interrupt(const berth_gst_engine *engine, bool interrupted) {
+void berth_gst_session_interrupt(const berth_gst_session *session, bool interrupted) {
     ort->ReleaseStatus((interrupted ? ort->RunOptionsSetTerminate
-                                    : ort->RunOptionsUnsetTerminate)(engine->run_options));
+                                    : ort->RunOptionsUnsetTerminate)(session->run_options));
 }
 
-void berth_gst_lane_clear(berth_gst_lane *lane) {
-    if (lane->values)
-        ort->ReleaseValue(lane->values[0]);
-    g_free(lane->values);
-    berth_memory_release(lane->room);
-    *lane = (berth_gst_lane){0};
+void berth_gst_bindings_clear(berth_gst_bindings *bindings) {
+    if (bindings->values)
+        ort->ReleaseValue(bindings->values[0]);
+    g_free(bindings->values);
+    berth_memory_release(bindings->memory);
+    *bindings = (berth_gst_bindings){0};
 }
 
-/* Makes the lane hold an input of that shape, with room for it as floats. */
-static berth_status fit_lane(const berth_cli_model *model, const berth_tensor_info *input,
-                             berth_gst_lane *lane) {
-    if (lane->values && lane->values[0] &&
-        memcmp(lane->input.dims, input->dims, sizeof input->dims) == 0)
+/* Makes the bindings hold an input of that shape, with room for it as floats. */
+static berth_status fit_bindings(const berth_host_model *model, const berth_tensor_info *input,
+                                 berth_gst_bindings *bindings) {
+    if (bindings->values && bindings->values[0] &&
+        memcmp(bindings->input.dims, input->dims, sizeof input->dims) == 0)
         return BERTH_OK;
-    berth_gst_lane_clear(lane);
+    berth_gst_bindings_clear(bindings);
     size_t count = input->size / berth_element_describe(input->type)->size;
-    BERTH_TRY(berth_memory_create(NULL, count * sizeof(float), &lane->room));
-    lane->input = *input;
-    lane->input.data = berth_memory_data(lane->room);
-    lane->values = g_new0(OrtValue *, 1 + model->signature.output_count);
-    return berth_cli_value_wrap(model, &lane->input, &lane->values[0]);
+    BERTH_TRY(berth_memory_create(NULL, count * sizeof(float), &bindings->memory));
+    bindings->input = *input;
+    bindings->input.data = berth_memory_data(bindings->memory);
+    bindings->values = g_new0(OrtValue *, 1 + model->signature.output_count);
+    return berth_host_value_wrap(model, &bindings->input, &bindings->values[0]);
 }
 
 /* In place, a block at a time: the bytes never catch up with the floats that are yet to be read. */
@@ -154,22 +154,22 @@ static void narrow_to_bytes(void *data, size_t count) {
     }
 }
 
-static berth_status run(const berth_gst_engine *engine, berth_gst_lane *lane,
+static berth_status run(const berth_gst_session *session, berth_gst_bindings *bindings,
                         GstStructure *result) {
-    const berth_cli_model *model = &engine->model;
+    const berth_host_model *model = &session->model;
     size_t count = model->signature.output_count;
-    OrtValue **outputs = lane->values + 1;
+    OrtValue **outputs = bindings->values + 1;
     /* ONNX Runtime takes the outputs from its arena, to which they return with their last user. */
-    berth_status status = berth_cli_check(
-        ort->Run(model->session, engine->run_options, model->names,
-                 (const OrtValue *const *)lane->values, 1, model->names + 1, count, outputs));
+    berth_status status = berth_host_check(
+        ort->Run(model->session, session->run_options, model->names,
+                 (const OrtValue *const *)bindings->values, 1, model->names + 1, count, outputs));
     if (status == BERTH_OK)
-        status = berth_gst_result_take_outputs(result, model, &lane->input, outputs);
-    berth_cli_values_release(outputs, count);
+        status = berth_gst_result_take_outputs(result, model, &bindings->input, outputs);
+    berth_host_values_release(outputs, count);
     return status;
 }
 
-berth_status berth_gst_infer(const berth_gst_engine *engine, berth_gst_lane *lane,
+berth_status berth_gst_infer(const berth_gst_session *session, berth_gst_bindings *bindings,
                              const GstVideoInfo *video, GstBuffer *buffer, berth_frame_desc desc,
                              GstStructure **result) {
     berth_rectangle visible = berth_gst_frame_visible(video, buffer);
@@ -178,17 +178,17 @@ berth_status berth_gst_infer(const berth_gst_engine *engine, berth_gst_lane *lan
         *crop = (berth_rectangle){0, 0, visible.width, visible.height};
     berth_tensor_info input = {0};
     berth_rectangle picture;
-    BERTH_TRY(berth_shape_apply_frame(&engine->model.signature.tensors[0], visible.width,
+    BERTH_TRY(berth_shape_apply_frame(&session->model.signature.tensors[0], visible.width,
                                       visible.height, &desc, &input));
     BERTH_TRY(berth_frame_place(visible.width, visible.height, &desc, &picture));
-    BERTH_TRY(fit_lane(&engine->model, &input, lane));
-    BERTH_TRY(BERTH_IN_CONTEXT(berth_gst_frame_convert(video, buffer, &desc, lane->room),
+    BERTH_TRY(fit_bindings(&session->model, &input, bindings));
+    BERTH_TRY(BERTH_IN_CONTEXT(berth_gst_frame_convert(video, buffer, &desc, bindings->memory),
                                "cannot convert the frame"));
     if (input.type == BERTH_UINT8)
-        narrow_to_bytes(lane->input.data, input.size);
+        narrow_to_bytes(bindings->input.data, input.size);
 
     g_autoptr(GstStructure) made = berth_gst_result_new(visible, &desc, picture);
-    BERTH_TRY(BERTH_IN_CONTEXT(run(engine, lane, made), "the model failed"));
+    BERTH_TRY(BERTH_IN_CONTEXT(run(session, bindings, made), "the model failed"));
     *result = g_steal_pointer(&made);
     return BERTH_OK;
 }

@@ -71,11 +71,11 @@ static void add_output(GstStructure *result, const berth_tensor_info *output, Gs
     take_field(result, output->name, "data", data);
 }
 
-berth_status berth_gst_result_take_outputs(GstStructure *result, const berth_cli_model *model,
+berth_status berth_gst_result_take_outputs(GstStructure *result, const berth_host_model *model,
                                            const berth_tensor_info *input, OrtValue **values) {
     for (size_t i = 0; i < model->signature.output_count; i++) {
         berth_tensor_info output;
-        BERTH_TRY(berth_cli_value_view(model, i, values[i], &output));
+        BERTH_TRY(berth_host_value_view(model, i, values[i], &output));
         add_output(result, &output, take_data(&output, input, &values[i]));
     }
     return BERTH_OK;
@@ -124,7 +124,7 @@ static void add_largest(GstStructure *result, const char *output) {
     take_field(result, output, "max", largest);
 }
 
-GstMessage *berth_gst_result_message(const GstStructure *result, const berth_cli_model *model,
+GstMessage *berth_gst_result_message(const GstStructure *result, const berth_host_model *model,
                                      GstElement *element) {
     GstStructure *copy = gst_structure_copy(result);
     for (size_t i = 0; i < model->signature.output_count; i++)

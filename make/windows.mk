@@ -3,7 +3,7 @@
 WINDOWS_PACKAGES := gcc-mingw-w64-x86-64-win32 libz-mingw-w64-dev dpkg-dev debian-archive-keyring
 WINDOWS_DEPS := .deps/windows
 WINDOWS_ORT = $(WINDOWS_DEPS)/ort-$(1)/onnxruntime/capi/onnxruntime.dll
-# With no offer to install .NET or a browser, no debugger, and no desktop, for which ORT's search for
+# With no prompt to install .NET or a browser, no debugger, and no desktop, for which ORT's search for
 # adapters would wait ten seconds in each process.
 WITH_WINE := env -u DISPLAY WINEPREFIX=$(CURDIR)/build/windows/wine WINEDEBUG=-all \
 	WINEDLLOVERRIDES='mscoree,mshtml,explorer.exe,winemenubuilder.exe,winedbg.exe=' \

@@ -21,5 +21,5 @@ find src cli -name '*.c' -not -path '*/linux/*' -not -path 'src/kernels/gpu/*' -
     xargs -0 -n 16 -P "$(nproc)" clang --driver-mode=cl --target=x86_64-pc-windows-msvc /std:c11 /Zs /WX \
         -mavx2 -mfma -DBERTH_VARIANT=avx2 -DBERTH_VERSION='""' -DBERTH_GPU_CODE_DIR='""' -D_UCRT \
         -Donnxruntime_ep_berth_EXPORTS /FI"$PWD/$lacking" \
-        -Iinclude -Isrc -Isrc/os/windows/posix -Icli/windows \
+        -Iinclude -Isrc -Isrc/os/windows/posix -Isrc/host/windows \
         -imsvc"$ort" -imsvc.deps/windows/root/include -imsvc$wine/msvcrt -imsvc$wine/windows --

@@ -96,3 +96,5 @@ berth_export_only(onnxruntime_ep_berth ort/plugin.map)
 foreach(library berth onnxruntime_ep_berth)
   target_include_directories(${library} INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
 endforeach()
+
+add_subdirectory(host)

@@ -12,13 +12,13 @@ enum { PROTOCOL_VERSION = 1 };
 enum { MEMORY_HANDLE, READY_HANDLE, DONE_HANDLE, HANDLE_COUNT };
 
 /* The only message, apart from doorbells. */
-typedef struct offer {
+typedef struct handshake {
     char magic[8];
     uint32_t version;
     uint32_t slots;
     uint64_t frame_size;
     uint64_t result_size;
-} offer;
+} handshake;
 
 static bool round_to_page(size_t size, size_t *rounded) {
     size_t page = berth_os_page_size();
@@ -58,7 +58,7 @@ static berth_status make_ring(berth_channel *self, berth_handle handles[HANDLE_C
     return BERTH_OK;
 }
 
-static berth_status take_ring(berth_channel *self, const offer *message, size_t max_size,
+static berth_status take_ring(berth_channel *self, const handshake *message, size_t max_size,
                               const berth_handle handles[HANDLE_COUNT]) {
     if (memcmp(message->magic, MAGIC, sizeof message->magic) != 0)
         return BERTH_FAIL(BERTH_INVALID_ARGUMENT, "it is not for a Berth channel");
@@ -88,27 +88,27 @@ static void close_handles(const berth_handle handles[HANDLE_COUNT]) {
         berth_os_handle_close(handles[i]);
 }
 
-static berth_status send_offer(berth_channel *self, const berth_channel_desc *desc) {
+static berth_status send_handshake(berth_channel *self, const berth_channel_desc *desc) {
     BERTH_TRY(berth_desc_check(desc, sizeof *desc));
     BERTH_TRY(lay_out(self, desc->slots, desc->frame_size, desc->result_size));
     berth_handle handles[HANDLE_COUNT] = {BERTH_NO_HANDLE, BERTH_NO_HANDLE, BERTH_NO_HANDLE};
     berth_status status = make_ring(self, handles);
-    offer message = {MAGIC, PROTOCOL_VERSION, (uint32_t)desc->slots, desc->frame_size,
-                     desc->result_size};
+    handshake message = {MAGIC, PROTOCOL_VERSION, (uint32_t)desc->slots, desc->frame_size,
+                         desc->result_size};
     if (status == BERTH_OK)
         status = berth_os_link_send(&self->link, &message, sizeof message, handles, HANDLE_COUNT);
     close_handles(handles);
     return status;
 }
 
-static berth_status receive_offer(berth_channel *self, size_t max_size, uint64_t timeout_ns) {
-    offer message;
+static berth_status receive_handshake(berth_channel *self, size_t max_size, uint64_t timeout_ns) {
+    handshake message;
     berth_handle handles[HANDLE_COUNT];
     BERTH_TRY(berth_os_socket_receive(self->link.socket, &message, sizeof message, handles,
                                       HANDLE_COUNT, berth_os_deadline(timeout_ns)));
     berth_status status = take_ring(self, &message, max_size, handles);
     close_handles(handles);
-    return BERTH_IN_CONTEXT(status, "the peer's offer");
+    return BERTH_IN_CONTEXT(status, "the peer's handshake");
 }
 
 static berth_status open_end(berth_channel_end end, berth_handle socket, berth_channel **result) {
@@ -145,7 +145,7 @@ berth_status berth_channel_offer(berth_handle socket, const berth_channel_desc *
     BERTH_REQUIRE(channel);
     *channel = NULL;
     BERTH_TRY(open_end(BERTH_PRODUCER, socket, channel));
-    return keep_if_open(send_offer(*channel, desc), channel);
+    return keep_if_open(send_handshake(*channel, desc), channel);
 }
 
 berth_status berth_channel_accept(berth_handle socket, size_t max_size, uint64_t timeout_ns,
@@ -153,7 +153,7 @@ berth_status berth_channel_accept(berth_handle socket, size_t max_size, uint64_t
     BERTH_REQUIRE(channel);
     *channel = NULL;
     BERTH_TRY(open_end(BERTH_CONSUMER, socket, channel));
-    return keep_if_open(receive_offer(*channel, max_size, timeout_ns), channel);
+    return keep_if_open(receive_handshake(*channel, max_size, timeout_ns), channel);
 }
 
 void berth_channel_release(berth_channel *channel) {

@@ -62,8 +62,8 @@ void berth_program_release(berth_program *program) {
     free(program);
 }
 
-const berth_weight_account *berth_program_weights(const berth_program *program) {
-    return &program->weights.account;
+const berth_weight_stats *berth_program_weights(const berth_program *program) {
+    return &program->weights.stats;
 }
 
 size_t berth_program_input_count(const berth_program *program) {

@@ -75,7 +75,7 @@ berth_status berth_program_create(berth_graph *graph, const berth_program_option
 /* Plans that are still held keep the program alive. Accepts NULL. */
 void berth_program_release(berth_program *program);
 
-const berth_weight_account *berth_program_weights(const berth_program *program);
+const berth_weight_stats *berth_program_weights(const berth_program *program);
 size_t berth_program_input_count(const berth_program *program);
 size_t berth_program_output_count(const berth_program *program);
 /* Edges are the inputs and then the outputs. */

@@ -299,17 +299,17 @@ static void ORT_API_CALL release_state(OrtNodeComputeInfo *base, void *state) {
     (void)state;
 }
 
-static void log_weights(berth_ort_ep *ep, const berth_weight_account *weights) {
+static void log_weights(berth_ort_ep *ep, const berth_weight_stats *weights) {
     if (weights->packed_bytes || weights->found_bytes)
         berth_ort_log(ep->logger, ORT_LOGGING_LEVEL_INFO, "weights: %zu bytes packed, %zu found",
                       weights->packed_bytes, weights->found_bytes);
-    if (!*weights->obstacle)
+    if (!*weights->warning)
         return;
     /* Sharing that nobody asked for is missed quietly. */
     bool warn =
         *ep->options.program.weights.cache_dir && !atomic_exchange(&ep->warned_of_cache, true);
     berth_ort_log(ep->logger, warn ? ORT_LOGGING_LEVEL_WARNING : ORT_LOGGING_LEVEL_INFO,
-                  "weights: some are shared less widely: %s", weights->obstacle);
+                  "weights: some are shared less widely: %s", weights->warning);
 }
 
 /* Takes the program, also on failure. */

@@ -19,7 +19,7 @@ typedef struct known_input {
 struct berth_client {
     berth_channel *channel;
     berth_signature model;
-    berth_rooms rooms;
+    berth_slot_layout layout;
     berth_slot slot; /* of the request that is being written, or number 0 */
     uint64_t submitted, collected;
     long process;
@@ -39,10 +39,10 @@ static berth_status shake_hands(berth_client *self, berth_handle socket,
     BERTH_TRY(berth_welcome_read(&self->welcome, &self->model));
     berth_wire_hello hello = {desc->input_capacity ? desc->input_capacity : DEFAULT_CAPACITY,
                               desc->output_capacity ? desc->output_capacity : DEFAULT_CAPACITY};
-    BERTH_TRY(berth_rooms_lay_out(&self->model, hello, &self->rooms));
+    BERTH_TRY(berth_slot_layout_compute(&self->model, hello, &self->layout));
     BERTH_TRY(berth_os_socket_send(socket, &hello, sizeof hello));
     berth_channel_desc ring = {sizeof ring, desc->slots ? desc->slots : DEFAULT_SLOTS,
-                               self->rooms.frame_size, self->rooms.result_size};
+                               self->layout.frame_size, self->layout.result_size};
     BERTH_TRY(berth_channel_offer(socket, &ring, &self->channel));
     berth_wire_verdict verdict;
     BERTH_TRY(berth_os_socket_receive(socket, &verdict, sizeof verdict, NULL, 0, deadline));
@@ -117,7 +117,7 @@ static berth_status begin_input(berth_client *client, size_t input, void **data)
 static berth_status put_input(berth_client *self, size_t index, const berth_wire_input *header,
                               void **data) {
     known_input *known = &self->inputs[index];
-    struct berth_room room = self->rooms.of[index];
+    struct berth_room room = self->layout.of[index];
     if (!known->request || !berth_wire_equal(header, &known->header, sizeof *header)) {
         berth_serve_input input;
         berth_status status = berth_serve_input_read(
@@ -193,7 +193,7 @@ static berth_status read_result(berth_client *self, const berth_slot *slot, size
     any.rank = -1;
     berth_tensor_info *result = &self->results[index];
     BERTH_TRY(berth_shape_apply(&any, shape.dims, (size_t)shape.rank, result));
-    struct berth_room room = self->rooms.of[self->model.input_count + index];
+    struct berth_room room = self->layout.of[self->model.input_count + index];
     result->data = (char *)slot->result + room.offset;
     return berth_room_check(room, result->name, result->size, "output_capacity");
 }

@@ -23,7 +23,7 @@ static berth_status allocate(berth_connection *self, size_t slots) {
         if (!request->headers || !request->inputs)
             return BERTH_NO_MEMORY();
     }
-    return berth_memory_create(NULL, self->rooms.frame_size, &self->staging);
+    return berth_memory_create(NULL, self->layout.frame_size, &self->staging);
 }
 
 static berth_status take_ring(berth_connection *self, berth_handle socket,
@@ -38,8 +38,9 @@ static berth_status take_ring(berth_connection *self, berth_handle socket,
     if (ring->slots > limits.slots)
         return BERTH_FAIL(BERTH_INVALID_ARGUMENT, "%zu slots are more than its --max-slots, %zu",
                           ring->slots, limits.slots);
-    BERTH_TRY(berth_rooms_lay_out(self->model, hello, &self->rooms));
-    if (ring->frame_size != self->rooms.frame_size || ring->result_size != self->rooms.result_size)
+    BERTH_TRY(berth_slot_layout_compute(self->model, hello, &self->layout));
+    if (ring->frame_size != self->layout.frame_size ||
+        ring->result_size != self->layout.result_size)
         return BERTH_FAIL(BERTH_INVALID_ARGUMENT, "the ring's sizes are not those of the hello");
     return allocate(self, ring->slots);
 }
@@ -89,7 +90,7 @@ berth_status berth_connection_read(berth_connection *connection, const berth_slo
     }
     for (size_t i = 0; i < model->input_count; i++) {
         berth_serve_input *input = &request->inputs[i];
-        struct berth_room room = connection->rooms.of[i];
+        struct berth_room room = connection->layout.of[i];
         if (*changed)
             BERTH_TRY(berth_serve_input_read(
                 &request->headers[i], &model->tensors[i], berth_channel_memory(connection->channel),
@@ -104,7 +105,7 @@ berth_status berth_connection_read(berth_connection *connection, const berth_slo
 
 berth_status berth_connection_place(const berth_connection *connection, const berth_slot *slot,
                                     size_t output, const berth_tensor_info *tensor, void **data) {
-    struct berth_room room = connection->rooms.of[connection->model->input_count + output];
+    struct berth_room room = connection->layout.of[connection->model->input_count + output];
     BERTH_TRY(berth_room_check(room, tensor->name, tensor->size, "output_capacity"));
     berth_wire_shape shape = berth_wire_shape_of(tensor);
     berth_wire_update(&((berth_wire_reply *)slot->result)->outputs[output], &shape, sizeof shape);

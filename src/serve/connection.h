@@ -19,7 +19,7 @@ typedef struct berth_request {
 typedef struct berth_connection {
     const berth_signature *model;
     berth_channel *channel;
-    berth_rooms rooms;
+    berth_slot_layout layout;
     size_t slots;
     berth_request *requests;
     /* Laid out like a slot's frame, for inputs that the client must not reach. */

@@ -81,20 +81,20 @@ static bool takes_frames(const berth_tensor_info *declared) {
     return declared->type == BERTH_FLOAT32 && berth_shape_takes_frames(declared);
 }
 
-berth_status berth_rooms_lay_out(const berth_signature *model, berth_wire_hello hello,
-                                 berth_rooms *rooms) {
-    rooms->frame_size = 1 + model->input_count * sizeof(berth_wire_input); /* never empty */
-    rooms->result_size = sizeof(berth_wire_reply) + model->output_count * sizeof(berth_wire_shape);
+berth_status berth_slot_layout_compute(const berth_signature *model, berth_wire_hello hello,
+                                       berth_slot_layout *layout) {
+    layout->frame_size = 1 + model->input_count * sizeof(berth_wire_input); /* never empty */
+    layout->result_size = sizeof(berth_wire_reply) + model->output_count * sizeof(berth_wire_shape);
     for (size_t i = 0; i < model->input_count + model->output_count; i++) {
         bool is_input = i < model->input_count;
-        size_t *end = is_input ? &rooms->frame_size : &rooms->result_size;
+        size_t *end = is_input ? &layout->frame_size : &layout->result_size;
         size_t capacity = is_input ? hello.input_capacity : hello.output_capacity;
         size_t size = berth_shape_bytes(&model->tensors[i]);
         if (size == SIZE_MAX || (is_input && takes_frames(&model->tensors[i]) && size < capacity))
             size = capacity;
         bool overflow = __builtin_add_overflow(*end, ROOM_ALIGNMENT - 1, end);
-        rooms->of[i] = (struct berth_room){*end - *end % ROOM_ALIGNMENT, size};
-        if (overflow || __builtin_add_overflow(rooms->of[i].offset, size, end))
+        layout->of[i] = (struct berth_room){*end - *end % ROOM_ALIGNMENT, size};
+        if (overflow || __builtin_add_overflow(layout->of[i].offset, size, end))
             return BERTH_FAIL(BERTH_INVALID_ARGUMENT, "a capacity of %zu bytes overflows",
                               capacity);
     }

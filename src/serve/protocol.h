@@ -1,8 +1,8 @@
 /* What `berth serve` and its clients say to each other. Each checks all that the other sends.
  *
- * On a SOCK_SEQPACKET socket: the server's welcome, the client's hello and its channel's offer, and
- * the server's verdict. After that, a slot's frame holds a berth_wire_input for each input, and its
- * result a berth_wire_reply. Each tensor has a room of its own behind those. */
+ * On a SOCK_SEQPACKET socket: the server's welcome, the client's hello and its channel's handshake,
+ * and the server's verdict. After that, a slot's frame holds a berth_wire_input for each input, and
+ * its result a berth_wire_reply. Behind those, each tensor has a fixed range of bytes: its room. */
 #ifndef BERTH_SERVE_PROTOCOL_H
 #define BERTH_SERVE_PROTOCOL_H
 
@@ -84,12 +84,12 @@ typedef struct berth_signature {
 } berth_signature;
 
 /* Where each tensor lies: an input in a slot's frame, and an output in its result. */
-typedef struct berth_rooms {
+typedef struct berth_slot_layout {
     size_t frame_size, result_size;
     struct berth_room {
         size_t offset, size;
     } of[BERTH_SERVE_MAX_TENSORS];
-} berth_rooms;
+} berth_slot_layout;
 
 berth_status berth_welcome_write(const berth_signature *model, berth_wire_welcome *welcome);
 /* model->tensors must have room for the most, and comes to point into the welcome. */
@@ -101,8 +101,8 @@ berth_status berth_verdict_read(const berth_wire_verdict *verdict);
 
 berth_wire_shape berth_wire_shape_of(const berth_tensor_info *tensor);
 
-berth_status berth_rooms_lay_out(const berth_signature *model, berth_wire_hello hello,
-                                 berth_rooms *rooms);
+berth_status berth_slot_layout_compute(const berth_signature *model, berth_wire_hello hello,
+                                       berth_slot_layout *layout);
 /* `option` names the capacity that would have to grow. */
 berth_status berth_room_check(struct berth_room room, const char *name, size_t size,
                               const char *option);

@@ -1,10 +1,10 @@
 # The store of packed weights. Its user also links berth_base.
 add_library(berth_weights STATIC
-  bundle.c
   cache.c
   copy.c
-  disk_shelf.c
-  memory_shelf.c
+  disk_store.c
+  group.c
+  memory_store.c
   table.c
   weights.c
   ../os/${BERTH_OS}/folder.c

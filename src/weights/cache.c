@@ -40,16 +40,16 @@ static berth_status evict(berth_handle folder, berth_cache_list *list, uint64_t 
                           uint64_t limit) {
     /* Nothing goes unless that makes enough room. */
     uint64_t total = list->bytes + bytes;
-    size_t doomed = 0;
+    size_t victims = 0;
     for (size_t i = 0; i < list->count && total > limit; i++)
         if (!berth_os_folder_is_in_use(folder, list->entries[i].name)) {
             total -= list->entries[i].bytes;
-            list->entries[doomed++] = list->entries[i];
+            list->entries[victims++] = list->entries[i];
         }
     if (total > limit)
         return BERTH_FAIL(BERTH_FAILED, "the weights in use need more than its %" PRIu64 " MiB",
                           limit >> 20);
-    for (size_t i = 0; i < doomed; i++)
+    for (size_t i = 0; i < victims; i++)
         BERTH_TRY(berth_os_folder_remove(folder, list->entries[i].name));
     return BERTH_OK;
 }

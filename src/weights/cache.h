@@ -1,4 +1,4 @@
-/* The folder that `cache_dir` names: one file for each bundle, named by the first half of its
+/* The folder that `cache_dir` names: one file for each group, named by the first half of its
  * key. Files with other names are never counted or touched. */
 #ifndef BERTH_WEIGHTS_CACHE_H
 #define BERTH_WEIGHTS_CACHE_H

@@ -5,8 +5,8 @@
 
 enum { BUCKETS = 16 };
 
-/* A bucket stays locked while one of its bundles is fetched, so each is fetched once. A fork waits
- * for them all, so a child inherits no half-written bundle, and no claim on a shelf. */
+/* A bucket stays locked while one of its groups is fetched, so each is fetched once. A fork waits
+ * for them all, so a child inherits no half-written group, and no claim on a store. */
 typedef struct bucket {
     pthread_mutex_t lock;
     berth_weight_copy *copies;
@@ -32,18 +32,18 @@ static void create_table(void) {
 }
 
 /* Sessions that asked for their weights in different places get them there. */
-static berth_status add_place(berth_digest *key, const berth_weight_options *options) {
-    const uintptr_t place[] = {options->sharing, (uintptr_t)options->device.context};
-    BERTH_TRY(berth_digest_extend(key, place, sizeof place));
+static berth_status add_location(berth_digest *key, const berth_weight_options *options) {
+    const uintptr_t location[] = {options->sharing, (uintptr_t)options->device.context};
+    BERTH_TRY(berth_digest_extend(key, location, sizeof location));
     return berth_digest_extend(key, options->cache_dir, strlen(options->cache_dir));
 }
 
-berth_status berth_weight_table_acquire(const berth_bundle *bundle,
+berth_status berth_weight_table_acquire(const berth_weight_group *group,
                                         const berth_weight_options *options, bool wait,
-                                        berth_weight_account *account, berth_weight_copy **result) {
+                                        berth_weight_stats *stats, berth_weight_copy **result) {
     pthread_once(&table_once, create_table);
-    berth_digest key = bundle->key;
-    BERTH_TRY(add_place(&key, options));
+    berth_digest key = group->key;
+    BERTH_TRY(add_location(&key, options));
     bucket *home = &table[berth_digest_index(&key) % BUCKETS];
     berth_status status = BERTH_OK;
     pthread_mutex_lock(&home->lock);
@@ -51,8 +51,8 @@ berth_status berth_weight_table_acquire(const berth_bundle *bundle,
     while (copy && memcmp(&copy->key, &key, sizeof key) != 0)
         copy = copy->next;
     if (copy) {
-        account->found_bytes += bundle->bytes;
-    } else if ((status = berth_weight_copy_create(bundle, options, wait, account, &copy)) ==
+        stats->found_bytes += group->bytes;
+    } else if ((status = berth_weight_copy_create(group, options, wait, stats, &copy)) ==
                BERTH_OK) {
         copy->key = key;
         copy->next = home->copies;
@@ -60,7 +60,7 @@ berth_status berth_weight_table_acquire(const berth_bundle *bundle,
     }
     if (status == BERTH_OK) {
         copy->references++;
-        berth_bundle_hand_out(bundle, copy->memory);
+        berth_weight_group_set_addresses(group, copy->memory);
         *result = copy;
     }
     pthread_mutex_unlock(&home->lock);

@@ -1,4 +1,4 @@
-/* Loading a list of weights: cutting it into bundles, and fetching those on a few threads. */
+/* Loading a list of weights: cutting it into groups, and fetching those on a few threads. */
 #include "weights/weights.h"
 
 #include "os/segment.h"
@@ -14,7 +14,7 @@ enum { MOST_THREADS = 4 };
 
 typedef struct load {
     const berth_weight_options *options;
-    berth_bundle *bundles;
+    berth_weight_group *groups;
     berth_weights *weights;
     atomic_size_t taken;
     atomic_bool lacks_key;
@@ -23,10 +23,10 @@ typedef struct load {
 typedef struct loader {
     load *shared;
     pthread_t thread;
-    berth_weight_account account;
+    berth_weight_stats stats;
 } loader;
 
-/* Passes over a bundle that fails, or that another process is packing: workers that start together
+/* Passes over a group that fails, or that another process is packing: workers that start together
  * thus share out the packing. */
 static void *fetch_without_waiting(void *argument) {
     loader *self = argument;
@@ -37,20 +37,20 @@ static void *fetch_without_waiting(void *argument) {
         /* From the end, where the largest lie: the embedding tables. */
         size_t i = count - taken;
         bool needs_key = options->sharing != BERTH_SHARING_SESSION || *options->cache_dir;
-        if (needs_key && berth_bundle_identify(&shared->bundles[i]) != BERTH_OK)
+        if (needs_key && berth_weight_group_compute_key(&shared->groups[i]) != BERTH_OK)
             shared->lacks_key = true;
         else if (!options->device.upload) /* which stays on the caller's thread */
-            (void)berth_weight_table_acquire(&shared->bundles[i], options, false, &self->account,
+            (void)berth_weight_table_acquire(&shared->groups[i], options, false, &self->stats,
                                              &shared->weights->copies[i]);
     }
     return NULL;
 }
 
-static void add_account(berth_weight_account *sum, const berth_weight_account *part) {
+static void add_stats(berth_weight_stats *sum, const berth_weight_stats *part) {
     sum->packed_bytes += part->packed_bytes;
     sum->found_bytes += part->found_bytes;
-    if (!*sum->obstacle)
-        memcpy(sum->obstacle, part->obstacle, sizeof sum->obstacle);
+    if (!*sum->warning)
+        memcpy(sum->warning, part->warning, sizeof sum->warning);
 }
 
 static berth_status fetch_all(load *shared) {
@@ -68,14 +68,14 @@ static berth_status fetch_all(load *shared) {
     for (size_t i = 0; i < started; i++) {
         if (i > 0)
             pthread_join(loaders[i].thread, NULL);
-        add_account(&weights->account, &loaders[i].account);
+        add_stats(&weights->stats, &loaders[i].stats);
     }
     if (shared->lacks_key)
         return BERTH_FAIL(BERTH_SYSTEM_ERROR, "the system's SHA-256 failed on the weights");
     for (size_t i = 0; i < weights->count; i++)
         if (!weights->copies[i])
-            BERTH_TRY(berth_weight_table_acquire(&shared->bundles[i], shared->options, true,
-                                                 &weights->account, &weights->copies[i]));
+            BERTH_TRY(berth_weight_table_acquire(&shared->groups[i], shared->options, true,
+                                                 &weights->stats, &weights->copies[i]));
     return BERTH_OK;
 }
 
@@ -88,18 +88,18 @@ berth_status berth_weights_load(const berth_weight *list, size_t count,
                                 const berth_weight_options *options, berth_weights *weights) {
     for (size_t i = 0; i < count && options->keep; i++) {
         BERTH_TRY(options->keep(options->keeper, &list[i]));
-        weights->account.packed_bytes += list[i].packed_bytes;
+        weights->stats.packed_bytes += list[i].packed_bytes;
     }
     if (count == 0 || options->keep)
         return BERTH_OK;
     weights->copies = calloc(count, sizeof(berth_weight_copy *));
-    berth_bundle *bundles = weights->copies ? calloc(count, sizeof *bundles) : NULL;
-    if (!bundles)
+    berth_weight_group *groups = weights->copies ? calloc(count, sizeof *groups) : NULL;
+    if (!groups)
         return BERTH_NO_MEMORY();
-    for (size_t first = 0; first < count; first += bundles[weights->count++].count)
-        bundles[weights->count] = berth_bundle_cut(list + first, count - first);
-    berth_status status = fetch_all(&(load){options, bundles, weights});
-    free(bundles);
+    for (size_t first = 0; first < count; first += groups[weights->count++].count)
+        groups[weights->count] = berth_weight_group_first(list + first, count - first);
+    berth_status status = fetch_all(&(load){options, groups, weights});
+    free(groups);
     return status;
 }
 

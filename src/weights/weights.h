@@ -50,17 +50,17 @@ typedef struct berth_weight_options {
     void *keeper;
 } berth_weight_options;
 
-typedef struct berth_weight_account {
+typedef struct berth_weight_stats {
     /* What a load had to pack, and what it found ready. */
     size_t packed_bytes, found_bytes;
     /* Why some weights are shared less widely than was asked, or empty. */
-    char obstacle[BERTH_ERROR_CAPACITY];
-} berth_weight_account;
+    char warning[BERTH_ERROR_CAPACITY];
+} berth_weight_stats;
 
 typedef struct berth_weights {
     struct berth_weight_copy **copies;
     size_t count;
-    berth_weight_account account;
+    berth_weight_stats stats;
 } berth_weights;
 
 /* Frees what crashed processes left in memory. For the start of a session. */

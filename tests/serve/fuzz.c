@@ -78,7 +78,7 @@ static berth_status answer_request(berth_channel *client, berth_connection *serv
     berth_status status = berth_connection_read(server, &slot, &(bool){false});
     for (size_t i = 0; status == BERTH_OK && i < INPUTS; i++) {
         const berth_serve_input *input = &server->requests[slot.index].inputs[i];
-        struct berth_room room = server->rooms.of[i];
+        struct berth_room room = server->layout.of[i];
         char *start = (char *)slot.frame + room.offset;
         EXPECT(input->tensor.size == berth_shape_bytes(&input->tensor));
         expect_inside(start, room.size, slot.frame,
@@ -101,10 +101,10 @@ static berth_status test_server(void) {
     EXPECT(!socketpair(AF_UNIX, SOCK_SEQPACKET, 0, relay));
     EXPECT(!socketpair(AF_UNIX, SOCK_SEQPACKET, 0, wire));
     berth_wire_hello hello = {CAPACITY, CAPACITY};
-    berth_rooms rooms;
+    berth_slot_layout layout;
     berth_channel *client = NULL;
-    EXPECT(!berth_rooms_lay_out(&model, hello, &rooms));
-    berth_channel_desc ring = {sizeof ring, 2, rooms.frame_size, rooms.result_size};
+    EXPECT(!berth_slot_layout_compute(&model, hello, &layout));
+    berth_channel_desc ring = {sizeof ring, 2, layout.frame_size, layout.result_size};
     EXPECT(!berth_channel_offer(relay[0], &ring, &client));
     tamper(FUZZ_HELLO, &hello, sizeof hello);
     EXPECT(!berth_os_socket_send(wire[0], &hello, sizeof hello));

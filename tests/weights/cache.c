@@ -52,7 +52,7 @@ static int packs_for(int number) {
     int before = *sample_packs;
     sample *passing = cached_sample(number);
     assert_true(sample_load(passing));
-    assert_string_equal(passing->weights.account.obstacle, "");
+    assert_string_equal(passing->weights.stats.warning, "");
     sample_free(passing);
     usleep(20000); /* files' times are coarse */
     return *sample_packs - before;
@@ -145,17 +145,17 @@ static void weights_in_use_are_not_evicted(void **state) {
     other->options.cache_limit = SAMPLE_MIB << 20;
     assert_true(sample_load(model));
     assert_true(sample_load(other));
-    assert_non_null(strstr(other->weights.account.obstacle, "need more than its 5 MiB"));
+    assert_non_null(strstr(other->weights.stats.warning, "need more than its 5 MiB"));
     char path[128];
     assert_true(survey(path) <= other->options.cache_limit);
     sample_free(other);
 }
 
-static void assert_shared_in_memory_instead(bool (*prepare)(void), const char *obstacle) {
+static void assert_shared_in_memory_instead(bool (*prepare)(void), const char *warning) {
     worker first = worker_load(model, prepare);
     worker second = worker_load(model, prepare);
-    assert_non_null(strstr(second.obstacle, "cache_dir \"" CACHE "\""));
-    assert_non_null(strstr(second.obstacle, obstacle));
+    assert_non_null(strstr(second.warning, "cache_dir \"" CACHE "\""));
+    assert_non_null(strstr(second.warning, warning));
     worker_kill(&first);
     worker_kill(&second);
 }

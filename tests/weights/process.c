@@ -2,7 +2,7 @@
 #include "sample.h"
 
 #include "os/file.h"
-#include "weights/bundle.h"
+#include "weights/group.h"
 
 #include <pthread.h>
 #include <stdlib.h>
@@ -26,8 +26,8 @@ static void sessions_hold_one_read_only_copy_unless_told_not_to(void **state) {
         sample *first = loaded(sample_create(0, sharing));
         sample *second = loaded(sample_create(0, sharing));
         assert_int_equal(*sample_packs, (shares ? 1 : 2) * SAMPLE_WEIGHTS);
-        assert_int_equal(second->weights.account.found_bytes,
-                         shares ? first->weights.account.packed_bytes : 0);
+        assert_int_equal(second->weights.stats.found_bytes,
+                         shares ? first->weights.stats.packed_bytes : 0);
         const void *address = second->packed[SAMPLE_LARGE];
         assert_int_equal(address == first->packed[SAMPLE_LARGE], shares);
         assert_true(is_mapped(address, false) && !is_mapped(address, true));
@@ -56,7 +56,7 @@ static void another_recipe_is_packed_anew(void **state) {
     sample *second = sample_create(0, BERTH_SHARING_USER);
     second->recipe++;
     loaded(second);
-    assert_int_equal(second->weights.account.found_bytes, 0);
+    assert_int_equal(second->weights.stats.found_bytes, 0);
     sample_free(first);
     sample_free(second);
 }
@@ -87,7 +87,7 @@ static void a_failed_packing_leaves_nothing_to_find(void **state) {
         berth_weights_load(failing->list, SAMPLE_WEIGHTS, &failing->options, &failing->weights),
         BERTH_OUT_OF_MEMORY);
     sample *next = loaded(sample_create(0, BERTH_SHARING_USER));
-    assert_string_equal(next->weights.account.obstacle, "");
+    assert_string_equal(next->weights.stats.warning, "");
     sample_free(failing);
     sample_free(next);
 }
@@ -114,7 +114,7 @@ static void each_device_holds_one_copy(void **state) {
         sessions[i]->options.device = (berth_weight_device){&buffers[i % DEVICES], upload, discard};
         loaded(sessions[i]);
     }
-    assert_memory_equal(buffers, ((int[]){SAMPLE_BUNDLES, SAMPLE_BUNDLES}), sizeof buffers);
+    assert_memory_equal(buffers, ((int[]){SAMPLE_GROUPS, SAMPLE_GROUPS}), sizeof buffers);
     for (int i = 0; i < SESSIONS; i++)
         sample_free(sessions[i]);
     assert_memory_equal(buffers, ((int[]){0, 0}), sizeof buffers);

@@ -11,8 +11,8 @@
 
 #include <cmocka.h>
 
-/* Two small weights and a large one, which make two bundles. */
-enum { SAMPLE_WEIGHTS = 3, SAMPLE_BUNDLES = 2, SAMPLE_LARGE = 2, SAMPLE_MIB = 5 };
+/* Two small weights and a large one, which make two groups. */
+enum { SAMPLE_WEIGHTS = 3, SAMPLE_GROUPS = 2, SAMPLE_LARGE = 2, SAMPLE_MIB = 5 };
 
 typedef struct sample {
     berth_weight_options options;

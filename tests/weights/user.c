@@ -24,27 +24,27 @@ static int tear_down(void **state) {
 }
 
 /* Counts the segments that the worker made, and gives their ids. */
-static int segments_of(const worker *maker, int ids[SAMPLE_BUNDLES]) {
+static int segments_of(const worker *maker, int ids[SAMPLE_GROUPS]) {
     struct shm_info usage;
     int count = 0;
     for (int index = shmctl(0, SHM_INFO, (struct shmid_ds *)&usage); index >= 0; index--) {
         struct shmid_ds segment;
         int id = shmctl(index, SHM_STAT, &segment);
         if (id >= 0 && segment.shm_cpid == maker->pid)
-            ids[count++ % SAMPLE_BUNDLES] = id;
+            ids[count++ % SAMPLE_GROUPS] = id;
     }
     return count;
 }
 
 static void weights_outlive_their_packer_and_go_with_their_last_user(void **state) {
     (void)state;
-    int ids[SAMPLE_BUNDLES];
+    int ids[SAMPLE_GROUPS];
     worker first = worker_load(model, NULL);
     worker second = worker_load(model, NULL);
     worker_kill(&first);
     worker third = worker_load(model, NULL);
     assert_int_equal(*sample_packs, SAMPLE_WEIGHTS);
-    assert_int_equal(segments_of(&first, ids), SAMPLE_BUNDLES);
+    assert_int_equal(segments_of(&first, ids), SAMPLE_GROUPS);
     worker_kill(&second);
     worker_kill(&third);
     assert_int_equal(segments_of(&first, ids), 0);
@@ -52,7 +52,7 @@ static void weights_outlive_their_packer_and_go_with_their_last_user(void **stat
 
 static void narrower_sharing_leaves_nothing_for_other_processes(void **state) {
     (void)state;
-    int ids[SAMPLE_BUNDLES];
+    int ids[SAMPLE_GROUPS];
     for (berth_sharing sharing = BERTH_SHARING_SESSION; sharing < BERTH_SHARING_USER; sharing++) {
         model->options.sharing = sharing;
         worker only = worker_load(model, NULL);
@@ -69,14 +69,14 @@ static void workers_that_start_together_pack_once(void **state) {
 static void what_a_killed_writer_left_is_swept_by_any_next_start(void **state) {
     (void)state;
     for (int next_model = 0; next_model < 2; next_model++) {
-        int ids[SAMPLE_BUNDLES];
+        int ids[SAMPLE_GROUPS];
         model->signal_while_packing = SIGKILL;
         worker killed = worker_start(model, NULL);
         worker_await_signal(&killed, SIGKILL);
         worker_kill(&killed);
         sample *next = sample_create(next_model, BERTH_SHARING_USER);
         assert_true(sample_load(next));
-        assert_string_equal(next->weights.account.obstacle, "");
+        assert_string_equal(next->weights.stats.warning, "");
         assert_int_equal(segments_of(&killed, ids), 0);
         sample_free(next);
     }
@@ -97,7 +97,7 @@ static void a_stopped_writer_costs_only_the_sharing(void **state) {
     worker_await_signal(&stopped, SIGSTOP);
     model->signal_while_packing = 0;
     worker next = worker_load(model, NULL);
-    assert_non_null(strstr(next.obstacle, "still writing"));
+    assert_non_null(strstr(next.warning, "still writing"));
     kill(stopped.pid, SIGCONT);
     worker_await(&stopped);
     worker_kill(&stopped);
@@ -119,10 +119,10 @@ static void corrupt(int id) {
 
 static void corrupted_weights_are_replaced(void **state) {
     (void)state;
-    int ids[SAMPLE_BUNDLES] = {0};
+    int ids[SAMPLE_GROUPS] = {0};
     worker first = worker_load(model, NULL);
-    assert_int_equal(segments_of(&first, ids), SAMPLE_BUNDLES);
-    for (int i = 0; i < SAMPLE_BUNDLES; i++)
+    assert_int_equal(segments_of(&first, ids), SAMPLE_GROUPS);
+    for (int i = 0; i < SAMPLE_GROUPS; i++)
         corrupt(ids[i]);
     worker second = worker_load(model, NULL);
     assert_true(sample_load(model));
@@ -135,7 +135,7 @@ static void users_share_nothing_with_each_other(void **state) {
     (void)state;
     worker stranger = worker_load(model, become_stranger);
     assert_true(sample_load(model));
-    assert_string_equal(model->weights.account.obstacle, "");
+    assert_string_equal(model->weights.stats.warning, "");
     assert_int_equal(*sample_packs, 2 * SAMPLE_WEIGHTS);
     worker_kill(&stranger);
 }
@@ -166,10 +166,10 @@ static bool allow_few_segments(void) {
 static void a_full_store_costs_only_the_sharing(void **state) {
     (void)state;
     worker cramped = worker_load(model, allow_few_pages);
-    assert_non_null(strstr(cramped.obstacle, "kernel.shmall"));
+    assert_non_null(strstr(cramped.warning, "kernel.shmall"));
     worker_kill(&cramped);
     cramped = worker_load(model, allow_few_segments);
-    assert_non_null(strstr(cramped.obstacle, "kernel.shmmni"));
+    assert_non_null(strstr(cramped.warning, "kernel.shmmni"));
     worker_kill(&cramped);
 }
 

@@ -12,7 +12,7 @@ enum { STRANGER = 54321 };
 
 typedef struct answer {
     bool prepared, right;
-    char obstacle[BERTH_ERROR_CAPACITY];
+    char warning[BERTH_ERROR_CAPACITY];
 } answer;
 
 /* The load then has one thread, so a signal always finds it in the same state. */
@@ -29,7 +29,7 @@ static void work(sample *model, bool (*prepare)(void), int socket) {
     if (model->signal_while_packing)
         keep_to_one_processor();
     result.right = result.prepared && sample_load(model);
-    memcpy(result.obstacle, model->weights.account.obstacle, sizeof result.obstacle);
+    memcpy(result.warning, model->weights.stats.warning, sizeof result.warning);
     if (write(socket, &result, sizeof result) > 0 && result.right)
         pause();
     _exit(0);
@@ -54,7 +54,7 @@ void worker_await(worker *self) {
         skip();
     }
     assert_true(result.right);
-    memcpy(self->obstacle, result.obstacle, sizeof self->obstacle);
+    memcpy(self->warning, result.warning, sizeof self->warning);
 }
 
 worker worker_load(sample *model, bool (*prepare)(void)) {
@@ -99,7 +99,7 @@ void assert_workers_pack_once(sample *model) {
         workers[i] = worker_start(model, NULL);
     for (int i = 0; i < WORKERS; i++) {
         worker_await(&workers[i]);
-        assert_string_equal(workers[i].obstacle, "");
+        assert_string_equal(workers[i].warning, "");
     }
     assert_int_equal(*sample_packs, SAMPLE_WEIGHTS);
     for (int i = 0; i < WORKERS; i++)

@@ -9,7 +9,7 @@
 typedef struct worker {
     pid_t pid;
     int socket;
-    char obstacle[BERTH_ERROR_CAPACITY];
+    char warning[BERTH_ERROR_CAPACITY];
 } worker;
 
 /* `prepare` is optional, and runs in the child first. False means that the system doesn't let it.

@@ -163,7 +163,7 @@ typedef struct message {
     char magic[8];
     uint32_t version, slots;
     uint64_t frame_size, result_size;
-    berth_parcel_label label;
+    berth_handle_token token;
     char excess;
 } message;
 
@@ -185,16 +185,16 @@ TEST(a_bad_offer_is_refused) {
     static const char *const refusals[] = {"2 handles", "not sealed", "4 handles"};
     for (size_t count = 2; count <= 4; count++) {
         message sent = {"berthchn", 1, 1, 100, .result_size = 0};
-        berth_parcel *parcel = NULL;
-        assert_ok(berth_parcel_create(handles, count, &sent.label, &parcel));
+        berth_handle_transfer *transfer = NULL;
+        assert_ok(berth_handle_transfer_create(handles, count, &sent.token, &transfer));
         assert_offer_refused(sent, size, BERTH_INVALID_ARGUMENT, refusals[count - 2]);
         assert_offer_refused(sent, size - 1, BERTH_INVALID_ARGUMENT, "55 bytes");
         assert_offer_refused(sent, size + 1, BERTH_INVALID_ARGUMENT, "more than 56");
-        sent.label.secret[1]++;
+        sent.token.secret[1]++;
         assert_offer_refused(sent, size, BERTH_DISCONNECTED, "gone");
-        sent.label.parcel = count == 2 ? (uint64_t)file : count - 5; /* the last two are pseudo */
+        sent.token.list = count == 2 ? (uint64_t)file : count - 5; /* the last two are pseudo */
         assert_offer_refused(sent, size, BERTH_DISCONNECTED, "gone");
-        berth_parcel_close(parcel);
+        berth_handle_transfer_close(transfer);
     }
     assert_int_equal(close_handle(file) | close_handle(semaphore), 0);
     berth_semaphore_release(timeline);

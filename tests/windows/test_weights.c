@@ -56,7 +56,7 @@ static bool load(model *self, uint8_t number, int way) {
 static int work(const peer_gifts *gifts) {
     model self;
     shared = map_file(gifts->handles[0], sizeof *shared);
-    bool right = load(&self, 1, (int)gifts->numbers[0]) && !*self.weights.account.obstacle;
+    bool right = load(&self, 1, (int)gifts->numbers[0]) && !*self.weights.stats.warning;
     shared->loaded++;
     for (uint64_t start = now_ns(); !shared->over && now_ns() - start < PATIENCE;)
         sleep_ns(MILLISECOND);
@@ -76,9 +76,9 @@ static void await_loads(int count) {
 static bool is_found(uint8_t number, int way) {
     model self;
     assert_true(load(&self, number, way));
-    assert_string_equal(self.weights.account.obstacle, "");
+    assert_string_equal(self.weights.stats.warning, "");
     berth_weights_release(&self.weights);
-    return self.weights.account.found_bytes > 0;
+    return self.weights.stats.found_bytes > 0;
 }
 
 static void run_workers_together(int way) {
@@ -179,7 +179,7 @@ TEST(a_folder_that_cannot_be_made_costs_only_the_cache) {
     model self;
     (void)snprintf(shared->folder, sizeof shared->folder, "C:\\no|such");
     assert_true(load(&self, 1, ON_DISK));
-    check_message(self.weights.account.obstacle, "cannot create the folder", __FILE__, __LINE__);
+    check_message(self.weights.stats.warning, "cannot create the folder", __FILE__, __LINE__);
     berth_weights_release(&self.weights);
     *shared->folder = '\0';
 }

@@ -17,7 +17,7 @@ if(MINGW)
 endif()
 
 function(berth_add_system_to_base)
-  set(sources link.c owner.c pages.c parcel.c pthread.c win32.c)
+  set(sources link.c owner.c pages.c handle_transfer.c pthread.c win32.c)
   list(TRANSFORM sources PREPEND os/windows/)
   target_sources(berth_base PRIVATE ${sources})
   target_link_libraries(berth_base PUBLIC advapi32 bcrypt ntdll synchronization)

@@ -7,7 +7,7 @@
 #include <string.h>
 
 struct berth_os_link_state {
-    berth_parcel *parcel;
+    berth_handle_transfer *transfer;
     OVERLAPPED request;
     bool reading, ended;
     char discarded[256];
@@ -53,7 +53,7 @@ void berth_os_link_close(const berth_os_link *link) {
         (void)berth_pipe_withdraw((HANDLE)link->socket, &state->request, (HANDLE)link->poll,
                                   &(DWORD){0});
     if (state)
-        berth_parcel_close(state->parcel);
+        berth_handle_transfer_close(state->transfer);
     free(state);
     berth_os_handle_close(link->poll);
     berth_os_handle_close(link->socket);
@@ -61,14 +61,14 @@ void berth_os_link_close(const berth_os_link *link) {
 
 berth_status berth_os_link_send(const berth_os_link *link, const void *bytes, size_t size,
                                 const berth_handle *handles, size_t handle_count) {
-    berth_parcel_label label;
-    BERTH_TRY(berth_parcel_create(handles, handle_count, &label, &link->state->parcel));
-    char *whole = malloc(size + sizeof label);
+    berth_handle_token token;
+    BERTH_TRY(berth_handle_transfer_create(handles, handle_count, &token, &link->state->transfer));
+    char *whole = malloc(size + sizeof token);
     if (!whole)
         return BERTH_NO_MEMORY();
     memcpy(whole, bytes, size);
-    memcpy(whole + size, &label, sizeof label);
-    berth_status status = berth_os_socket_send(link->socket, whole, size + sizeof label);
+    memcpy(whole + size, &token, sizeof token);
+    berth_status status = berth_os_socket_send(link->socket, whole, size + sizeof token);
     free(whole);
     return status;
 }

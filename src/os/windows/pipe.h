@@ -33,19 +33,20 @@ DWORD berth_pipe_transfer(HANDLE pipe, bool write, void *bytes, size_t size, uin
                           DWORD *moved);
 
 /* What follows a message's bytes in place of its handles. */
-typedef struct berth_parcel_label {
-    uint64_t parcel; /* a handle in the sender's process */
+typedef struct berth_handle_token {
+    uint64_t list; /* the page that lists them: a handle in the sender's process */
     uint64_t secret[2];
-} berth_parcel_label;
+} berth_handle_token;
 
 /* Holds duplicates of the handles until it is closed. */
-typedef struct berth_parcel berth_parcel;
-berth_status berth_parcel_create(const berth_handle *handles, size_t count,
-                                 berth_parcel_label *label, berth_parcel **parcel);
+typedef struct berth_handle_transfer berth_handle_transfer;
+berth_status berth_handle_transfer_create(const berth_handle *handles, size_t count,
+                                          berth_handle_token *token,
+                                          berth_handle_transfer **transfer);
 /* Accepts NULL. */
-void berth_parcel_close(berth_parcel *parcel);
+void berth_handle_transfer_close(berth_handle_transfer *transfer);
 /* From the process at the pipe's other end. A failure leaves no handle open. */
-berth_status berth_parcel_fetch(HANDLE pipe, const berth_parcel_label *label, berth_handle *handles,
-                                size_t count);
+berth_status berth_handle_transfer_fetch(HANDLE pipe, const berth_handle_token *token,
+                                         berth_handle *handles, size_t count);
 
 #endif

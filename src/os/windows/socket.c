@@ -134,15 +134,15 @@ berth_status berth_os_socket_receive(berth_handle socket, void *bytes, size_t si
     HANDLE pipe = (HANDLE)socket;
     if (handle_count == 0)
         return read_message(pipe, bytes, size, deadline_ns);
-    berth_parcel_label label;
-    char *whole = malloc(size + sizeof label);
+    berth_handle_token token;
+    char *whole = malloc(size + sizeof token);
     if (!whole)
         return BERTH_NO_MEMORY();
-    berth_status status = read_message(pipe, whole, size + sizeof label, deadline_ns);
+    berth_status status = read_message(pipe, whole, size + sizeof token, deadline_ns);
     if (status == BERTH_OK) {
         memcpy(bytes, whole, size);
-        memcpy(&label, whole + size, sizeof label);
-        status = berth_parcel_fetch(pipe, &label, handles, handle_count);
+        memcpy(&token, whole + size, sizeof token);
+        status = berth_handle_transfer_fetch(pipe, &token, handles, handle_count);
     }
     free(whole);
     return status;

@@ -1,12 +1,12 @@
 /* Where ONNX Runtime is looked for on Linux: folders, and a pattern for each. */
-#ifndef BERTH_CLI_PLACES_H
-#define BERTH_CLI_PLACES_H
+#ifndef BERTH_HOST_SEARCH_PATHS_H
+#define BERTH_HOST_SEARCH_PATHS_H
 
 #define IN_WHEEL "python3*/*-packages/onnxruntime/capi/libonnxruntime.so.*"
 #define IN_PREFIX "lib*/libonnxruntime.so*"
 
 // clang-format off
-#define BERTH_ORT_PLACES \
+#define BERTH_ORT_SEARCH_PATHS \
     {getenv("ONNXRUNTIME_ROOT"), IN_PREFIX}, \
     {getenv("VIRTUAL_ENV"), "lib/" IN_WHEEL}, \
     {getenv("CONDA_PREFIX"), "lib/" IN_WHEEL}, \

@@ -1,8 +1,8 @@
-#include "runtime.h"
+#include "host/runtime.h"
 
 #include "os/library.h"
 #include "os/process.h"
-#include "places.h"
+#include "search_paths.h"
 
 #include <berth/ort.h>
 
@@ -14,7 +14,7 @@ enum { API_VERSION = 24 };
 
 const OrtApi *ort;
 
-berth_status berth_cli_check(OrtStatus *status) {
+berth_status berth_host_check(OrtStatus *status) {
     if (!status)
         return BERTH_OK;
     const char *message = ort->GetErrorMessage(status);
@@ -29,7 +29,7 @@ berth_status berth_cli_check(OrtStatus *status) {
     return BERTH_FAIL(invalid ? BERTH_INVALID_ARGUMENT : BERTH_FAILED, "%s", line);
 }
 
-static berth_status load(const char *name, berth_cli_runtime *runtime) {
+static berth_status load(const char *name, berth_host_runtime *runtime) {
     void *library = NULL;
     BERTH_TRY(berth_os_library_open(name, &library));
     void *entry = berth_os_library_symbol(library, "OrtGetApiBase");
@@ -51,12 +51,12 @@ static berth_status load(const char *name, berth_cli_runtime *runtime) {
 }
 
 /* Takes the first that loads and is new enough. */
-static berth_status search(const char *setting, berth_cli_runtime *runtime) {
-    const struct { const char *folder, *pattern; } places[] = {BERTH_ORT_PLACES};
+static berth_status search(const char *setting, berth_host_runtime *runtime) {
+    const struct { const char *folder, *pattern; } paths[] = {BERTH_ORT_SEARCH_PATHS};
     char problem[BERTH_ERROR_CAPACITY] = "cannot find ONNX Runtime";
-    for (size_t i = 0; i < BERTH_COUNT_OF(places); i++) {
-        const char *folder = places[i].folder;
-        char *path = folder && *folder ? berth_os_path_match(folder, places[i].pattern) : NULL;
+    for (size_t i = 0; i < BERTH_COUNT_OF(paths); i++) {
+        const char *folder = paths[i].folder;
+        char *path = folder && *folder ? berth_os_path_match(folder, paths[i].pattern) : NULL;
         if (!path)
             continue;
         berth_status status = load(path, runtime);
@@ -80,12 +80,12 @@ static void ORT_API_CALL pass_message(void *log, OrtLoggingLevel level, const ch
     (void)category;
     (void)id;
     if (strncmp(location, "berth:", strlen("berth:")) == 0)
-        ((berth_cli_logger *)log)(level, message);
+        ((berth_host_logger *)log)(level, message);
 }
 
-berth_status berth_cli_runtime_start(const berth_cli_runtime_desc *desc,
-                                     berth_cli_runtime *runtime) {
-    *runtime = (berth_cli_runtime){.log = desc->log, .log_level = desc->log_level};
+berth_status berth_host_runtime_start(const berth_host_runtime_desc *desc,
+                                      berth_host_runtime *runtime) {
+    *runtime = (berth_host_runtime){.log = desc->log, .log_level = desc->log_level};
     const char *named = desc->library ? desc->library : getenv("BERTH_ORT");
     BERTH_TRY(named && *named ? load(named, runtime) : search(desc->library_setting, runtime));
 
@@ -99,23 +99,23 @@ berth_status berth_cli_runtime_start(const berth_cli_runtime_desc *desc,
     ORT_TRY(ort->CreateEnvWithCustomLogger(pass_message, (void *)desc->log, runtime->log_level,
                                            "berth", &runtime->env));
     /* A process has one environment, in which someone may have registered the plugin. */
-    if (berth_cli_runtime_device(runtime, "cpu"))
+    if (berth_host_runtime_device(runtime, "cpu"))
         return BERTH_OK;
     ORTCHAR_T *path = NULL;
     BERTH_TRY(berth_os_path_native(runtime->plugin_path, &path));
     OrtStatus *status = ort->RegisterExecutionProviderLibrary(runtime->env, "berth", path);
     free(path);
-    return berth_cli_check(status);
+    return berth_host_check(status);
 }
 
-void berth_cli_runtime_close(berth_cli_runtime *runtime) {
+void berth_host_runtime_close(berth_host_runtime *runtime) {
     if (runtime->env)
         ort->ReleaseEnv(runtime->env);
     free(runtime->path);
     free(runtime->plugin_path);
 }
 
-const OrtEpDevice *berth_cli_runtime_device(const berth_cli_runtime *runtime, const char *name) {
+const OrtEpDevice *berth_host_runtime_device(const berth_host_runtime *runtime, const char *name) {
     const OrtEpDevice *const *devices = NULL;
     size_t count = 0;
     ort->ReleaseStatus(ort->GetEpDevices(runtime->env, &devices, &count));

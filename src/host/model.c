@@ -1,4 +1,4 @@
-#include "model.h"
+#include "host/model.h"
 
 #include "os/process.h"
 
@@ -6,9 +6,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-static berth_status add_berth(const berth_cli_runtime *runtime, const berth_cli_model_desc *desc,
+static berth_status add_berth(const berth_host_runtime *runtime, const berth_host_model_desc *desc,
                               OrtSessionOptions *options) {
-    const OrtEpDevice *device = berth_cli_runtime_device(runtime, desc->device);
+    const OrtEpDevice *device = berth_host_runtime_device(runtime, desc->device);
     if (!device)
         return BERTH_FAIL(BERTH_INVALID_ARGUMENT, "there is no device \"%s\"; see `berth devices`",
                           desc->device);
@@ -22,24 +22,24 @@ static berth_status add_berth(const berth_cli_runtime *runtime, const berth_cli_
         ort->AddKeyValuePair(desc->options, "threads", threads);
     }
     ort->GetKeyValuePairs(desc->options, &keys, &values, &count);
-    return berth_cli_check(ort->SessionOptionsAppendExecutionProvider_V2(
+    return berth_host_check(ort->SessionOptionsAppendExecutionProvider_V2(
         options, runtime->env, &device, 1, keys, values, count));
 }
 
-static berth_status create_session(const berth_cli_runtime *runtime,
-                                   const berth_cli_model_desc *desc, OrtSessionOptions *options,
+static berth_status create_session(const berth_host_runtime *runtime,
+                                   const berth_host_model_desc *desc, OrtSessionOptions *options,
                                    OrtSession **session) {
     ORT_TRY(ort->SetIntraOpNumThreads(options, (int)desc->threads));
     ORT_TRY(ort->SetSessionLogSeverityLevel(options, runtime->log_level));
     ORT_TRY(ort->AddSessionConfigEntry(options, "session.record_ep_graph_assignment_info", "1"));
-    if (desc->rests)
+    if (desc->stops_spinning)
         ORT_TRY(ort->AddSessionConfigEntry(options, "session.force_spinning_stop", "1"));
     if (desc->device)
         BERTH_TRY(add_berth(runtime, desc, options));
     ORTCHAR_T *path = NULL;
     berth_status status = berth_os_path_native(desc->path, &path);
     if (status == BERTH_OK)
-        status = berth_cli_check(ort->CreateSession(runtime->env, path, options, session));
+        status = berth_host_check(ort->CreateSession(runtime->env, path, options, session));
     free(path);
     return BERTH_IN_CONTEXT(status, "cannot load the model");
 }
@@ -57,10 +57,10 @@ static berth_status read_shape(const OrtTensorTypeAndShapeInfo *info, berth_tens
                           "\"%s\" is not a tensor of NumPy's numbers with at most %d dimensions",
                           tensor->name, BERTH_MAX_TENSOR_RANK);
     tensor->rank = ort->TensorTypeAndShape_HasShape(info) ? (int32_t)rank : -1;
-    return berth_cli_check(ort->GetDimensions(info, tensor->dims, rank));
+    return berth_host_check(ort->GetDimensions(info, tensor->dims, rank));
 }
 
-static berth_status declare(berth_cli_model *model, bool is_input, size_t index, size_t position) {
+static berth_status declare(berth_host_model *model, bool is_input, size_t index, size_t position) {
     OrtAllocator *allocator = NULL;
     char *name = NULL;
     ORT_TRY(ort->GetAllocatorWithDefaultOptions(&allocator));
@@ -83,7 +83,7 @@ static berth_status declare(berth_cli_model *model, bool is_input, size_t index,
 }
 
 /* One that we cannot hold, such as a classifier's list of maps, is computed but not fetched. */
-static berth_status declare_outputs(const berth_cli_runtime *runtime, berth_cli_model *model) {
+static berth_status declare_outputs(const berth_host_runtime *runtime, berth_host_model *model) {
     berth_signature *signature = &model->signature;
     size_t all = signature->output_count;
     signature->output_count = 0;
@@ -103,10 +103,10 @@ static berth_status declare_outputs(const berth_cli_runtime *runtime, berth_cli_
     return BERTH_OK;
 }
 
-berth_status berth_cli_model_load(const berth_cli_runtime *runtime,
-                                  const berth_cli_model_desc *desc, berth_cli_model *model) {
-    *model = (berth_cli_model){0};
-    ORT_TRY(ort->CreateCpuMemoryInfo(OrtDeviceAllocator, OrtMemTypeDefault, &model->host));
+berth_status berth_host_model_load(const berth_host_runtime *runtime,
+                                   const berth_host_model_desc *desc, berth_host_model *model) {
+    *model = (berth_host_model){0};
+    ORT_TRY(ort->CreateCpuMemoryInfo(OrtDeviceAllocator, OrtMemTypeDefault, &model->cpu_memory));
     OrtSessionOptions *options = NULL;
     ORT_TRY(ort->CreateSessionOptions(&options));
     berth_status status = create_session(runtime, desc, options, &model->session);
@@ -126,26 +126,26 @@ berth_status berth_cli_model_load(const berth_cli_runtime *runtime,
     return declare_outputs(runtime, model);
 }
 
-void berth_cli_model_close(berth_cli_model *model) {
+void berth_host_model_close(berth_host_model *model) {
     for (size_t i = 0; model->names && model->names[i]; i++)
         free((char *)model->names[i]);
     free(model->names);
     free(model->signature.tensors);
-    if (!model->host)
+    if (!model->cpu_memory)
         return;
     ort->ReleaseSession(model->session);
-    ort->ReleaseMemoryInfo(model->host);
+    ort->ReleaseMemoryInfo(model->cpu_memory);
 }
 
-berth_status berth_cli_value_wrap(const berth_cli_model *model, const berth_tensor_info *tensor,
-                                  OrtValue **value) {
-    return berth_cli_check(ort->CreateTensorWithDataAsOrtValue(
-        model->host, tensor->data, tensor->size, tensor->dims, (size_t)tensor->rank,
+berth_status berth_host_value_wrap(const berth_host_model *model, const berth_tensor_info *tensor,
+                                   OrtValue **value) {
+    return berth_host_check(ort->CreateTensorWithDataAsOrtValue(
+        model->cpu_memory, tensor->data, tensor->size, tensor->dims, (size_t)tensor->rank,
         (ONNXTensorElementDataType)tensor->type, value));
 }
 
-berth_status berth_cli_value_view(const berth_cli_model *model, size_t output, OrtValue *value,
-                                  berth_tensor_info *tensor) {
+berth_status berth_host_value_view(const berth_host_model *model, size_t output, OrtValue *value,
+                                   berth_tensor_info *tensor) {
     berth_tensor_info any = model->signature.tensors[model->signature.input_count + output];
     any.rank = -1;
     ONNXTensorElementDataType type = ONNX_TENSOR_ELEMENT_DATA_TYPE_UNDEFINED;
@@ -153,19 +153,19 @@ berth_status berth_cli_value_view(const berth_cli_model *model, size_t output, O
     size_t rank = 0;
     ORT_TRY(ort->GetTensorElementTypeAndShapeDataReference(value, &type, &dims, &rank));
     BERTH_TRY(berth_shape_apply(&any, dims, rank, tensor));
-    return berth_cli_check(ort->GetTensorMutableData(value, &tensor->data));
+    return berth_host_check(ort->GetTensorMutableData(value, &tensor->data));
 }
 
-void berth_cli_values_release(OrtValue **values, size_t count) {
+void berth_host_values_release(OrtValue **values, size_t count) {
     for (size_t i = 0; values && i < count; i++) {
         ort->ReleaseValue(values[i]);
         values[i] = NULL;
     }
 }
 
-berth_status berth_cli_model_run(const berth_cli_model *model, OrtValue **values) {
+berth_status berth_host_model_run(const berth_host_model *model, OrtValue **values) {
     size_t inputs = model->signature.input_count;
-    return berth_cli_check(ort->Run(model->session, NULL, model->names,
-                                    (const OrtValue *const *)values, inputs, model->names + inputs,
-                                    model->signature.output_count, values + inputs));
+    return berth_host_check(ort->Run(model->session, NULL, model->names,
+                                     (const OrtValue *const *)values, inputs, model->names + inputs,
+                                     model->signature.output_count, values + inputs));
 }

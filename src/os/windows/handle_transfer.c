@@ -15,51 +15,52 @@ typedef struct contents {
     berth_handle handles[BERTH_OS_MAX_HANDLES];
 } contents;
 
-struct berth_parcel {
+struct berth_handle_transfer {
     berth_handle file;
     void *page;
     contents listed;
 };
 
-static berth_status pack(berth_parcel *self, const berth_handle *handles, size_t count) {
+static berth_status pack(berth_handle_transfer *self, const berth_handle *handles, size_t count) {
     contents *listed = &self->listed;
     BERTH_TRY(berth_win32_random(listed->secret, sizeof listed->secret));
     for (; listed->count < count; listed->count++)
         BERTH_TRY(
             berth_os_handle_duplicate(handles[listed->count], &listed->handles[listed->count]));
-    BERTH_TRY(berth_os_file_create("berth-parcel", sizeof *listed, &self->file));
+    BERTH_TRY(berth_os_file_create("berth-handles", sizeof *listed, &self->file));
     BERTH_TRY(berth_os_file_map(self->file, sizeof *listed, true, &self->page));
     memcpy(self->page, listed, sizeof *listed);
     return BERTH_OK;
 }
 
-berth_status berth_parcel_create(const berth_handle *handles, size_t count,
-                                 berth_parcel_label *label, berth_parcel **parcel) {
-    berth_parcel *self = calloc(1, sizeof *self);
+berth_status berth_handle_transfer_create(const berth_handle *handles, size_t count,
+                                          berth_handle_token *token,
+                                          berth_handle_transfer **transfer) {
+    berth_handle_transfer *self = calloc(1, sizeof *self);
     if (!self)
         return BERTH_NO_MEMORY();
     berth_status status = pack(self, handles, count);
     if (status != BERTH_OK) {
-        berth_parcel_close(self);
+        berth_handle_transfer_close(self);
         return status;
     }
-    label->parcel = (uint64_t)self->file;
-    memcpy(label->secret, self->listed.secret, sizeof label->secret);
-    *parcel = self;
+    token->list = (uint64_t)self->file;
+    memcpy(token->secret, self->listed.secret, sizeof token->secret);
+    *transfer = self;
     return BERTH_OK;
 }
 
-void berth_parcel_close(berth_parcel *parcel) {
-    if (!parcel)
+void berth_handle_transfer_close(berth_handle_transfer *transfer) {
+    if (!transfer)
         return;
     /* First, so that a receiver who is half-way through notices. */
-    if (parcel->page)
-        memset(parcel->page, 0, sizeof parcel->listed);
-    berth_os_pages_unmap(parcel->page, sizeof parcel->listed);
-    berth_os_handle_close(parcel->file);
-    for (size_t i = 0; i < parcel->listed.count; i++)
-        berth_os_handle_close(parcel->listed.handles[i]);
-    free(parcel);
+    if (transfer->page)
+        memset(transfer->page, 0, sizeof transfer->listed);
+    berth_os_pages_unmap(transfer->page, sizeof transfer->listed);
+    berth_os_handle_close(transfer->file);
+    for (size_t i = 0; i < transfer->listed.count; i++)
+        berth_os_handle_close(transfer->listed.handles[i]);
+    free(transfer);
 }
 
 static berth_status report_gone(void) {
@@ -90,18 +91,18 @@ static berth_handle fetch(HANDLE peer, berth_handle theirs) {
     return fetched ? (berth_handle)ours : BERTH_NO_HANDLE;
 }
 
-static bool read_contents(berth_handle file, const berth_parcel_label *label, contents *listed) {
+static bool read_contents(berth_handle file, const berth_handle_token *token, contents *listed) {
     berth_os_file_info info;
-    return (label->secret[0] | label->secret[1]) != 0 &&
+    return (token->secret[0] | token->secret[1]) != 0 &&
            berth_os_file_inspect(file, &info) == BERTH_OK && info.sealed &&
            berth_os_file_read(file, 0, listed, sizeof *listed) &&
-           memcmp(listed->secret, label->secret, sizeof label->secret) == 0;
+           memcmp(listed->secret, token->secret, sizeof token->secret) == 0;
 }
 
-static berth_status unpack(HANDLE peer, berth_handle file, const berth_parcel_label *label,
+static berth_status unpack(HANDLE peer, berth_handle file, const berth_handle_token *token,
                            berth_handle *handles, size_t count) {
     contents listed;
-    if (!read_contents(file, label, &listed))
+    if (!read_contents(file, token, &listed))
         return report_gone();
     if (listed.count != count)
         return BERTH_FAIL(BERTH_INVALID_ARGUMENT, "the peer sent %zu handles, not %zu",
@@ -109,19 +110,19 @@ static berth_status unpack(HANDLE peer, berth_handle file, const berth_parcel_la
     bool whole = true;
     for (size_t i = 0; i < count; i++)
         whole &= (handles[i] = fetch(peer, listed.handles[i])) != BERTH_NO_HANDLE;
-    if (whole && read_contents(file, label, &listed))
+    if (whole && read_contents(file, token, &listed))
         return BERTH_OK;
     for (size_t i = 0; i < count; i++)
         berth_os_handle_close(handles[i]);
     return report_gone();
 }
 
-berth_status berth_parcel_fetch(HANDLE pipe, const berth_parcel_label *label, berth_handle *handles,
-                                size_t count) {
+berth_status berth_handle_transfer_fetch(HANDLE pipe, const berth_handle_token *token,
+                                         berth_handle *handles, size_t count) {
     HANDLE peer = NULL;
     BERTH_TRY(open_peer(pipe, &peer));
-    berth_handle file = fetch(peer, (berth_handle)label->parcel);
-    berth_status status = unpack(peer, file, label, handles, count);
+    berth_handle file = fetch(peer, (berth_handle)token->list);
+    berth_status status = unpack(peer, file, token, handles, count);
     berth_os_handle_close(file);
     CloseHandle(peer);
     return status;

@@ -1,11 +1,11 @@
 /* Where ONNX Runtime is looked for on Windows: folders, and a pattern for each. */
-#ifndef BERTH_CLI_PLACES_H
-#define BERTH_CLI_PLACES_H
+#ifndef BERTH_HOST_SEARCH_PATHS_H
+#define BERTH_HOST_SEARCH_PATHS_H
 
 #define IN_WHEEL "site-packages/onnxruntime/capi/onnxruntime.dll"
 
 // clang-format off
-#define BERTH_ORT_PLACES \
+#define BERTH_ORT_SEARCH_PATHS \
     {getenv("ONNXRUNTIME_ROOT"), "lib/onnxruntime.dll"}, \
     {getenv("VIRTUAL_ENV"), "Lib/" IN_WHEEL}, \
     {getenv("CONDA_PREFIX"), "Lib/" IN_WHEEL}, \

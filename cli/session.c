@@ -1,4 +1,4 @@
-#include "hosting.h"
+#include "session.h"
 
 #include "os/process.h"
 #include "report.h"
@@ -34,13 +34,13 @@ static void pass_message(OrtLoggingLevel level, const char *message) {
 }
 
 berth_status berth_cli_runtime_open(const berth_cli_arguments *arguments,
-                                    berth_cli_log_reader *reader, berth_cli_runtime *runtime) {
+                                    berth_cli_log_reader *reader, berth_host_runtime *runtime) {
     /* Recent builds otherwise report usage over the network. */
     berth_os_variable_default("ORT_DISABLE_TELEMETRY", "1");
     log_reader = reader;
-    berth_cli_runtime_desc desc = {berth_cli_value(arguments, "ort"), "--ort", pass_message,
-                                   reader ? ORT_LOGGING_LEVEL_VERBOSE : ORT_LOGGING_LEVEL_WARNING};
-    return berth_cli_runtime_start(&desc, runtime);
+    berth_host_runtime_desc desc = {berth_cli_value(arguments, "ort"), "--ort", pass_message,
+                                    reader ? ORT_LOGGING_LEVEL_VERBOSE : ORT_LOGGING_LEVEL_WARNING};
+    return berth_host_runtime_start(&desc, runtime);
 }
 
 static berth_status read_ep_options(const berth_cli_arguments *arguments, OrtKeyValuePairs *pairs) {
@@ -62,20 +62,20 @@ static berth_status read_ep_options(const berth_cli_arguments *arguments, OrtKey
     return BERTH_OK;
 }
 
-berth_status berth_cli_model_open(const berth_cli_runtime *runtime,
+berth_status berth_cli_model_open(const berth_host_runtime *runtime,
                                   const berth_cli_arguments *arguments, berth_cli_provider provider,
-                                  berth_cli_model *model) {
-    *model = (berth_cli_model){0};
-    berth_cli_model_desc desc = {.path = arguments->operands[0]};
+                                  berth_host_model *model) {
+    *model = (berth_host_model){0};
+    berth_host_model_desc desc = {.path = arguments->operands[0]};
     BERTH_TRY(berth_cli_number(arguments, "threads", 1, MAX_THREADS, &desc.threads));
     const char *device = berth_cli_value(arguments, "device");
-    if (provider == BERTH_CLI_OURS)
+    if (provider == BERTH_CLI_BERTH)
         desc.device = device ? device : "cpu";
     ort->CreateKeyValuePairs(&desc.options);
     berth_status status = read_ep_options(arguments, desc.options);
     if (status == BERTH_OK) {
         berth_cli_progress("Loading the model");
-        status = berth_cli_model_load(runtime, &desc, model);
+        status = berth_host_model_load(runtime, &desc, model);
         berth_cli_progress_end();
     }
     ort->ReleaseKeyValuePairs(desc.options);
@@ -85,15 +85,15 @@ berth_status berth_cli_model_open(const berth_cli_runtime *runtime,
 berth_status berth_cli_with_model(const berth_cli_arguments *arguments,
                                   berth_cli_log_reader *reader, berth_cli_model_user *body,
                                   json_t *report) {
-    berth_cli_runtime runtime;
-    berth_cli_model model = {0};
+    berth_host_runtime runtime;
+    berth_host_model model = {0};
     berth_status status = berth_cli_runtime_open(arguments, reader, &runtime);
     if (status == BERTH_OK)
-        status = berth_cli_model_open(&runtime, arguments, BERTH_CLI_OURS, &model);
+        status = berth_cli_model_open(&runtime, arguments, BERTH_CLI_BERTH, &model);
     if (status == BERTH_OK)
         status = body(&runtime, &model, arguments, report);
-    berth_cli_model_close(&model);
-    berth_cli_runtime_close(&runtime);
+    berth_host_model_close(&model);
+    berth_host_runtime_close(&runtime);
     return status;
 }
 
@@ -112,7 +112,7 @@ static berth_status list_nodes(const OrtEpAssignedSubgraph *part, json_t *list) 
     return BERTH_OK;
 }
 
-berth_status berth_cli_model_placement(const berth_cli_model *model, json_t *regions,
+berth_status berth_cli_model_placement(const berth_host_model *model, json_t *regions,
                                        json_t *left) {
     const OrtEpAssignedSubgraph *const *parts = NULL;
     size_t count = 0;
