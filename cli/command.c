@@ -1,6 +1,6 @@
 #include "command.h"
 
-#include "core/names.h"
+#include "base/names.h"
 
 #include <ctype.h>
 #include <getopt.h>

@@ -2,7 +2,7 @@
 #ifndef BERTH_CLI_DECODE_H
 #define BERTH_CLI_DECODE_H
 
-#include "core/status.h"
+#include "base/status.h"
 
 #include <berth/image.h>
 

@@ -31,7 +31,7 @@ static uint64_t to_half(double value) {
     return sign | (exponent * HALF_ONE + llrint(ldexp(fabs(value), 24 - exponent)));
 }
 
-uint64_t berth_element_bits(int32_t type, const void *data, size_t index) {
+uint64_t berth_element_load_bits(int32_t type, const void *data, size_t index) {
     const berth_element_info *element = berth_element_describe(type);
     uint64_t bits = 0;
     memcpy(&bits, (const char *)data + index * element->size, element->size);
@@ -45,7 +45,7 @@ double berth_element_get(int32_t type, const void *data, size_t index) {
         uint64_t bits;
         float single;
         double wide;
-    } value = {berth_element_bits(type, data, index)};
+    } value = {berth_element_load_bits(type, data, index)};
     if (element->kind != 'f')
         return element->kind == 'i' ? (double)(int64_t)value.bits : (double)value.bits;
     return element->size == 2   ? from_half(value.bits)
@@ -56,7 +56,8 @@ double berth_element_get(int32_t type, const void *data, size_t index) {
 static bool set_integer(int32_t type, void *data, size_t index, uint64_t bits, bool negative) {
     const berth_element_info *element = berth_element_describe(type);
     memcpy((char *)data + index * element->size, &bits, element->size);
-    return berth_element_bits(type, data, index) == bits && (element->kind != 'b' || bits <= 1) &&
+    return berth_element_load_bits(type, data, index) == bits &&
+           (element->kind != 'b' || bits <= 1) &&
            (berth_element_get(type, data, index) < 0) == negative;
 }
 
@@ -153,7 +154,7 @@ berth_status berth_npy_read(const uint8_t *bytes, size_t size, const berth_tenso
         double value = berth_element_get(header.type, element, 0);
         bool integers = berth_element_describe(header.type)->kind != 'f' && wanted->kind != 'f';
         if (!(integers ? set_integer(declared->type, tensor->data, i,
-                                     berth_element_bits(header.type, element, 0), value < 0)
+                                     berth_element_load_bits(header.type, element, 0), value < 0)
                        : berth_element_set(declared->type, tensor->data, i, value)))
             return BERTH_FAIL(BERTH_INVALID_ARGUMENT, "element %zu is %.20g, but \"%s\" is %s", i,
                               value, declared->name, wanted->name);

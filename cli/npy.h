@@ -12,7 +12,7 @@ berth_status berth_npy_read(const uint8_t *bytes, size_t size, const berth_tenso
 berth_status berth_npy_write(const char *path, const berth_tensor_info *tensor);
 
 /* An integer exactly, with its sign extended. A double rounds one beyond 2^53. */
-uint64_t berth_element_bits(int32_t type, const void *data, size_t index);
+uint64_t berth_element_load_bits(int32_t type, const void *data, size_t index);
 double berth_element_get(int32_t type, const void *data, size_t index);
 /* False where the type has no such value. Floats are rounded. */
 bool berth_element_set(int32_t type, void *data, size_t index, double value);

@@ -43,7 +43,7 @@ static json_t *element_at(const berth_tensor_info *tensor, size_t index) {
     double value = berth_element_get(tensor->type, tensor->data, index);
     if (element->kind == 'b')
         return json_boolean(value != 0);
-    uint64_t bits = berth_element_bits(tensor->type, tensor->data, index);
+    uint64_t bits = berth_element_load_bits(tensor->type, tensor->data, index);
     if (element->kind == 'i' || (element->kind == 'u' && bits <= INT64_MAX))
         return json_integer((json_int_t)bits);
     if (element->kind != 'f') {

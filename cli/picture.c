@@ -1,7 +1,7 @@
 #include "picture.h"
 
+#include "base/names.h"
 #include "core/image.h"
-#include "core/names.h"
 #include "decode.h"
 #include "npy.h"
 

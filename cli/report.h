@@ -2,7 +2,7 @@
 #ifndef BERTH_CLI_REPORT_H
 #define BERTH_CLI_REPORT_H
 
-#include "os/platform.h"
+#include "base/platform.h"
 
 #include <jansson.h>
 #include <stdio.h>

@@ -73,7 +73,7 @@ static berth_status check_input(const berth_signature *model) {
         return BERTH_FAIL(BERTH_UNSUPPORTED, "the model has %zu inputs, but a frame fills only one",
                           model->input_count);
     const berth_tensor_info *input = &model->tensors[0];
-    if (input->type != BERTH_FLOAT32 && input->type != BERTH_UINT8)
+    if (input->type != BERTH_F32 && input->type != BERTH_U8)
         return BERTH_FAIL(BERTH_UNSUPPORTED, "the input \"%s\" is %s, not float32 or uint8",
                           input->name, berth_element_describe(input->type)->name);
     if (!berth_shape_takes_frames(input))
@@ -184,7 +184,7 @@ berth_status berth_gst_infer(const berth_gst_session *session, berth_gst_binding
     BERTH_TRY(fit_bindings(&session->model, &input, bindings));
     BERTH_TRY(BERTH_IN_CONTEXT(berth_gst_frame_convert(video, buffer, &desc, bindings->memory),
                                "cannot convert the frame"));
-    if (input.type == BERTH_UINT8)
+    if (input.type == BERTH_U8)
         narrow_to_bytes(bindings->input.data, input.size);
 
     g_autoptr(GstStructure) made = berth_gst_result_new(visible, &desc, picture);

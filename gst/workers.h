@@ -2,7 +2,7 @@
 #ifndef BERTH_GST_WORKERS_H
 #define BERTH_GST_WORKERS_H
 
-#include "core/status.h"
+#include "base/status.h"
 
 #include <gst/gst.h>
 

@@ -16,6 +16,7 @@ add_library(berth_base OBJECT
   backends/gpu/transfer.c
   backends/hip/compile.c
   backends/hip/vendor.c
+  base/status.c
   channel/handshake.c
   channel/ring.c
   core/copied.c
@@ -26,7 +27,6 @@ add_library(berth_base OBJECT
   core/memory.c
   core/object.c
   core/semaphore.c
-  core/status.c
   core/stream.c
   os/${BERTH_OS}/cpu.c
   os/${BERTH_OS}/fence.c

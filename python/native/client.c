@@ -162,7 +162,7 @@ static PyObject *put_frame(client *self, PyObject *arguments, PyObject *keywords
         find_input(self, name, &index) &&
         berth_py_check(berth_client_frame(self->client, index, &image, &desc, &data, &size));
     Py_XDECREF(rest);
-    return placed ? view(self, data, BERTH_UINT8, 1, &(int64_t){(int64_t)size}) : NULL;
+    return placed ? view(self, data, BERTH_U8, 1, &(int64_t){(int64_t)size}) : NULL;
 }
 
 static PyObject *submit(client *self, PyObject *unused) {

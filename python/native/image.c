@@ -74,7 +74,7 @@ static bool is_channels(Py_ssize_t dimension) {
 }
 
 static bool fit_tensor(const berth_py_tensor *tensor, bool has_layout, berth_frame_desc *desc) {
-    if (tensor->type == BERTH_FLOAT32 && tensor->dense &&
+    if (tensor->type == BERTH_F32 && tensor->dense &&
         (tensor->rank == 3 || (tensor->rank == 4 && tensor->shape[0] == 1))) {
         const Py_ssize_t *dims = tensor->shape + tensor->rank - 3;
         if (!has_layout)

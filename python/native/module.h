@@ -5,8 +5,8 @@
 #define PY_SSIZE_T_CLEAN
 #include <Python.h>
 
-#include "core/elements.h"
-#include "core/names.h"
+#include "base/element.h"
+#include "base/names.h"
 
 #include <berth/berth.h>
 
@@ -89,7 +89,7 @@ int berth_py_to_device(PyObject *name, void *device);
 int berth_py_to_handle(PyObject *file, void *handle);
 int berth_py_to_stream(PyObject *stream, void *result); /* a berth_stream *, NULL for None */
 
-/* Leaves `value` as it is for a NULL word. `names` is one of core/names.h. */
+/* Leaves `value` as it is for a NULL word. `names` is one of base/names.h. */
 bool berth_py_choose(const char *what, const char *names, const char *word, void *value);
 PyObject *berth_py_name_of(const char *names, int value);
 bool berth_py_duplicate(berth_handle handle, berth_handle *duplicate);

@@ -66,8 +66,9 @@ static int to_element(PyObject *dtype, void *type) {
     const char *name = text ? PyUnicode_AsUTF8AndSize(text, NULL) : NULL;
     name = name && strncmp(name, "torch.", strlen("torch.")) == 0 ? strchr(name, '.') + 1 : name;
     int32_t found = 0;
-    for (int32_t each = 1; name && each <= BERTH_LAST_ELEMENT; each++)
-        if (berth_element_describe(each) && strcmp(berth_element_describe(each)->name, name) == 0)
+    for (int32_t each = 1; name && each < BERTH_ELEMENT_END; each++)
+        if (berth_element_is_in_numpy(each) &&
+            strcmp(berth_element_describe(each)->name, name) == 0)
             found = each;
     if (name && !found)
         PyErr_Format(PyExc_ValueError,
@@ -82,7 +83,7 @@ PyObject *berth_py_memory_tensor(berth_py_memory *owner, PyObject *arguments, Py
     static const char *const names[] = {"shape", "dtype", "offset", "strides", NULL};
     PyObject *shape = NULL;
     PyObject *strided = Py_None;
-    int32_t type = BERTH_FLOAT32;
+    int32_t type = BERTH_F32;
     size_t offset = 0;
     int64_t dims[BERTH_MAX_TENSOR_RANK] = {0};
     int64_t strides[BERTH_MAX_TENSOR_RANK] = {0};

@@ -2,7 +2,7 @@
 #ifndef BERTH_CORE_FRAME_H
 #define BERTH_CORE_FRAME_H
 
-#include "kernels/frame/job.h"
+#include "core/frame_job.h"
 
 /* Checks a caller's desc and copies it. One from before `siting` existed gets the default. */
 berth_status berth_frame_desc_read(const berth_frame_desc *given, berth_frame_desc *desc);

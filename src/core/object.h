@@ -2,15 +2,14 @@
 #ifndef BERTH_CORE_OBJECT_H
 #define BERTH_CORE_OBJECT_H
 
-#include "core/status.h"
+#include "base/arithmetic.h"
+#include "base/status.h"
 
 #include <berth/device.h>
 
 #include <stdatomic.h>
 #include <stdbool.h>
 #include <stddef.h>
-
-#define BERTH_COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
 
 #define BERTH_REQUIRE(pointer)                                                               \
     do {                                                                                     \

@@ -2,8 +2,8 @@
 #ifndef BERTH_GRAPH_GRAPH_H
 #define BERTH_GRAPH_GRAPH_H
 
-#include "core/compute.h"
-#include "core/status.h"
+#include "base/compute.h"
+#include "base/status.h"
 #include "graph/pool.h"
 
 #include <stdbool.h>

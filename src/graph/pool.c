@@ -1,6 +1,6 @@
 #include "graph/pool.h"
 
-#include "core/status.h"
+#include "base/status.h"
 
 #include <stdalign.h>
 #include <stdint.h>

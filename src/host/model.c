@@ -52,7 +52,7 @@ static berth_status read_shape(const OrtTensorTypeAndShapeInfo *info, berth_tens
         ORT_TRY(ort->GetDimensionsCount(info, &rank));
     }
     tensor->type = (int32_t)type;
-    if (!berth_element_describe(tensor->type) || rank > BERTH_MAX_TENSOR_RANK)
+    if (!berth_element_is_in_numpy(tensor->type) || rank > BERTH_MAX_TENSOR_RANK)
         return BERTH_FAIL(BERTH_UNSUPPORTED,
                           "\"%s\" is not a tensor of NumPy's numbers with at most %d dimensions",
                           tensor->name, BERTH_MAX_TENSOR_RANK);

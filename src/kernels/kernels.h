@@ -3,13 +3,12 @@
 #ifndef BERTH_KERNELS_KERNELS_H
 #define BERTH_KERNELS_KERNELS_H
 
-#include "core/compute.h"
+#include "base/compute.h"
+#include "kernels/cpu_features.h"
 
 #include <stdbool.h>
 
 enum {
-    /* Rows of a product's register tile, on every instruction set. */
-    BERTH_TILE_ROWS = 6,
     /* A multiple of every instruction set's vector, in floats. */
     BERTH_WIDEST_VECTOR = 16,
     /* Of a Winograd tile's input. */
@@ -23,28 +22,10 @@ typedef struct berth_epilogue {
     berth_function activation;
 } berth_epilogue;
 
-/* c = a b.
- *
- * `b` is packed: panels of `panel` columns, one after another, each holding its rows one after
- * another. The last panel is only as wide as its columns need in whole vectors, padded with zeros.
- * The bytes that follow `b` are prefetched.
- *
- * In 16-bit form, each 32-bit word holds two steps of the depth, and one more word at the end of a
- * row of `a`, or of a column of `b`, holds its scale as a float. */
-typedef struct berth_gemm {
-    int64_t rows, columns, depth;
-    const float *a;
-    int64_t a_stride;
-    const float *b;
-    float *c;
-    int64_t c_stride;
-    berth_epilogue epilogue;
-} berth_gemm;
-
-/* The words in a 16-bit row or column of this depth. */
-static inline int64_t berth_narrow_words(int64_t depth) {
-    return (depth + 1) / 2 + 1;
-}
+/* Packs rows of floats as the left side of a product, `packed_stride` bytes apart. Each is first
+ * multiplied by the optional row `balance`. May work in place. */
+typedef void berth_pack_rows(const float *in, int64_t in_stride, int64_t rows, int64_t depth,
+                             const float *balance, void *packed, int64_t packed_stride);
 
 typedef struct berth_matrix {
     void *data;
@@ -107,10 +88,10 @@ typedef struct berth_tiles {
     berth_tile_pass *passes; /* one for each tile */
 
     /* Only for the input's transform. */
-    const float *zeros;   /* a pixel of them */
-    bool later_pass;      /* each pass goes on from its `remaining` */
-    bool narrow;          /* each point is made a 16-bit row, and not padded to whole vectors */
-    const float *balance; /* as for narrow_rows */
+    const float *zeros;    /* a pixel of them */
+    bool later_pass;       /* each pass goes on from its `remaining` */
+    berth_pack_rows *pack; /* optional, for each point; else they are padded to whole vectors */
+    const float *balance;  /* for `pack` */
 } berth_tiles;
 
 /* The output's rows are dense. An input's rows are dense, or have a stride of 0. */
@@ -140,17 +121,9 @@ typedef struct berth_reduce {
 
 typedef struct berth_kernels {
     const char *name;
-    int64_t vector, panel; /* in floats */
-
-    void (*gemm)(const berth_gemm *gemm);
-    /* NULL where 16-bit products are no faster. */
-    void (*gemm_narrow)(const berth_gemm *gemm);
-    /* To 16-bit rows, which lie `out_stride` words apart. Each is first multiplied by the optional
-     * row `balance`. May work in place. */
-    void (*narrow_rows)(const float *in, int64_t in_stride, int64_t rows, int64_t depth,
-                        const float *balance, float *out, int64_t out_stride);
-    /* One packed panel, to its 16-bit form. */
-    void (*narrow_panel)(const float *in, int64_t depth, int64_t width, float *out);
+    berth_cpu_features features; /* that they need */
+    int64_t vector;              /* in floats */
+    const struct berth_gemm_config *gemm_f32;
 
     /* Of an unpacked matrix, whose rows or whose columns are dense. */
     void (*gemv)(const float *vector, berth_matrix matrix, int64_t depth, int64_t columns,

@@ -37,7 +37,7 @@ struct berth_program {
     berth_graph *graph;
     berth_weight_options weight_options;
     berth_weights weights;
-    const berth_kernels *kernels; /* of the CPU */
+    berth_cpu cpu;
     bool fusion;
     berth_workspaces *workspaces;
     size_t most_workers;

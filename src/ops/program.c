@@ -30,7 +30,7 @@ berth_status berth_program_create(berth_graph *graph, const berth_program_option
         .graph = graph,
         .engine = berth_gpu_of(options->device) ? &berth_gpu_engine : &berth_cpu_engine,
         .device = options->device,
-        .kernels = berth_kernels_select(options->max_isa),
+        .cpu = berth_cpu_select(options->cpu_features),
         .tuning = options->tuning,
         .weight_options = options->weights,
         .fusion = options->fusion,

@@ -2,9 +2,9 @@
 #ifndef BERTH_OPS_PROGRAM_H
 #define BERTH_OPS_PROGRAM_H
 
-#include "core/status.h"
+#include "base/status.h"
 #include "graph/graph.h"
-#include "kernels/isa.h"
+#include "kernels/dispatch.h"
 #include "ops/workspace.h"
 #include "weights/weights.h"
 
@@ -30,8 +30,8 @@ typedef struct berth_program_options {
     berth_precision precision;
     berth_tuning tuning;
     bool fusion;
-    berth_isa max_isa;
-    berth_delicate_value *delicate; /* of the whole model, sorted by name */
+    berth_cpu_features cpu_features; /* that may be used */
+    berth_delicate_value *delicate;  /* of the whole model, sorted by name */
     size_t delicate_count;
     berth_weight_options weights;
     berth_workspaces *workspaces; /* needed to run on the CPU */

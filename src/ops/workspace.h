@@ -3,8 +3,8 @@
 #ifndef BERTH_OPS_WORKSPACE_H
 #define BERTH_OPS_WORKSPACE_H
 
+#include "base/status.h"
 #include "core/spare.h"
-#include "core/status.h"
 
 #include <stdbool.h>
 

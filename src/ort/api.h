@@ -2,7 +2,7 @@
 #ifndef BERTH_ORT_API_H
 #define BERTH_ORT_API_H
 
-#include "core/status.h"
+#include "base/status.h"
 
 #include <onnxruntime_c_api.h>
 #include <stdbool.h>

@@ -1,7 +1,7 @@
 #include "ort/factory.h"
 
 #include "backends/gpu/device.h"
-#include "core/names.h"
+#include "base/names.h"
 #include "ort/allocator.h"
 #include "ort/ep.h"
 #include "ort/gpu.h"

@@ -28,7 +28,7 @@ static berth_status parse_fusion(const char *value, berth_ort_options *options) 
 }
 
 static berth_status parse_max_isa(const char *value, berth_ort_options *options) {
-    return berth_isa_parse(value, &options->program.max_isa);
+    return berth_cpu_parse_max_isa(value, &options->program.cpu_features);
 }
 
 static berth_status parse_threads(const char *value, berth_ort_options *options) {
@@ -104,7 +104,7 @@ OrtStatus *berth_ort_options_read(const OrtSessionOptions *session, const char *
     *options = (berth_ort_options){
         .program = {.precision = BERTH_PRECISION_EXACT,
                     .fusion = true,
-                    .max_isa = BERTH_ISA_AVX512,
+                    .cpu_features = BERTH_CPU_ALL_FEATURES,
                     .weights = {BERTH_SHARING_USER,
                                 .cache_limit = (uint64_t)DEFAULT_CACHE_MIB << 20}},
     };

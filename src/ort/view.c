@@ -1,41 +1,11 @@
 #include "ort/view.h"
 
+#include "base/element.h"
+
 #include "ort/host_imports.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
-
-/* 0 for a type that cannot lie in shared memory. */
-static size_t element_bits(ONNXTensorElementDataType type) {
-    switch (type) {
-    case ONNX_TENSOR_ELEMENT_DATA_TYPE_INT4:
-    case ONNX_TENSOR_ELEMENT_DATA_TYPE_UINT4:
-        return 4;
-    case ONNX_TENSOR_ELEMENT_DATA_TYPE_BOOL:
-    case ONNX_TENSOR_ELEMENT_DATA_TYPE_INT8:
-    case ONNX_TENSOR_ELEMENT_DATA_TYPE_UINT8:
-    case ONNX_TENSOR_ELEMENT_DATA_TYPE_FLOAT8E4M3FN:
-    case ONNX_TENSOR_ELEMENT_DATA_TYPE_FLOAT8E4M3FNUZ:
-    case ONNX_TENSOR_ELEMENT_DATA_TYPE_FLOAT8E5M2:
-    case ONNX_TENSOR_ELEMENT_DATA_TYPE_FLOAT8E5M2FNUZ:
-        return 8;
-    case ONNX_TENSOR_ELEMENT_DATA_TYPE_INT16:
-    case ONNX_TENSOR_ELEMENT_DATA_TYPE_UINT16:
-    case ONNX_TENSOR_ELEMENT_DATA_TYPE_FLOAT16:
-    case ONNX_TENSOR_ELEMENT_DATA_TYPE_BFLOAT16:
-        return 16;
-    case ONNX_TENSOR_ELEMENT_DATA_TYPE_INT32:
-    case ONNX_TENSOR_ELEMENT_DATA_TYPE_UINT32:
-    case ONNX_TENSOR_ELEMENT_DATA_TYPE_FLOAT:
-        return 32;
-    case ONNX_TENSOR_ELEMENT_DATA_TYPE_INT64:
-    case ONNX_TENSOR_ELEMENT_DATA_TYPE_UINT64:
-    case ONNX_TENSOR_ELEMENT_DATA_TYPE_DOUBLE:
-        return 64;
-    default:
-        return 0;
-    }
-}
 
 static berth_status measure(berth_ort_shape shape, size_t bits, size_t *size) {
     if (shape.rank > BERTH_ORT_MAX_RANK)
@@ -62,7 +32,7 @@ static berth_status measure(berth_ort_shape shape, size_t bits, size_t *size) {
 
 berth_status berth_ort_view_check(berth_ort_span span, size_t offset, berth_ort_shape shape,
                                   size_t *size) {
-    size_t bits = element_bits(shape.type);
+    size_t bits = berth_element_bits((int32_t)shape.type);
     if (bits == 0)
         return BERTH_FAIL(BERTH_INVALID_ARGUMENT, "element_type %d cannot lie in shared memory",
                           (int)shape.type);

@@ -2,7 +2,7 @@
 #ifndef BERTH_OS_FILE_H
 #define BERTH_OS_FILE_H
 
-#include "core/status.h"
+#include "base/status.h"
 
 #include <berth/device.h>
 

@@ -2,7 +2,7 @@
 #ifndef BERTH_OS_LIBRARY_H
 #define BERTH_OS_LIBRARY_H
 
-#include "core/status.h"
+#include "base/status.h"
 
 /* A path, or a name for the system to search. The library stays open for good. */
 berth_status berth_os_library_open(const char *name, void **library);

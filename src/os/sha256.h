@@ -2,7 +2,7 @@
 #ifndef BERTH_OS_SHA256_H
 #define BERTH_OS_SHA256_H
 
-#include "core/status.h"
+#include "base/status.h"
 
 #include <stddef.h>
 #include <stdint.h>

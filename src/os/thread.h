@@ -2,7 +2,7 @@
 #ifndef BERTH_OS_THREAD_H
 #define BERTH_OS_THREAD_H
 
-#include "core/status.h"
+#include "base/status.h"
 
 #include <pthread.h>
 #include <stddef.h>

@@ -2,7 +2,7 @@
 #ifndef BERTH_OS_WAIT_H
 #define BERTH_OS_WAIT_H
 
-#include "core/status.h"
+#include "base/status.h"
 
 #include <stdatomic.h>
 #include <stdint.h>

@@ -63,7 +63,7 @@ berth_status berth_welcome_read(berth_wire_welcome *welcome, berth_signature *mo
     bool valid = count <= BERTH_SERVE_MAX_TENSORS;
     for (size_t i = 0; valid && i < count; i++) {
         const berth_wire_shape *shape = &welcome->tensors[i].shape;
-        valid = berth_element_describe(shape->type) && shape->rank >= -1 &&
+        valid = berth_element_is_in_numpy(shape->type) && shape->rank >= -1 &&
                 shape->rank <= BERTH_MAX_TENSOR_RANK &&
                 memchr(welcome->tensors[i].name, '\0', BERTH_SERVE_NAME_CAPACITY);
         model->tensors[i] =
@@ -78,7 +78,7 @@ berth_status berth_welcome_read(berth_wire_welcome *welcome, berth_signature *mo
 }
 
 static bool takes_frames(const berth_tensor_info *declared) {
-    return declared->type == BERTH_FLOAT32 && berth_shape_takes_frames(declared);
+    return declared->type == BERTH_F32 && berth_shape_takes_frames(declared);
 }
 
 berth_status berth_slot_layout_compute(const berth_signature *model, berth_wire_hello hello,
@@ -142,7 +142,7 @@ berth_status berth_serve_input_read(const berth_wire_input *header,
                                     &input->tensor));
         input->tensor.data = (char *)berth_memory_data(ring) + room.offset;
         input->size = input->tensor.size;
-    } else if (declared->type != BERTH_FLOAT32) {
+    } else if (declared->type != BERTH_F32) {
         return BERTH_FAIL(BERTH_INVALID_ARGUMENT, "\"%s\" is %s, but a frame becomes float32",
                           declared->name, berth_element_describe(declared->type)->name);
     } else {

@@ -2,7 +2,7 @@
 #ifndef BERTH_SERVE_SHAPE_H
 #define BERTH_SERVE_SHAPE_H
 
-#include "core/elements.h"
+#include "base/element.h"
 #include "core/object.h"
 
 #include <berth/client.h>

@@ -20,7 +20,7 @@ target_include_directories(berth_weights SYSTEM PRIVATE ${xxhash_INCLUDE_DIRS})
 
 # Every key starts from a hash of the code that could shape a packed byte, so no build ever takes
 # another's weights for its own.
-set(packers core/compute.h graph/*.[ch] kernels/* ops/*.[ch] weights/*.[ch])
+set(packers base/*.h graph/*.[ch] kernels/* ops/*.[ch] weights/*.[ch])
 list(TRANSFORM packers PREPEND ${PROJECT_SOURCE_DIR}/src/)
 file(GLOB_RECURSE packers CONFIGURE_DEPENDS ${packers})
 add_custom_command(

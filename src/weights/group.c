@@ -1,6 +1,6 @@
 #include "weights/group.h"
 
-#include "core/compute.h"
+#include "base/compute.h"
 #include "os/segment.h"
 
 #include <string.h>

@@ -2,7 +2,7 @@
 #ifndef BERTH_WEIGHTS_WEIGHTS_H
 #define BERTH_WEIGHTS_WEIGHTS_H
 
-#include "core/status.h"
+#include "base/status.h"
 
 #include <stddef.h>
 #include <stdint.h>

@@ -1,6 +1,6 @@
 #include "core/frame.h"
 #include "frame/cases.h"
-#include "kernels/isa.h"
+#include "kernels/cpu_features.h"
 #include "serve/protocol.h"
 
 #include <berth/berth.h>
@@ -47,9 +47,9 @@ static void every_variant_matches_the_reference(void **state) {
     (void)state;
     berth_frame_kernel *kernels[4] = {berth_convert_frame_portable, berth_convert_frame_wide};
 #if defined(__x86_64__)
-    if (berth_isa_best(BERTH_ISA_AVX2) == BERTH_ISA_AVX2)
+    if (berth_cpu_detect() & BERTH_CPU_AVX2)
         kernels[2] = berth_convert_frame_avx2;
-    if (berth_isa_best(BERTH_ISA_AVX512) == BERTH_ISA_AVX512)
+    if (berth_cpu_detect() & BERTH_CPU_AVX512)
         kernels[3] = berth_convert_frame_avx512;
 #elif defined(__aarch64__)
     kernels[2] = berth_convert_frame_neon;
@@ -138,7 +138,7 @@ static void a_program_built_for_version_0_1_gets_the_default_siting(void **state
     memcpy(&words[42], given, OLD_SIZE);
     berth_wire_input header;
     memcpy(&header, words, sizeof header);
-    berth_tensor_info declared = {"x", BERTH_FLOAT32, .rank = 4, .dims = {1, 3, -1, -1}};
+    berth_tensor_info declared = {"x", BERTH_F32, .rank = 4, .dims = {1, 3, -1, -1}};
     berth_serve_input input;
     assert_int_equal(
         berth_serve_input_read(&header, &declared, memory, (struct berth_room){0, ROOM}, &input),

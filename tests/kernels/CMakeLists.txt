@@ -3,4 +3,5 @@ berth_add_test(kernels
   LIBRARIES berth_base berth_kernels)
 # AVX-512's vector width, tiles and layouts, on any CPU. Optimised or sanitized, it takes
 # minutes to compile; the tests' fences watch its buffers all the same.
-berth_add_kernel_variant(test_kernels wide -DBERTH_PORTABLE_LANES=16 -Og -fno-sanitize=all)
+berth_add_kernel_variant(test_kernels wide SOURCES ${BERTH_KERNEL_SOURCES} gemm_i16
+  FLAGS -DBERTH_PORTABLE_LANES=16 -Og -fno-sanitize=all)

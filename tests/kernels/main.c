@@ -1,10 +1,12 @@
 /* Every kernel against a plain reference, on each variant that this CPU runs. */
-#include "kernels/isa.h"
+#include "kernels/dispatch.h"
 #include "kernels/support.h"
 
-extern const berth_kernels berth_kernels_wide, berth_kernels_avx512;
+extern const berth_kernels berth_kernels_wide;
+extern const berth_gemm_config berth_gemm_i16_wide;
 
 const berth_kernels *kernels;
+const berth_gemm_config *config;
 
 #define DEFINE_TEST(name, seeds)                   \
     static void test_##name(void **state) {        \
@@ -13,25 +15,38 @@ const berth_kernels *kernels;
             run_case(check_##name, seed);          \
     }
 EACH_CASE(DEFINE_TEST)
+EACH_GEMM_CASE(DEFINE_TEST)
 
 #define LIST_TEST(name, seeds) cmocka_unit_test(test_##name),
 
-static int test_variant(const berth_kernels *variant) {
+static int test_product(const berth_gemm_config *row) {
+    const struct CMUnitTest tests[] = {EACH_GEMM_CASE(LIST_TEST)};
+    config = row;
+    print_message("product %s\n", row->name);
+    return cmocka_run_group_tests_name(row->name, tests, NULL, NULL);
+}
+
+/* `other` is the product that Winograd's transform packs for, if there is one beside fp32. */
+static int test_variant(const berth_kernels *variant, const berth_gemm_config *other) {
     const struct CMUnitTest tests[] = {EACH_CASE(LIST_TEST)};
     kernels = variant;
+    config = other;
     print_message("variant %s\n", variant->name);
     return cmocka_run_group_tests_name(variant->name, tests, NULL, NULL);
 }
 
 int main(void) {
-    int failures = test_variant(&berth_kernels_wide);
-    for (berth_isa cap = BERTH_ISA_PORTABLE; cap <= BERTH_ISA_AVX512; cap++)
-        if (berth_kernels_select(cap) != kernels)
-            failures += test_variant(berth_kernels_select(cap));
-#if defined(__x86_64__)
-    /* No cap selects this one on a CPU that has VNNI. */
-    if (berth_isa_best(BERTH_ISA_AVX512) == BERTH_ISA_AVX512 && kernels != &berth_kernels_avx512)
-        failures += test_variant(&berth_kernels_avx512);
-#endif
+    int failures = test_variant(&berth_kernels_wide, &berth_gemm_i16_wide) +
+                   test_product(berth_kernels_wide.gemm_f32) + test_product(&berth_gemm_i16_wide);
+    for (const berth_gemm_config *const *row = berth_gemm_configs; *row; row++) {
+        if (!berth_cpu_has(berth_cpu_detect(), (*row)->features)) {
+            print_message("this CPU cannot run the product %s\n", (*row)->name);
+            continue;
+        }
+        failures += test_product(*row);
+        berth_cpu cpu = berth_cpu_select((*row)->features);
+        if (cpu.kernels->gemm_f32 == *row)
+            failures += test_variant(cpu.kernels, cpu.gemms[1]);
+    }
     return failures > 0;
 }

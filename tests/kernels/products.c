@@ -1,4 +1,4 @@
-/* Matrix products, in float and in 16 bits. */
+/* Matrix products, for each row of their table. */
 #include "kernels/reference.h"
 
 #include <string.h>
@@ -6,21 +6,50 @@
 /* A row, or a column, is scaled to about this length, and then rounded to integers. */
 #define NARROW_LENGTH 32000.0
 
+static bool is_i16(void) {
+    return config->a_type == BERTH_I16;
+}
+
 /* A dense [depth, columns] matrix in panels. */
-static float *packed(const float *b, int64_t depth, int64_t columns, bool narrow) {
-    int64_t words = narrow ? berth_narrow_words(depth) : depth;
-    int64_t padded = berth_round_up(columns, kernels->vector);
-    float *panels = fenced(words * padded, sizeof *panels);
-    float *plain = fenced(depth * kernels->panel, sizeof *plain);
-    for (int64_t first = 0; first < columns; first += kernels->panel) {
-        int64_t width = berth_min(padded - first, kernels->panel);
-        float *panel = narrow ? plain : panels + first * words;
+static const void *packed(const float *b, int64_t depth, int64_t columns) {
+    int64_t padded = berth_round_up(columns, config->column_unit);
+    char *panels = fenced(config->b_bytes(depth) * padded, 1);
+    float *plain = fenced(depth * config->nr, sizeof *plain);
+    for (int64_t first = 0; first < columns; first += config->nr) {
+        int64_t width = berth_min(padded - first, config->nr);
+        void *place = panels + first * config->b_bytes(depth);
+        float *panel = config->pack_b ? plain : place;
         for (int64_t i = 0; i < depth * width; i++)
             panel[i] = first + i % width < columns ? b[i / width * columns + first + i % width] : 0;
-        if (narrow)
-            kernels->narrow_panel(panel, depth, width, panels + first * words);
+        if (config->pack_b)
+            config->pack_b(panel, depth, width, place);
     }
     return panels;
+}
+
+/* From rows of floats. */
+static void multiply(berth_gemm gemm, const float *b) {
+    if (config->pack_a) {
+        int64_t stride = config->a_bytes(gemm.depth);
+        void *a = fenced(gemm.rows * stride, 1);
+        config->pack_a(gemm.a, gemm.a_stride / (int64_t)sizeof(float), gemm.rows, gemm.depth, NULL,
+                       a, stride);
+        gemm.a = a;
+        gemm.a_stride = stride;
+    }
+    gemm.b = packed(b, gemm.depth, gemm.columns);
+    config->multiply(&gemm);
+}
+
+/* What the operators count on. */
+void check_gemm_config(void) {
+    assert_in_range(config->mr, 1, BERTH_MAX_MR);
+    assert_int_equal(BERTH_GEMM_COLUMNS % config->nr, 0);
+    assert_int_equal(config->nr % config->column_unit, 0);
+    for (int64_t depth = berth_max(config->min_depth, 1); depth < 300; depth++) {
+        assert_in_range(config->a_bytes(depth), 1, depth * sizeof(float));
+        assert_int_equal((config->a_bytes(depth) | config->b_bytes(depth)) % 4, 0);
+    }
 }
 
 static sum dot(const float *a, const float *b, int64_t b_stride, int64_t depth) {
@@ -37,30 +66,36 @@ static double length_of(const float *line, int64_t stride, int64_t depth) {
     return sqrt(squares);
 }
 
-static berth_gemm random_gemm(int64_t least_depth, result *c) {
-    berth_gemm gemm = {.rows = between(1, 20)};
-    gemm.columns = one_in(3) ? kernels->vector * between(1, 9) : between(1, 140);
-    gemm.depth = between(least_depth, 45);
-    /* A convolution's rows may overlap. */
-    gemm.a_stride = between(0, gemm.depth + 3);
-    gemm.a = spoiled_noise((gemm.rows - 1) * gemm.a_stride + gemm.depth);
-    gemm.c_stride = gemm.columns + PICK(0, 0, 5);
-    *c = result_new((gemm.rows - 1) * gemm.c_stride + gemm.columns);
-    gemm.c = c->data;
-    gemm.epilogue = random_epilogue(c, gemm.columns, true);
-    return gemm;
+/* How far the rounding of both factors may take a sum, from the product of their lengths. */
+static double rounding_of(double lengths, int64_t depth) {
+    return config->pack_b ? lengths * sqrt((double)depth) / NARROW_LENGTH : 0;
 }
 
 void check_gemm(void) {
-    result c;
-    berth_gemm gemm = random_gemm(0, &c);
+    berth_gemm gemm = {.rows = between(1, 3 * config->mr + 2)};
+    gemm.columns = one_in(3) ? config->column_unit * between(1, 9) : between(1, 140);
+    gemm.depth = between(config->pack_a != NULL, 45);
+    /* A convolution's rows may overlap. */
+    int64_t stride = between(0, gemm.depth + 3);
+    const float *a = gemm.a = spoiled_noise((gemm.rows - 1) * stride + gemm.depth);
+    gemm.a_stride = stride * (int64_t)sizeof *a;
+    gemm.c_stride = gemm.columns + PICK(0, 0, 5);
+    result c = result_new((gemm.rows - 1) * gemm.c_stride + gemm.columns);
+    gemm.c = c.data;
+    gemm.epilogue = random_epilogue(&c, gemm.columns, true);
     const float *b = spoiled_noise(gemm.depth * gemm.columns);
-    gemm.b = packed(b, gemm.depth, gemm.columns, false);
     for (int64_t r = 0; r < gemm.rows; r++)
-        for (int64_t j = 0; j < gemm.columns; j++)
-            expect_finished(&c, r * gemm.c_stride + j, &gemm.epilogue, j,
-                            dot(gemm.a + r * gemm.a_stride, b + j, gemm.columns, gemm.depth));
-    kernels->gemm(&gemm);
+        for (int64_t j = 0; j < gemm.columns; j++) {
+            const float *row = a + r * stride;
+            double lengths =
+                length_of(row, 1, gemm.depth) * length_of(b + j, gemm.columns, gemm.depth);
+            sum total = dot(row, b + j, gemm.columns, gemm.depth);
+            total.magnitude += 2 * rounding_of(lengths, gemm.depth) / ROUNDING;
+            /* A line that is not finite has no scale. */
+            total.value = isfinite(lengths) || !is_i16() ? total.value : NAN;
+            expect_finished(&c, r * gemm.c_stride + j, &gemm.epilogue, j, total);
+        }
+    multiply(gemm, b);
     result_check(&c);
 }
 
@@ -101,10 +136,12 @@ static void assert_narrowed(const float *line, const float *words, int64_t strid
         assert_true(widened(words, stride, depth, depth) == 0);
 }
 
-void check_narrow_rows(void) {
+void check_i16_rows(void) {
+    if (!is_i16())
+        skip();
     int64_t rows = between(1, 35);
     int64_t depth = between(1, 150);
-    int64_t words = berth_narrow_words(depth);
+    int64_t words = i16_words(depth);
     int64_t stride = berth_max(depth, words) + PICK(0, 3);
     int64_t count = (rows - 1) * stride + depth;
     float *in = spoiled_noise(count);
@@ -117,7 +154,8 @@ void check_narrow_rows(void) {
     float *balance = one_in(2) ? noise(depth) : NULL;
     for (int64_t k = 0; k < depth && balance; k++)
         balance[k] = ldexpf(1, -(int)between(0, 8));
-    kernels->narrow_rows(in_place ? out : in, stride, rows, depth, balance, out, out_stride);
+    config->pack_a(in_place ? out : in, stride, rows, depth, balance, out,
+                   out_stride * (int64_t)sizeof *out);
     for (int64_t r = 0; r < rows; r++) {
         for (int64_t k = 0; k < depth && balance; k++)
             in[r * stride + k] *= balance[k];
@@ -125,57 +163,23 @@ void check_narrow_rows(void) {
     }
 }
 
-void check_narrow_panel(void) {
+void check_i16_panel(void) {
+    if (!is_i16())
+        skip();
     int64_t depth = between(1, 80);
-    int64_t width = kernels->vector * between(1, kernels->panel / kernels->vector);
+    int64_t width = config->column_unit * between(1, config->nr / config->column_unit);
     float *in = spoiled_noise(depth * width);
     for (int64_t j = 0; j < width; j++)
         rescale(in + j, width, depth);
-    float *out = noise(berth_narrow_words(depth) * width);
-    kernels->narrow_panel(in, depth, width, out);
+    float *out = noise(i16_words(depth) * width);
+    config->pack_b(in, depth, width, out);
     for (int64_t j = 0; j < width; j++)
         assert_narrowed(in + j, out + j, width, depth);
 }
 
-static void multiply_narrow(berth_gemm gemm, const float *b) {
-    int64_t words = berth_narrow_words(gemm.depth);
-    float *a = noise(gemm.rows * words);
-    kernels->narrow_rows(gemm.a, gemm.a_stride, gemm.rows, gemm.depth, NULL, a, words);
-    gemm.a = a;
-    gemm.a_stride = words;
-    gemm.b = packed(b, gemm.depth, gemm.columns, true);
-    kernels->gemm_narrow(&gemm);
-}
-
-/* Each factor is off by at most half a step in every element. */
-static double narrow_error(double lengths, int64_t depth) {
-    return lengths * sqrt((double)depth) / NARROW_LENGTH;
-}
-
-void check_gemm_narrow(void) {
-    if (!kernels->gemm_narrow)
-        skip();
-    result c;
-    berth_gemm gemm = random_gemm(1, &c);
-    const float *b = noise(gemm.depth * gemm.columns);
-    for (int64_t r = 0; r < gemm.rows; r++)
-        for (int64_t j = 0; j < gemm.columns; j++) {
-            const float *row = gemm.a + r * gemm.a_stride;
-            double lengths =
-                length_of(row, 1, gemm.depth) * length_of(b + j, gemm.columns, gemm.depth);
-            sum total = dot(row, b + j, gemm.columns, gemm.depth);
-            total.magnitude += 2 * narrow_error(lengths, gemm.depth) / ROUNDING;
-            /* A row that is not finite has no scale. */
-            total.value = isfinite(lengths) ? total.value : NAN;
-            expect_finished(&c, r * gemm.c_stride + j, &gemm.epilogue, j, total);
-        }
-    multiply_narrow(gemm, b);
-    result_check(&c);
-}
-
 /* These make the largest integer sums, and one element alone makes the largest integer. */
-void check_gemm_narrow_of_parallel_vectors(void) {
-    if (!kernels->gemm_narrow)
+void check_gemm_of_parallel_vectors(void) {
+    if (!config->pack_b)
         skip();
     int64_t depth = PICK(1, 2, 3, 64, 768, 4097, between(1, 2000));
     int64_t shape = between(0, 2);
@@ -190,8 +194,8 @@ void check_gemm_narrow_of_parallel_vectors(void) {
     }
     double square = dot(a, a, 1, depth).value;
     result c = result_new(2);
-    result_expect(&c, 0, square, narrow_error(square, depth));
-    result_expect(&c, 1, -square, narrow_error(square, depth));
-    multiply_narrow((berth_gemm){1, 2, depth, a, depth, .c = c.data, .c_stride = 2}, b);
+    result_expect(&c, 0, square, rounding_of(square, depth));
+    result_expect(&c, 1, -square, rounding_of(square, depth));
+    multiply((berth_gemm){1, 2, depth, a, 0, .c = c.data, .c_stride = 2}, b);
     result_check(&c);
 }

@@ -130,5 +130,5 @@ const float *tap_of(const berth_window *window, const berth_image *image, int64_
 double widened(const float *words, int64_t stride, int64_t depth, int64_t k) {
     int16_t pair[2];
     memcpy(pair, words + k / 2 * stride, sizeof pair);
-    return (double)pair[k % 2] * words[(berth_narrow_words(depth) - 1) * stride];
+    return (double)pair[k % 2] * words[(i16_words(depth) - 1) * stride];
 }

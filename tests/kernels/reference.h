@@ -38,4 +38,9 @@ const float *tap_of(const berth_window *window, const berth_image *image, int64_
 /* An element of a 16-bit row or column whose words lie `stride` apart. */
 double widened(const float *words, int64_t stride, int64_t depth, int64_t k);
 
+/* The 32-bit words of a line of 16-bit integers, with its scale. */
+static inline int64_t i16_words(int64_t depth) {
+    return (depth + 1) / 2 + 1;
+}
+
 #endif

@@ -2,7 +2,7 @@
 #ifndef BERTH_TESTS_KERNELS_SUPPORT_H
 #define BERTH_TESTS_KERNELS_SUPPORT_H
 
-#include "kernels/kernels.h"
+#include "kernels/gemm.h"
 
 #include <math.h>
 #include <setjmp.h>
@@ -14,12 +14,15 @@
 
 /* The variant under test. */
 extern const berth_kernels *kernels;
+extern const berth_gemm_config *config;
 
 /* A test is one case, which is run once for each seed. */
 /* clang-format off */
+#define EACH_GEMM_CASE(X)                                                                 \
+    X(gemm, 300) X(gemm_config, 1) X(i16_rows, 100) X(i16_panel, 60)                      \
+    X(gemm_of_parallel_vectors, 100)
 #define EACH_CASE(X)                                                                      \
-    X(gemm, 400) X(gemv, 200) X(narrow_rows, 100) X(narrow_panel, 60) X(gemm_narrow, 150) \
-    X(gemm_narrow_of_parallel_vectors, 100) X(gather_strips, 1500) X(filter_planes, 400)  \
+    X(gemv, 200) X(gather_strips, 1500) X(filter_planes, 400)                             \
     X(depthwise, 400) X(pool, 400) X(overlap, 300) X(winograd, 300)                       \
     X(functions_over_their_range, 1) X(map_of_floats, 700) X(map_of_integers, 500)        \
     X(map_between_types, 400) X(copy, 1500) X(blend, 100) X(reduce, 400)                  \
@@ -27,6 +30,7 @@ extern const berth_kernels *kernels;
 /* clang-format on */
 #define DECLARE_CASE(name, seeds) void check_##name(void);
 EACH_CASE(DECLARE_CASE)
+EACH_GEMM_CASE(DECLARE_CASE)
 
 /* Runs one case. It fails if a byte next to one of its buffers was changed. */
 void run_case(void (*check)(void), int seed);

@@ -27,12 +27,12 @@ static void check_narrow_input(berth_tiles tiles, const berth_image *image) {
     int64_t points = tiles.count * tiles.points_y * tiles.points_x;
     tiles.points = noise(points * tiles.point_stride);
     tiles.passes = fenced(tiles.count, sizeof *tiles.passes);
-    tiles.narrow = true;
+    tiles.pack = config->pack_a;
     tiles.balance = one_in(2) ? noise(image->channels) : NULL;
     kernels->winograd_input(&tiles, image);
-    float *words = noise(berth_narrow_words(image->channels));
+    float *words = noise(i16_words(image->channels));
     for (int64_t offset = 0; offset < points * tiles.point_stride; offset += tiles.point_stride) {
-        kernels->narrow_rows(wide + offset, 0, 1, image->channels, tiles.balance, words, 0);
+        config->pack_a(wide + offset, 0, 1, image->channels, tiles.balance, words, 0);
         for (int64_t c = 0; c < image->channels; c++) {
             double expected = widened(words, 1, image->channels, c);
             double actual = widened(tiles.points + offset, 1, image->channels, c);
@@ -80,7 +80,7 @@ static bool run_pass(berth_tiles tiles, const berth_image *image, const float *w
         berth_tiles part = part_of(tiles, cut, i);
         kernels->winograd_input(&part, image);
     }
-    if (!tiles.later_pass && one_in(4))
+    if (!tiles.later_pass && config && config->a_type == BERTH_I16 && one_in(4))
         check_narrow_input(tiles, image);
     for (int64_t i = 0; i < tiles.count * tiles.tile_stride; i++)
         tiles.points[i] *= weights[i % tiles.tile_stride];

@@ -24,9 +24,9 @@ enum { CAPACITY = 1 << 14, OFFER_SIZE = 32, OFFER_HANDLES = 3, INPUTS = 2 };
 size_t fuzz_accepted[FUZZ_MESSAGES], fuzz_refused[FUZZ_MESSAGES];
 
 static berth_tensor_info tensors[] = {
-    {"image", BERTH_FLOAT32, 4, .dims = {-1, 3, -1, -1}},
-    {"any", BERTH_UINT8, .rank = -1},
-    {"result", BERTH_FLOAT32, 2, .dims = {-1, 4}},
+    {"image", BERTH_F32, 4, .dims = {-1, 3, -1, -1}},
+    {"any", BERTH_U8, .rank = -1},
+    {"result", BERTH_F32, 2, .dims = {-1, 4}},
 };
 static const berth_signature model = {INPUTS, 1, tensors};
 static const berth_serve_limits limits = {4, 1 << 20};
@@ -70,7 +70,7 @@ static berth_status answer_request(berth_channel *client, berth_connection *serv
                                     .layout_count = 2,
                                     .layouts = {{0, 48, 0}, {1500, 48, 0}}};
     memcpy(headers[0].desc, &(berth_frame_desc){.width = 20, .height = 9}, sizeof headers->desc);
-    headers[1] = (berth_wire_input){.shape = {BERTH_UINT8, 2, {5, 7}}};
+    headers[1] = (berth_wire_input){.shape = {BERTH_U8, 2, {5, 7}}};
     tamper(FUZZ_REQUEST, headers, INPUTS * sizeof *headers);
     EXPECT(!berth_channel_submit(client));
 
@@ -141,7 +141,7 @@ static void *play_server(void *listener) {
         !berth_os_socket_send(socket, &verdict, sizeof verdict) &&
         !berth_channel_receive(channel, BERTH_FOREVER, &slot)) {
         berth_wire_reply *reply = slot.result;
-        reply->outputs[0] = (berth_wire_shape){BERTH_FLOAT32, 2, {3, 4}};
+        reply->outputs[0] = (berth_wire_shape){BERTH_F32, 2, {3, 4}};
         tamper(FUZZ_REPLY, reply, sizeof *reply + sizeof *reply->outputs);
         (void)berth_channel_complete(channel);
     }

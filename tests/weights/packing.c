@@ -45,7 +45,7 @@ static berth_status pack_twice(void *compared, const berth_weight *weight) {
     return BERTH_OK;
 }
 
-static void check(const layer *spec, berth_isa isa, berth_precision precision) {
+static void check(const layer *spec, berth_cpu_features features, berth_precision precision) {
     berth_value values[] = {
         {"x", BERTH_F32, .rank = BERTH_UNKNOWN},
         {"w", BERTH_F32, spec->rank, .constant = true},
@@ -56,7 +56,7 @@ static void check(const layer *spec, berth_isa isa, berth_precision precision) {
     float *weights = malloc(count * sizeof *weights);
     assert_non_null(weights);
     for (size_t i = 0; i < count; i++)
-        weights[i] = (float)(i % 23) - 11;
+        weights[i] = ((float)(i % 23) - 11.5F) / 7;
     values[1].data = weights;
 
     berth_value *edges[] = {&values[0], &values[1], &values[2]};
@@ -89,7 +89,7 @@ static void check(const layer *spec, berth_isa isa, berth_precision precision) {
 
     int compared = 0;
     berth_program_options options = {.precision = precision,
-                                     .max_isa = isa,
+                                     .cpu_features = features,
                                      .weights = {.keep = pack_twice, .keeper = &compared}};
     berth_program *program = NULL;
     assert_int_equal(berth_program_create(graph, &options, &program), BERTH_OK);
@@ -101,9 +101,9 @@ static void check(const layer *spec, berth_isa isa, berth_precision precision) {
 static void odd_sizes_pack_to_the_same_bytes_over_zeros_and_ones(void **state) {
     (void)state;
     for (size_t i = 0; i < sizeof layers / sizeof *layers; i++)
-        for (berth_isa isa = BERTH_ISA_PORTABLE; isa <= BERTH_ISA_AVX512; isa++) {
-            check(&layers[i], isa, BERTH_PRECISION_EXACT);
-            check(&layers[i], isa, BERTH_PRECISION_FAST);
+        for (const berth_gemm_config *const *gemm = berth_gemm_configs; *gemm; gemm++) {
+            check(&layers[i], (*gemm)->features, BERTH_PRECISION_EXACT);
+            check(&layers[i], (*gemm)->features, BERTH_PRECISION_FAST);
         }
 }
 

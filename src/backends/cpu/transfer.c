@@ -1,10 +1,10 @@
 /* Work that reads one memory and writes another: copies, and images turned into tensors. */
 #include "backends/cpu/backend.h"
+#include "core/frame_job.h"
 #include "core/image.h"
 #include "core/memory.h"
 #include "core/stream.h"
-#include "kernels/frame/job.h"
-#include "kernels/isa.h"
+#include "kernels/cpu_features.h"
 
 #include <string.h>
 
@@ -82,16 +82,22 @@ berth_status berth_cpu_convert(const berth_conversion *job, berth_stream *stream
 }
 
 static void convert_frame(const transfer *self) {
-    static berth_frame_kernel *const kernels[] = {
-        [BERTH_ISA_PORTABLE] = berth_convert_frame_portable,
+    static const struct {
+        berth_cpu_features features;
+        berth_frame_kernel *convert;
+    } kernels[] = {
 #if defined(__x86_64__)
-        [BERTH_ISA_AVX2] = berth_convert_frame_avx2,
-        [BERTH_ISA_AVX512] = berth_convert_frame_avx512,
+        {BERTH_CPU_AVX512, berth_convert_frame_avx512},
+        {BERTH_CPU_AVX2, berth_convert_frame_avx2},
 #elif defined(__aarch64__)
-        [BERTH_ISA_NEON] = berth_convert_frame_neon,
+        {BERTH_CPU_NEON, berth_convert_frame_neon},
 #endif
+        {0, berth_convert_frame_portable},
     };
-    kernels[berth_isa_best(BERTH_ISA_AVX512)](&self->frame);
+    size_t best = 0;
+    while (!berth_cpu_has(berth_cpu_detect(), kernels[best].features))
+        best++;
+    kernels[best].convert(&self->frame);
 }
 
 berth_status berth_cpu_convert_frame(const berth_frame_job *job, berth_stream *stream) {

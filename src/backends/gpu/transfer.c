@@ -1,10 +1,10 @@
 /* Work that reads one memory and writes another: copies, and images turned into tensors. */
 #include "backends/gpu/backend.h"
 #include "backends/gpu/embed.h"
+#include "core/frame_job.h"
 #include "core/image.h"
 #include "core/memory.h"
 #include "core/stream.h"
-#include "kernels/frame/job.h"
 #include "kernels/gpu/arguments.h"
 
 enum { CONVERT_PLANE, CONVERT_FRAME };

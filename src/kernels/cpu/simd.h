@@ -14,7 +14,7 @@
 #define PASTE(name, variant) PASTE_(name, variant)
 /* Every file here is compiled once for each BERTH_VARIANT. */
 #define OWN_KERNEL(name) PASTE(name, BERTH_VARIANT)
-/* A variant that differs from its base only in its 16-bit products compiles only those. */
+/* A variant that differs from its base only in some products compiles only those. */
 #if defined(BERTH_BASE_VARIANT)
 #define KERNEL(name) PASTE(name, BERTH_BASE_VARIANT)
 #else
@@ -28,13 +28,14 @@
     typedef uint32_t uvec __attribute__((vector_size(4 * (lanes))))
 
 /* Each defines:
+ *   REQUIRED_FEATURES        of the CPU
  *   PANEL_VECTORS            the width of a product's register tile
  *   splat, fma_vec, sqrt_vec, floor_vec
  *   accumulate               fma_vec, for a sum that is to stay in its register
  *   max_vec(a, b), min_vec   NaN if b is
  *   load_first, store_first  of fewer than LANES floats; the other lanes load as zeros
- *   HAS_DOT_PAIRS and dot_pairs(a, b, sum), which takes the lanes' bits as integers, and adds the
- *                            two 16-bit products in each */
+ *   dot_pairs(a, b, sum)     where 16-bit products are faster: takes the lanes' bits as integers,
+ * and adds the two products in each */
 #if defined(BERTH_PORTABLE_LANES)
 #include "kernels/cpu/simd/portable.h"
 #elif defined(__AVX512F__)

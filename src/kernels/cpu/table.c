@@ -1,15 +1,11 @@
 #include "kernels/cpu/variant.h"
 
-#define QUOTE_(word) #word
-#define QUOTE(word) QUOTE_(word)
 #define ENTRY(name) .name = KERNEL(name),
 
 extern const berth_kernels OWN_KERNEL(kernels);
 
-const berth_kernels OWN_KERNEL(kernels) = {.name = QUOTE(BERTH_VARIANT),
+const berth_kernels OWN_KERNEL(kernels) = {.name = VARIANT_NAME,
+                                           .features = REQUIRED_FEATURES,
                                            .vector = LANES,
-                                           .panel = PANEL,
-#if HAS_DOT_PAIRS
-                                           .gemm_narrow = OWN_KERNEL(gemm_narrow),
-#endif
+                                           .gemm_f32 = &OWN_KERNEL(gemm_f32),
                                            EACH_KERNEL(ENTRY)};

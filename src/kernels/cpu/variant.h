@@ -3,19 +3,24 @@
 #define BERTH_KERNELS_CPU_VARIANT_H
 
 #include "kernels/cpu/simd.h"
+#include "kernels/gemm.h"
 
 #include <math.h>
 
 /* clang-format off */
 #define EACH_KERNEL(X)                                                                       \
-    X(gemm) X(narrow_rows) X(narrow_panel) X(gemv) X(gather_strips) X(filter_planes)         \
+    X(gemv) X(gather_strips) X(filter_planes)                                                \
     X(depthwise) X(pool) X(overlap) X(winograd_input) X(winograd_output) X(winograd_weights) \
     X(map) X(copy) X(reduce) X(blend) X(softmax) X(log_softmax) X(normalize)
 /* clang-format on */
 
 #define DECLARE_KERNEL(name) __typeof__(*((berth_kernels *)0)->name) KERNEL(name);
 EACH_KERNEL(DECLARE_KERNEL)
-void OWN_KERNEL(gemm_narrow)(const berth_gemm *gemm);
+extern const berth_gemm_config OWN_KERNEL(gemm_f32);
+
+#define QUOTE_(word) #word
+#define QUOTE(word) QUOTE_(word)
+#define VARIANT_NAME QUOTE(BERTH_VARIANT)
 
 /* The part of `map` that involves integers. */
 bool KERNEL(map_mixed)(const berth_map *map);

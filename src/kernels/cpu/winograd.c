@@ -249,10 +249,9 @@ INLINE void input_tiles(int n_y, int m_y, int n_x, int m_x, const berth_tiles *o
             if (!KERNEL(begin_tile_pass)(original, i, pixels, channels))
                 break;
         }
-        if (tiles->narrow)
-            KERNEL(narrow_rows)
-        (point, tiles->point_stride, n_y * n_x, channels, tiles->balance, point,
-         tiles->point_stride);
+        if (tiles->pack)
+            tiles->pack(point, tiles->point_stride, n_y * n_x, channels, tiles->balance, point,
+                        tiles->point_stride * (int64_t)sizeof(float));
     }
 }
 

@@ -2,8 +2,8 @@
 #ifndef BERTH_KERNELS_FRAME_PIXELS_H
 #define BERTH_KERNELS_FRAME_PIXELS_H
 
+#include "core/frame_job.h"
 #include "kernels/frame/bytes.h"
-#include "kernels/frame/job.h"
 
 /* The picture is made in strips of at most this many columns. */
 enum { TILE = 640, CACHE_LINE = 64 };

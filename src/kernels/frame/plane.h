@@ -2,7 +2,7 @@
 #ifndef BERTH_KERNELS_FRAME_PLANE_H
 #define BERTH_KERNELS_FRAME_PLANE_H
 
-#include "core/compute.h"
+#include "base/compute.h"
 
 #include <berth/image.h>
 

@@ -3,7 +3,7 @@
 #ifndef BERTH_KERNELS_GPU_ARGUMENTS_H
 #define BERTH_KERNELS_GPU_ARGUMENTS_H
 
-#include "core/compute.h"
+#include "base/compute.h"
 
 #include <stdbool.h>
 

@@ -1,5 +1,5 @@
 /* Planes and camera frames to tensors: one thread for each pixel of the tensor. */
-#include "kernels/frame/job.h"
+#include "core/frame_job.h"
 #include "kernels/frame/plane.h"
 #include "kernels/gpu/functions.h"
 

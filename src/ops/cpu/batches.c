@@ -71,10 +71,12 @@ static void multiply_block(const berth_kernels *kernels, berth_matrix a, const f
     const float *in = (const float *)a.data + depth.first;
     float *out = (float *)c.data + columns.first;
     if (b->packed) {
-        const float *panel = b->packed + columns.first * b->depth +
-                             depth.first * berth_round_up(columns.count, kernels->vector);
-        kernels->gemm(&(berth_gemm){rows, columns.count, depth.count, in, a.row_stride, panel, out,
-                                    c.row_stride, .epilogue.addend = depth.first ? out : NULL});
+        const float *panel =
+            b->packed + columns.first * b->depth +
+            depth.first * berth_round_up(columns.count, kernels->gemm_f32->column_unit);
+        kernels->gemm_f32->multiply(&(berth_gemm){
+            rows, columns.count, depth.count, in, a.row_stride * (int64_t)sizeof(float), panel, out,
+            c.row_stride, .epilogue.addend = depth.first ? out : NULL});
         return;
     }
     berth_matrix part = b->matrix;
@@ -90,7 +92,7 @@ static void multiply_block(const berth_kernels *kernels, berth_matrix a, const f
 
 static void multiply(const berth_worker *worker, berth_matrix a, const factor *b, berth_matrix c,
                      int64_t rows) {
-    int64_t width = b->packed ? worker->kernels->panel : PARTIAL_COLUMNS;
+    int64_t width = b->packed ? worker->kernels->gemm_f32->nr : PARTIAL_COLUMNS;
     width = b->depth > LONGEST_SUM ? width : b->columns;
     for (int64_t column = 0; column < b->columns; column += width)
         for (int64_t k = 0; k < berth_max(b->depth, 1); k += LONGEST_SUM)
@@ -184,13 +186,14 @@ void berth_prepare_batches(berth_job *job) {
     int64_t floats = 0;
     if (attends) {
         int64_t most = berth_max(SCORE_BYTES / (width * (int64_t)sizeof(float)), MOST_ROWS / 2);
-        job->rows = berth_split_of(rows_of(output), BERTH_TILE_ROWS, berth_min(most, MOST_ROWS));
+        job->rows = berth_split_of(rows_of(output), job->gemm->mr, berth_min(most, MOST_ROWS));
         job->columns = berth_split_of(width, 1, width);
         floats = packed_floats(width, columns_of(output)) + job->rows.largest * width;
     } else {
-        job->rows = berth_split_of(rows_of(output), BERTH_TILE_ROWS, MOST_ROWS);
+        job->rows = berth_split_of(rows_of(output), job->gemm->mr, MOST_ROWS);
         job->columns = berth_split_of(
-            width, job->rows.total <= MOST_UNPACKED_ROWS ? 16 * BERTH_CHUNK : BERTH_CHUNK,
+            width,
+            job->rows.total <= MOST_UNPACKED_ROWS ? 16 * BERTH_GEMM_COLUMNS : BERTH_GEMM_COLUMNS,
             PACKED_BYTES / (depth * (int64_t)sizeof(float)));
     }
     floats += packed_floats(depth, job->columns.largest);

@@ -3,34 +3,25 @@
 
 #include <math.h>
 
-/* A block of a panel this deep stays in the first cache while rows stream past it. */
-enum { DEEPEST_BLOCK = 384, SHALLOWEST_BLOCK = 96 };
-/* Below these, scaling the rows costs more than 16-bit products save. */
-enum { LEAST_NARROW_COLUMNS = 64, LEAST_NARROW_DEPTH = 32 };
+/* Of the blocks that a widely dilated window is cut into. */
+enum { SHALLOWEST_BLOCK = 96, DEEPEST_BLOCK = 384 };
 
-static const double vectors_per_cycle = 2;
-static const double narrow_speedup = 1.55;
 static const double bytes_per_cycle = 6; /* from main memory */
 /* For one vector at one point of a tile. */
 static const double input_transform_cycles = 3.5;
 static const double output_transform_cycles = 3;
-static const double narrowing_cycles = 2;
 static const double packing_cycles = 2; /* for one float */
 
-static berth_packing matrix_packing(const berth_kernels *kernels, bool narrow,
-                                    const berth_tensor *filter, const berth_window *window) {
+static berth_packing matrix_packing(const berth_gemm_config *gemm, const berth_tensor *filter,
+                                    const berth_window *window) {
     berth_packing packing = {
+        .gemm = gemm,
         .form = BERTH_FORM_MATRIX,
-
-        .vector = kernels->vector,
-        .panel = kernels->panel,
         .groups = filter->dims[BERTH_FILTER_GROUP],
         .columns = berth_tensor_span(filter, BERTH_FILTER_SPREAD, BERTH_FILTER_Y),
         .depth = berth_tensor_span(filter, BERTH_FILTER_Y, BERTH_FILTER_RANK),
     };
-    packing.narrow =
-        narrow && packing.columns >= LEAST_NARROW_COLUMNS && packing.depth >= LEAST_NARROW_DEPTH;
-    int64_t blocks = berth_divide_up(packing.depth, DEEPEST_BLOCK << packing.narrow);
+    int64_t blocks = berth_divide_up(packing.depth, gemm->max_block_depth);
     packing.block_depth =
         berth_round_up(berth_divide_up(packing.depth, blocks), BERTH_WIDEST_VECTOR);
     /* A dilated window, or one over a single pixel, may lie mostly in the padding, which blocks
@@ -62,12 +53,11 @@ static double working_outputs(const berth_window_axis *axis) {
 }
 
 static double cycles_of(const berth_packing *packing, const berth_window *window) {
-    double columns = (double)berth_divide_up(packing->columns, packing->vector);
+    const berth_gemm_config *gemm = packing->gemm;
+    double columns = (double)berth_divide_up(packing->columns, gemm->column_unit);
     double depth = (double)packing->depth;
-    double vectors_in = depth / (double)packing->vector;
-    double per_row = columns * depth / vectors_per_cycle;
-    if (packing->narrow)
-        per_row = per_row / narrow_speedup + vectors_in * narrowing_cycles;
+    double vectors_in = depth / (double)gemm->column_unit;
+    double per_row = columns * depth / gemm->units_per_cycle + vectors_in * gemm->packing_cycles;
     double rows = working_outputs(&window->y) * working_outputs(&window->x);
     if (packing->form == BERTH_FORM_WINOGRAD) {
         rows = (double)berth_tiles_along(&window->y, packing->points_y) *
@@ -86,57 +76,84 @@ typedef struct tile_shape {
     int points_y, taps_y, points_x, taps_x;
 } tile_shape;
 
-/* False where the shape doesn't suit the window. */
-static bool make_winograd(const tile_shape *shape, const berth_window *window, int64_t channels,
-                          bool narrow, berth_packing *packing) {
-    packing->form = BERTH_FORM_WINOGRAD;
-    packing->points_y = shape->points_y;
-    packing->points_x = shape->points_x;
-    packing->block_depth = channels;
-    packing->depth = channels * shape->points_y * shape->points_x;
-    packing->narrow = narrow;
-    /* Eight points magnify 16-bit rounding too much. */
-    return window->y.taps == shape->taps_y && window->x.taps == shape->taps_x &&
-           window->y.stride == 1 && window->x.stride == 1 &&
-           (!narrow || (shape->points_x < BERTH_WIDEST_TILE && channels >= LEAST_NARROW_DEPTH));
+#define LIST_SHAPE(points_y, taps_y, points_x, taps_x) {points_y, taps_y, points_x, taps_x},
+static const tile_shape tile_shapes[] = {BERTH_EACH_TILE_SHAPE(LIST_SHAPE)};
+
+/* A filter, and the cheapest form for it so far. */
+typedef struct search {
+    const berth_tensor *filter;
+    berth_window likely;
+    bool each_run;
+    double byte_price;
+    berth_packing best;
+    double least_cycles;
+} search;
+
+static void consider(search *state, berth_packing packing) {
+    double bytes = (double)berth_packing_bytes(&packing);
+    double kept_bytes =
+        state->each_run ? (double)berth_tensor_count(state->filter) * sizeof(float) : bytes;
+    double cycles = cycles_of(&packing, &state->likely) + kept_bytes * state->byte_price;
+    if (state->each_run)
+        cycles += bytes / sizeof(float) * packing_cycles;
+    if (cycles < state->least_cycles) {
+        state->least_cycles = cycles;
+        state->best = packing;
+    }
 }
 
-double berth_packing_choose(const berth_kernels *kernels, const berth_numerics *numerics,
+static void consider_winograd(search *state, berth_packing packing, const berth_window *window,
+                              int most_points) {
+    const int64_t channels = state->filter->dims[BERTH_FILTER_INPUT];
+    if (window->y.stride != 1 || window->x.stride != 1 || channels < packing.gemm->min_depth ||
+        berth_filter_takes_planes(state->filter))
+        return;
+    for (const tile_shape *shape = tile_shapes; shape < tile_shapes + BERTH_COUNT_OF(tile_shapes);
+         shape++) {
+        packing.form = BERTH_FORM_WINOGRAD;
+        packing.points_y = shape->points_y;
+        packing.points_x = shape->points_x;
+        packing.block_depth = channels;
+        packing.depth = channels * shape->points_y * shape->points_x;
+        if (window->y.taps == shape->taps_y && window->x.taps == shape->taps_x &&
+            shape->points_x <= berth_min(most_points, packing.gemm->max_winograd_points))
+            consider(state, packing);
+    }
+}
+
+static bool allows(const berth_numerics *numerics, const berth_gemm_config *gemm,
+                   const berth_tensor *filter) {
+    /* The kernels for images in planes read a filter of floats. */
+    bool few_outputs =
+        berth_tensor_span(filter, BERTH_FILTER_SPREAD, BERTH_FILTER_Y) <= BERTH_MOST_PLANES;
+    return gemm->b_type == BERTH_F32 || (numerics->narrow && !few_outputs);
+}
+
+double berth_packing_choose(const berth_cpu *cpu, const berth_numerics *numerics,
                             const berth_tensor *filter, const berth_window *window, bool each_run,
                             double byte_price, berth_packing *packing) {
-#define LIST_SHAPE(points_y, taps_y, points_x, taps_x) {points_y, taps_y, points_x, taps_x},
-    static const tile_shape shapes[] = {BERTH_EACH_TILE_SHAPE(LIST_SHAPE)};
-    int64_t channels = filter->dims[BERTH_FILTER_INPUT];
-
-    const berth_packing matrix = matrix_packing(kernels, numerics->narrow, filter, window);
-    *packing = matrix;
-    if (matrix.groups > 1 && matrix.columns == 1 && channels == 1) {
+    const int64_t channels = filter->dims[BERTH_FILTER_INPUT];
+    *packing = matrix_packing(cpu->kernels->gemm_f32, filter, window);
+    if (packing->groups > 1 && packing->columns == 1 && channels == 1) {
         packing->form = BERTH_FORM_DEPTHWISE;
         return each_run ? INFINITY : 0;
     }
-    berth_window likely = {likely_axis(window->y, channels, false),
-                           likely_axis(window->x, channels, window->y.output == 1)};
-    berth_packing choices[1 + 2 * sizeof shapes / sizeof *shapes] = {matrix};
-    int count = 1;
-    for (size_t i = 0; i < sizeof shapes / sizeof *shapes; i++)
-        for (int narrow = 0; narrow <= numerics->narrow; narrow++) {
-            choices[count] = matrix;
-            count += shapes[i].points_x <= numerics->winograd_points &&
-                     !berth_filter_takes_planes(filter) &&
-                     make_winograd(&shapes[i], window, channels, narrow, &choices[count]);
-        }
-    double least = INFINITY;
-    for (int i = 0; i < count; i++) {
-        const berth_packing choice = choices[i];
-        double bytes = (double)berth_packing_bytes(&choice);
-        double cycles = cycles_of(&choice, &likely);
-        cycles += each_run ? bytes / sizeof(float) * packing_cycles +
-                                 (double)berth_tensor_count(filter) * sizeof(float) * byte_price
-                           : bytes * byte_price;
-        if (cycles < least) {
-            least = cycles;
-            *packing = choice;
-        }
+    search state = {filter,
+                    {likely_axis(window->y, channels, false),
+                     likely_axis(window->x, channels, window->y.output == 1)},
+                    each_run,
+                    byte_price,
+                    *packing,
+                    INFINITY};
+    for (int i = 0; i < cpu->gemm_count; i++) {
+        const berth_gemm_config *gemm = cpu->gemms[i];
+        if (!allows(numerics, gemm, filter))
+            continue;
+        const berth_packing matrix = matrix_packing(gemm, filter, window);
+        if (matrix.columns >= gemm->min_columns && matrix.depth >= gemm->min_depth)
+            consider(&state, matrix);
+        consider_winograd(&state, matrix, window, numerics->winograd_points);
     }
-    return least;
+    *packing = state.best;
+    return state.least_cycles;
 }

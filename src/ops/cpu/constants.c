@@ -9,14 +9,16 @@
 static const double most_growth = 2.5;
 
 typedef struct filter_use {
-    const berth_kernels *kernels;
+    const berth_cpu *cpu;
     berth_node *node;
     berth_window window;
     bool each_run; /* only its original is kept */
+    berth_packing packing;
+    /* All that decides the packed bytes, beside the sources. */
     struct {
-        berth_packing packing;
+        berth_packing packing; /* without its pointer */
         int64_t dims[BERTH_FILTER_RANK], strides[BERTH_FILTER_RANK];
-        char kernels[32];
+        char kernels[32], gemm[32];
     } recipe;
     berth_tensor filter;
 } filter_use;
@@ -39,7 +41,7 @@ static size_t bytes_of(const berth_value *value) {
     return (size_t)berth_value_count(value) * berth_element_bytes(value->type);
 }
 
-static berth_status find_filters(const berth_kernels *kernels, loader *state) {
+static berth_status find_filters(const berth_cpu *cpu, loader *state) {
     for (size_t i = 0; i < state->graph->node_count; i++) {
         berth_node *node = &state->graph->nodes[i];
         filter_use *use = &state->filters[state->filter_count];
@@ -49,12 +51,9 @@ static berth_status find_filters(const berth_kernels *kernels, loader *state) {
         if (status != BERTH_OK)
             return BERTH_FAIL(status, "%s node '%s': %s", node->type, node->name,
                               berth_last_error());
-        use->kernels = kernels;
+        use->cpu = cpu;
         use->node = node;
         use->window = berth_node_likely_window(node, &use->filter);
-        memcpy(use->recipe.dims, use->filter.dims, sizeof use->recipe.dims);
-        memcpy(use->recipe.strides, use->filter.strides, sizeof use->recipe.strides);
-        (void)snprintf(use->recipe.kernels, sizeof use->recipe.kernels, "%s", kernels->name);
         state->filter_count++;
     }
     return BERTH_OK;
@@ -62,13 +61,13 @@ static berth_status find_filters(const berth_kernels *kernels, loader *state) {
 
 /* Returns the bytes that it keeps. */
 static size_t choose_form(filter_use *use, double byte_price) {
-    berth_packing *packing = &use->recipe.packing;
+    berth_packing *packing = &use->packing;
     berth_packing passing;
-    double cycles = berth_packing_choose(use->kernels, &use->node->numerics, &use->filter,
-                                         &use->window, false, byte_price, packing);
+    double cycles = berth_packing_choose(use->cpu, &use->node->numerics, &use->filter, &use->window,
+                                         false, byte_price, packing);
     /* A small filter on a large image loses next to nothing by being expanded for each run. */
-    use->each_run = berth_packing_choose(use->kernels, &use->node->numerics, &use->filter,
-                                         &use->window, true, byte_price, &passing) < cycles &&
+    use->each_run = berth_packing_choose(use->cpu, &use->node->numerics, &use->filter, &use->window,
+                                         true, byte_price, &passing) < cycles &&
                     passing.form == BERTH_FORM_WINOGRAD;
     return use->each_run ? bytes_of(use->node->inputs[1]) : berth_packing_bytes(packing);
 }
@@ -92,18 +91,28 @@ static void choose_forms(loader *state) {
 
 static berth_status pack_filter(const berth_weight *weight, void *packed) {
     const filter_use *use = weight->context;
-    const berth_packing *packing = &use->recipe.packing;
+    const berth_packing *packing = &use->packing;
     float *scratch = malloc(berth_packing_scratch_bytes(packing));
     if (!scratch)
         return BERTH_NO_MEMORY();
     for (int64_t part = 0; part < berth_packing_parts(packing); part++)
-        berth_filter_pack(use->kernels, packing, &use->node->numerics, &use->filter, weight->source,
-                          part, scratch, packed);
+        berth_filter_pack(use->cpu->kernels, packing, &use->node->numerics, &use->filter,
+                          weight->source, part, scratch, packed);
     free(scratch);
     return BERTH_OK;
 }
 
-static berth_status list_filter(loader *state, const filter_use *use) {
+static void write_recipe(filter_use *use) {
+    use->recipe.packing = use->packing;
+    use->recipe.packing.gemm = NULL;
+    memcpy(use->recipe.dims, use->filter.dims, sizeof use->recipe.dims);
+    memcpy(use->recipe.strides, use->filter.strides, sizeof use->recipe.strides);
+    (void)snprintf(use->recipe.kernels, sizeof use->recipe.kernels, "%s", use->cpu->kernels->name);
+    (void)snprintf(use->recipe.gemm, sizeof use->recipe.gemm, "%s", use->packing.gemm->name);
+}
+
+static berth_status list_filter(loader *state, filter_use *use) {
+    write_recipe(use);
     const berth_value *value = use->node->inputs[1];
     value_use *uses = &state->values[value - state->graph->values];
     uses->packed_readers++;
@@ -115,7 +124,7 @@ static berth_status list_filter(loader *state, const filter_use *use) {
     berth_packed_filter *packed = berth_pool_allocate(&state->graph->pool, 1, sizeof *packed);
     if (!packed)
         return BERTH_OUT_OF_MEMORY;
-    packed->packing = use->recipe.packing;
+    packed->packing = use->packing;
     use->node->packed = packed;
     uses->packed_by = use;
     state->list[state->count++] = (berth_weight){
@@ -131,9 +140,9 @@ static berth_status list_filter(loader *state, const filter_use *use) {
     return BERTH_OK;
 }
 
-static berth_status load(const berth_kernels *kernels, loader *state,
-                         const berth_weight_options *options, berth_weights *weights) {
-    BERTH_TRY(find_filters(kernels, state));
+static berth_status load(const berth_cpu *cpu, loader *state, const berth_weight_options *options,
+                         berth_weights *weights) {
+    BERTH_TRY(find_filters(cpu, state));
     choose_forms(state);
     for (size_t i = 0; i < state->filter_count; i++)
         if (!state->filters[i].each_run)
@@ -152,7 +161,7 @@ static berth_status load(const berth_kernels *kernels, loader *state,
     return berth_weights_load(state->list, state->count, options, weights);
 }
 
-berth_status berth_constants_load(const berth_kernels *kernels, berth_graph *graph,
+berth_status berth_constants_load(const berth_cpu *cpu, berth_graph *graph,
                                   const berth_weight_options *options, berth_weights *weights) {
     berth_pool pool = {0};
     loader state = {
@@ -163,7 +172,7 @@ berth_status berth_constants_load(const berth_kernels *kernels, berth_graph *gra
                                     sizeof(berth_weight)),
     };
     berth_status status = state.filters && state.values && state.list
-                              ? load(kernels, &state, options, weights)
+                              ? load(cpu, &state, options, weights)
                               : BERTH_OUT_OF_MEMORY;
     berth_pool_free(&pool);
     return status;

@@ -6,7 +6,7 @@
 #include "weights/weights.h"
 
 /* Afterwards the graph borrows no data. */
-berth_status berth_constants_load(const berth_kernels *kernels, berth_graph *graph,
+berth_status berth_constants_load(const berth_cpu *cpu, berth_graph *graph,
                                   const berth_weight_options *options, berth_weights *weights);
 
 #endif

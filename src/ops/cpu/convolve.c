@@ -5,11 +5,11 @@ static berth_status run_pack(const berth_job *job, berth_worker *worker, int64_t
     const berth_tensor *filter = &job->step->inputs[BERTH_CONVOLVE_FILTER];
     berth_filter_pack(worker->kernels, &job->packing, &job->step->node->numerics, filter,
                       berth_worker_address(worker, filter), task, worker->scratch,
-                      (float *)(worker->shared + job->shared_offset));
+                      worker->shared + job->shared_offset);
     return BERTH_OK;
 }
 
-int berth_prepare_convolve(const berth_kernels *kernels, berth_job *jobs) {
+int berth_prepare_convolve(const berth_cpu *cpu, berth_job *jobs) {
     const berth_step *step = jobs->step;
     const berth_tensor *filter = &step->inputs[BERTH_CONVOLVE_FILTER];
     const berth_packed_filter *packed = step->node->packed;
@@ -21,7 +21,7 @@ int berth_prepare_convolve(const berth_kernels *kernels, berth_job *jobs) {
         job->shared_offset = job->first_band->shared_offset;
     } else {
         const berth_step *whole = step->whole ? step->whole : step;
-        berth_packing_choose(kernels, &step->node->numerics, filter, &whole->window, true, 0,
+        berth_packing_choose(cpu, &step->node->numerics, filter, &whole->window, true, 0,
                              &job->packing);
         job->shared_offset = job->shared_end;
         job->shared_end += berth_packing_bytes(&job->packing);
@@ -39,6 +39,7 @@ int berth_prepare_convolve(const berth_kernels *kernels, berth_job *jobs) {
     } else if (job->packing.form == BERTH_FORM_DEPTHWISE) {
         berth_prepare_window(job);
     } else {
+        job->gemm = job->packing.gemm;
         if (job->packing.form == BERTH_FORM_WINOGRAD)
             berth_prepare_winograd(job);
         else
@@ -47,6 +48,5 @@ int berth_prepare_convolve(const berth_kernels *kernels, berth_job *jobs) {
         job->work = (double)berth_tensor_count(&step->output) *
                     (double)berth_tensor_span(filter, BERTH_FILTER_Y, BERTH_FILTER_RANK) / 8;
     }
-    berth_job_name(job, job->packing.narrow ? " int16" : "");
     return (int)(job - jobs) + 1;
 }

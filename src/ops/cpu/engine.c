@@ -17,11 +17,11 @@ static size_t whole_lines(size_t bytes) {
 }
 
 static bool has_16_bit_products(const berth_program *program) {
-    return program->kernels->gemm_narrow;
+    return program->cpu.gemm_count > 1;
 }
 
 static berth_status load(berth_program *program) {
-    return berth_constants_load(program->kernels, program->graph, &program->weight_options,
+    return berth_constants_load(&program->cpu, program->graph, &program->weight_options,
                                 &program->weights);
 }
 
@@ -35,7 +35,7 @@ static berth_status prepare(berth_plan *plan) {
     if (!plan->jobs)
         return BERTH_OUT_OF_MEMORY;
     for (const berth_step *step = schedule->steps; step; step = step->next)
-        plan->job_count = berth_jobs_prepare(program->kernels, step, plan->jobs, plan->job_count);
+        plan->job_count = berth_jobs_prepare(&program->cpu, step, plan->jobs, plan->job_count);
     for (const berth_job *job = plan->jobs; job < plan->jobs + plan->job_count; job++) {
         if (job->shared_end > plan->shared_bytes)
             plan->shared_bytes = whole_lines(job->shared_end);
@@ -64,7 +64,7 @@ static void report_layers(const berth_shift *shift, const berth_run *run, uint64
         const berth_step *whole = job->step->whole;
         char kernel[2 * sizeof job->kernel];
         (void)snprintf(kernel, sizeof kernel, "%s%s %s", whole ? "banded " : "", job->kernel,
-                       shift->worker.kernels->name);
+                       job->gemm ? job->gemm->name : shift->worker.kernels->name);
         run->report(
             run->listener,
             &(berth_layer_report){
@@ -95,7 +95,7 @@ static berth_status run_plan(berth_plan *plan, const berth_run *run) {
     BERTH_TRY(berth_workspace_take(program->workspaces,
                                    scratch + shift.most_workers * plan->scratch_bytes, &workspace));
     shift.worker = (berth_worker){
-        .kernels = program->kernels,
+        .kernels = program->cpu.kernels,
         .inputs = run->inputs,
         .outputs = run->outputs,
         .arena = workspace.bytes + arena,

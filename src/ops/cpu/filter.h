@@ -4,11 +4,8 @@
 
 #include "graph/operator.h"
 #include "graph/schedule.h"
-#include "kernels/kernels.h"
+#include "kernels/dispatch.h"
 #include "ops/numerics.h"
-
-/* Columns that are packed together, and multiplied together in one call. */
-enum { BERTH_CHUNK = 64 };
 
 typedef enum berth_filter_form {
     BERTH_FORM_MATRIX,
@@ -16,16 +13,14 @@ typedef enum berth_filter_form {
     BERTH_FORM_DEPTHWISE,
 } berth_filter_form;
 
-/* A matrix is packed as [group][chunk][block], where a block is a part of its depth in the form
- * that the gemm kernels take. The depth runs over [x][y][channel] of the window. For Winograd each
- * point is a block. Every field is 64 bits wide, so that there is no padding and the whole can be
- * hashed. */
+/* A matrix is packed as [group][chunk][block]. A chunk is BERTH_GEMM_COLUMNS columns, and a block
+ * is a part of the depth in the form that `gemm` takes. The depth runs over [x][y][channel] of the
+ * window. For Winograd each point is a block. Every field is 64 bits wide, so that there is no
+ * padding and the whole can be hashed. */
 typedef struct berth_packing {
+    const berth_gemm_config *gemm;
     int64_t form;
-    int64_t narrow; /* in 16-bit form */
-
     int64_t points_y, points_x; /* of a Winograd tile */
-    int64_t vector, panel;
     int64_t groups, columns, depth;
     int64_t block_depth;
 } berth_packing;
@@ -37,15 +32,19 @@ typedef struct berth_packed_filter {
 
 /* The form that takes the least time, when each byte of it counts as `byte_price` more cycles.
  * With `each_run`, it is packed anew for every run. Returns the cycles, that price included. */
-double berth_packing_choose(const berth_kernels *kernels, const berth_numerics *numerics,
+double berth_packing_choose(const berth_cpu *cpu, const berth_numerics *numerics,
                             const berth_tensor *filter, const berth_window *window, bool each_run,
                             double byte_price, berth_packing *packing);
 
-int64_t berth_packing_block_words(const berth_packing *packing, int64_t first);
-/* In one column, or in one row of what it is multiplied with. */
-int64_t berth_packing_words(const berth_packing *packing);
+/* The depth of the block that starts at step `first`. */
+static inline int64_t berth_packing_block_depth(const berth_packing *packing, int64_t first) {
+    return berth_min(packing->block_depth, packing->depth - first);
+}
+
+/* The bytes of all blocks of one row that the filter is multiplied with. */
+int64_t berth_packing_row_bytes(const berth_packing *packing);
 size_t berth_packing_bytes(const berth_packing *packing);
-/* Where a chunk starts, in words. */
+/* Where a chunk starts, in bytes. */
 int64_t berth_packing_chunk_offset(const berth_packing *packing, int64_t group, int64_t column);
 
 /* Packing comes in parts, which may be done at the same time. */
@@ -53,7 +52,7 @@ int64_t berth_packing_parts(const berth_packing *packing);
 size_t berth_packing_scratch_bytes(const berth_packing *packing);
 void berth_filter_pack(const berth_kernels *kernels, const berth_packing *packing,
                        const berth_numerics *numerics, const berth_tensor *filter,
-                       const float *data, int64_t part, float *scratch, float *packed);
+                       const float *data, int64_t part, float *scratch, void *packed);
 
 /* Packs a plain [depth, columns] matrix as one block, for the float kernel. */
 void berth_matrix_pack(const berth_kernels *kernels, berth_matrix matrix, int64_t depth,

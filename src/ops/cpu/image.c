@@ -25,10 +25,9 @@ berth_epilogue berth_epilogue_at(const berth_job *job, const berth_worker *worke
                             step->activation};
 }
 
-const float *berth_packed_weights(const berth_job *job, const berth_worker *worker) {
+const void *berth_packed_weights(const berth_job *job, const berth_worker *worker) {
     const berth_packed_filter *packed = job->step->node->packed;
-    return packed ? (const float *)packed->data
-                  : (const float *)(worker->shared + job->shared_offset);
+    return packed ? packed->data : worker->shared + job->shared_offset;
 }
 
 const float *berth_group_balance(const berth_job *job, int64_t group) {
@@ -69,6 +68,7 @@ berth_product_part berth_product_part_of(const berth_job *job, berth_worker *wor
 void berth_product_split_columns(berth_job *job) {
     const berth_packing *packing = &job->packing;
     int64_t column_work = job->rows.largest * packing->depth;
-    job->columns = berth_split_of(packing->columns, BERTH_CHUNK, LEAST_TASK_WORK / column_work);
+    job->columns =
+        berth_split_of(packing->columns, BERTH_GEMM_COLUMNS, LEAST_TASK_WORK / column_work);
     job->tasks = job->rows.parts * packing->groups * job->columns.parts;
 }

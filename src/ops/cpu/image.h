@@ -28,7 +28,7 @@ berth_image berth_input_image(const berth_job *job, const berth_worker *worker, 
 berth_epilogue berth_epilogue_at(const berth_job *job, const berth_worker *worker, int64_t offset,
                                  int64_t channel);
 /* The step's packed filter. */
-const float *berth_packed_weights(const berth_job *job, const berth_worker *worker);
+const void *berth_packed_weights(const berth_job *job, const berth_worker *worker);
 
 /* What a group's 16-bit rows are multiplied by, or NULL. */
 const float *berth_group_balance(const berth_job *job, int64_t group);

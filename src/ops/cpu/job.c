@@ -1,7 +1,5 @@
 #include "ops/cpu/job.h"
 
-#include "kernels/isa.h"
-
 #include <string.h>
 
 berth_split berth_split_of(int64_t total, int64_t unit, int64_t most) {
@@ -60,7 +58,7 @@ static const berth_job *previous_band(const berth_step *step, const berth_job *j
     return NULL;
 }
 
-size_t berth_jobs_prepare(const berth_kernels *kernels, const berth_step *step, berth_job *jobs,
+size_t berth_jobs_prepare(const berth_cpu *cpu, const berth_step *step, berth_job *jobs,
                           size_t count) {
     berth_job *job = &jobs[count];
     const berth_job *previous = previous_band(step, jobs, count);
@@ -71,7 +69,7 @@ size_t berth_jobs_prepare(const berth_kernels *kernels, const berth_step *step, 
         (double)berth_max(berth_tensor_count(&step->output), berth_tensor_count(step->inputs));
     switch (step->kind) {
     case BERTH_STEP_CONVOLVE:
-        return count + (size_t)berth_prepare_convolve(kernels, job);
+        return count + (size_t)berth_prepare_convolve(cpu, job);
     case BERTH_STEP_MAP:
         berth_prepare_map(job);
         break;
@@ -81,6 +79,7 @@ size_t berth_jobs_prepare(const berth_kernels *kernels, const berth_step *step, 
         break;
     case BERTH_STEP_MULTIPLY:
     case BERTH_STEP_ATTEND:
+        job->gemm = cpu->kernels->gemm_f32;
         berth_prepare_batches(job);
         break;
     case BERTH_STEP_REDUCE:
@@ -98,9 +97,10 @@ size_t berth_jobs_prepare(const berth_kernels *kernels, const berth_step *step, 
 }
 
 berth_status berth_step_evaluate(const berth_step *step) {
-    berth_worker worker = {.kernels = berth_kernels_select(BERTH_ISA_PORTABLE)};
+    const berth_cpu cpu = berth_cpu_select(0);
+    berth_worker worker = {.kernels = cpu.kernels};
     berth_job jobs[BERTH_JOBS_PER_STEP] = {0};
-    berth_jobs_prepare(worker.kernels, step, jobs, 0);
+    berth_jobs_prepare(&cpu, step, jobs, 0);
     for (int64_t task = 0; task < jobs->tasks; task++)
         BERTH_TRY(jobs->run(jobs, &worker, task));
     return BERTH_OK;

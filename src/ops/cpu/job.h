@@ -59,6 +59,7 @@ struct berth_job {
     size_t shared_offset, shared_end;
     const berth_job *first_band; /* or the job itself */
     char kernel[32];
+    const berth_gemm_config *gemm; /* of a job that is a matrix product */
 
     berth_split outer, rows, columns;
     union {
@@ -83,7 +84,7 @@ bool berth_worker_holds(berth_worker *worker, int64_t key);
 enum { BERTH_JOBS_PER_STEP = 2 };
 
 /* Adds the step's jobs to the `count` that are there, in zeroed room, and returns the new count. */
-size_t berth_jobs_prepare(const berth_kernels *kernels, const berth_step *step, berth_job *jobs,
+size_t berth_jobs_prepare(const berth_cpu *cpu, const berth_step *step, berth_job *jobs,
                           size_t count);
 /* Runs a step of shape arithmetic, which needs no scratch. */
 berth_status berth_step_evaluate(const berth_step *step);
@@ -98,6 +99,6 @@ void berth_prepare_rows(berth_job *job);
 void berth_prepare_window(berth_job *job);
 void berth_prepare_planes(berth_job *job);
 void berth_prepare_batches(berth_job *job);
-int berth_prepare_convolve(const berth_kernels *kernels, berth_job *jobs);
+int berth_prepare_convolve(const berth_cpu *cpu, berth_job *jobs);
 
 #endif

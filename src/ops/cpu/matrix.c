@@ -16,18 +16,29 @@ enum {
     SHORT_BLOCK_BYTES = 16 << 10,
     /* Rows that overlap are multiplied line by line, which a shorter line doesn't repay. */
     LEAST_LINE = 24,
+    FLOAT_BYTES = sizeof(float),
 };
 
 /* Rows that are evenly spaced, and the output pixels that they belong to. */
 typedef struct row_run {
-    const float *data;
-    int64_t stride;
+    const void *data;
+    int64_t stride; /* in bytes */
     int64_t first, count, step;
 } row_run;
 
 /* Leaves room for what gathering spills, and keeps rows from sharing cache sets. */
-static int64_t padded_stride(int64_t words) {
-    return ((berth_divide_up(words, BERTH_WIDEST_VECTOR) + 1) | 1) * BERTH_WIDEST_VECTOR;
+static int64_t padded_stride(int64_t floats) {
+    return ((berth_divide_up(floats, BERTH_WIDEST_VECTOR) + 1) | 1) * BERTH_WIDEST_VECTOR;
+}
+
+/* In floats, as is the room for them all. 0 where the kernel takes rows as they are. */
+static int64_t packed_row_stride(const berth_job *job) {
+    return job->gemm->pack_a ? padded_stride(berth_packing_row_bytes(&job->packing) / FLOAT_BYTES)
+                             : 0;
+}
+
+static int64_t packed_rows_room(const berth_job *job) {
+    return job->rows.largest * packed_row_stride(job);
 }
 
 static int64_t strip_length(const berth_job *job) {
@@ -64,7 +75,7 @@ static int gather_lines(const berth_job *job, const berth_worker *worker,
                 worker->kernels->gather_strips(window, &image, line.image % window->y.output,
                                                (line.first + phase) * axis->stride - axis->before,
                                                axis->dilation, strips, room);
-            runs[count++] = (row_run){room, axis->stride * strip_length(job),
+            runs[count++] = (row_run){room, axis->stride * strip_length(job) * FLOAT_BYTES,
                                       part->rows.first + line.done + phase, pixels, axis->dilation};
             room += strips * strip_length(job);
         }
@@ -77,32 +88,31 @@ static int find_rows(const berth_job *job, const berth_worker *worker,
                      const berth_product_part *part, float *room, row_run *runs) {
     if (job->source == BERTH_ROWS_OVERLAPPING)
         return gather_lines(job, worker, part, room, runs);
-    *runs =
-        (row_run){room, padded_stride(job->packing.depth), part->rows.first, part->rows.count, 1};
+    *runs = (row_run){room, padded_stride(job->packing.depth) * FLOAT_BYTES, part->rows.first,
+                      part->rows.count, 1};
     if (job->source == BERTH_ROWS_IN_PLACE) {
-        runs->stride = job->pixel_stride;
+        runs->stride = job->pixel_stride * FLOAT_BYTES;
         runs->data = berth_input_image(job, worker, 0, part->group, job->packing.groups).data +
-                     runs->first * runs->stride;
+                     runs->first * job->pixel_stride;
     } else if (!part->rows_ready) {
         gather_whole_windows(job, worker, part->group, part->rows, room);
     }
     return 1;
 }
 
-/* Makes one run of 16-bit rows of them all. */
-static row_run narrow_rows(const berth_job *job, const berth_worker *worker,
-                           const berth_product_part *part, const row_run *runs, int count,
-                           float *room) {
+/* Makes one run of packed rows of them all. */
+static row_run pack_rows(const berth_job *job, const berth_product_part *part, const row_run *runs,
+                         int count, void *room) {
     const berth_packing *packing = &job->packing;
-    int64_t stride = padded_stride(berth_packing_words(packing));
+    const int64_t stride = packed_row_stride(job) * FLOAT_BYTES;
     const float *balance = berth_group_balance(job, part->group);
     for (const row_run *run = runs; run < runs + count && !part->rows_ready; run++) {
-        float *out = room + (run->first - part->rows.first) * stride;
+        char *out = (char *)room + (run->first - part->rows.first) * stride;
         for (int64_t k = 0; k < packing->depth; k += packing->block_depth) {
-            worker->kernels->narrow_rows(run->data + k, run->stride, run->count,
-                                         berth_min(packing->block_depth, packing->depth - k),
-                                         balance ? balance + k : NULL, out, run->step * stride);
-            out += berth_packing_block_words(packing, k);
+            int64_t depth = berth_packing_block_depth(packing, k);
+            job->gemm->pack_a((const float *)run->data + k, run->stride / FLOAT_BYTES, run->count,
+                              depth, balance ? balance + k : NULL, out, run->step * stride);
+            out += job->gemm->a_bytes(depth);
         }
     }
     return (row_run){room, stride, part->rows.first, part->rows.count, 1};
@@ -117,13 +127,9 @@ static berth_range reached_by(const berth_window_axis *axis, int64_t tap) {
     return (berth_range){first, berth_max(end - first, 0)};
 }
 
-static void multiply(const berth_job *job, const berth_worker *worker, const berth_gemm *gemm) {
-    (job->packing.narrow ? worker->kernels->gemm_narrow : worker->kernels->gemm)(gemm);
-}
-
 /* Adds the block of the depth that starts at `k` only to the rows that hold more than padding. */
-static void multiply_unpadded(const berth_job *job, const berth_worker *worker,
-                              const berth_gemm *gemm, berth_range rows, int64_t k) {
+static void multiply_unpadded(const berth_job *job, const berth_gemm *gemm, berth_range rows,
+                              int64_t k) {
     const berth_window *window = &job->step->window;
     berth_range x = reached_by(&window->x, k / strip_length(job));
     berth_range y =
@@ -135,10 +141,10 @@ static void multiply_unpadded(const berth_job *job, const berth_worker *worker,
         run.rows = berth_min(line.first + line.count, x.first + x.count) - start;
         if (run.rows <= 0 || row < y.first || row >= y.first + y.count)
             continue;
-        run.a += (line.done + start - line.first) * run.a_stride;
+        run.a = (const char *)run.a + (line.done + start - line.first) * run.a_stride;
         run.c += (line.done + start - line.first) * run.c_stride;
         run.epilogue = (berth_epilogue){.addend = run.c};
-        multiply(job, worker, &run);
+        job->gemm->multiply(&run);
     }
 }
 
@@ -155,7 +161,7 @@ static void multiply_chunk(const berth_job *job, const berth_worker *worker, con
         .columns = columns.count,
         .a = run->data,
         .a_stride = run->stride,
-        .b = berth_packed_weights(job, worker) +
+        .b = (const char *)berth_packed_weights(job, worker) +
              berth_packing_chunk_offset(packing, group, columns.first),
         .c = (float *)berth_worker_address(worker, &job->step->output) + offset,
         .c_stride = run->step * channels,
@@ -163,45 +169,39 @@ static void multiply_chunk(const berth_job *job, const berth_worker *worker, con
     };
     gemm.epilogue.activation = (berth_function){0};
     if (job->skips_padding)
-        worker->kernels->gemm(&gemm);
+        worker->kernels->gemm_f32->multiply(&gemm);
     for (int64_t k = 0; k < packing->depth; k += gemm.depth) {
-        gemm.depth = berth_min(packing->block_depth, packing->depth - k);
+        gemm.depth = berth_packing_block_depth(packing, k);
         if (k + gemm.depth == packing->depth)
             gemm.epilogue.activation = job->step->activation;
         if (job->skips_padding)
-            multiply_unpadded(job, worker, &gemm, (berth_range){run->first, run->count}, k);
+            multiply_unpadded(job, &gemm, (berth_range){run->first, run->count}, k);
         else
-            multiply(job, worker, &gemm);
-        int64_t words = berth_packing_block_words(packing, k);
-        gemm.a += words;
-        gemm.b += words * berth_round_up(gemm.columns, packing->vector);
+            job->gemm->multiply(&gemm);
+        int64_t width = berth_round_up(gemm.columns, job->gemm->column_unit);
+        gemm.a = (const char *)gemm.a + job->gemm->a_bytes(gemm.depth);
+        gemm.b = (const char *)gemm.b + job->gemm->b_bytes(gemm.depth) * width;
         gemm.epilogue.bias = NULL;
         gemm.epilogue.addend = gemm.c;
     }
     gemm.depth = 0;
     if (job->skips_padding)
-        worker->kernels->gemm(&gemm);
-}
-
-static int64_t narrow_floats(const berth_job *job) {
-    return job->packing.narrow
-               ? job->rows.largest * padded_stride(berth_packing_words(&job->packing))
-               : 0;
+        worker->kernels->gemm_f32->multiply(&gemm);
 }
 
 static berth_status run_matrix(const berth_job *job, berth_worker *worker, int64_t task) {
     berth_product_part part = berth_product_part_of(job, worker, task);
     row_run runs[MOST_BLOCK_ROWS];
-    int count = find_rows(job, worker, &part, worker->scratch + narrow_floats(job), runs);
-    if (job->packing.narrow) {
-        runs[0] = narrow_rows(job, worker, &part, runs, count, worker->scratch);
+    int count = find_rows(job, worker, &part, worker->scratch + packed_rows_room(job), runs);
+    if (job->gemm->pack_a) {
+        runs[0] = pack_rows(job, &part, runs, count, worker->scratch);
         count = 1;
     }
-    for (int64_t done = 0; done < part.columns.count; done += BERTH_CHUNK)
+    for (int64_t done = 0; done < part.columns.count; done += BERTH_GEMM_COLUMNS)
         for (int i = 0; i < count; i++)
             multiply_chunk(job, worker, &runs[i], part.group,
                            (berth_range){part.columns.first + done,
-                                         berth_min(part.columns.count - done, BERTH_CHUNK)});
+                                         berth_min(part.columns.count - done, BERTH_GEMM_COLUMNS)});
     return BERTH_OK;
 }
 
@@ -235,10 +235,11 @@ static void choose_source(berth_job *job) {
     }
     bool overlap = x->stride <= x->taps && (x->stride == 1 || x->dilation == 1);
     /* With many columns, gathering is next to free. */
-    bool repays = !dense || job->packing.narrow || job->packing.columns <= BERTH_CHUNK;
-    int64_t least_line = job->packing.narrow || !dense || job->packing.columns <= BERTH_CHUNK / 4
-                             ? LEAST_LINE / 2
-                             : LEAST_LINE;
+    bool repays = !dense || job->gemm->pack_a || job->packing.columns <= BERTH_GEMM_COLUMNS;
+    int64_t least_line =
+        job->gemm->pack_a || !dense || job->packing.columns <= BERTH_GEMM_COLUMNS / 4
+            ? LEAST_LINE / 2
+            : LEAST_LINE;
     job->source = overlap && repays && !job->skips_padding &&
                           x->output >= least_line * x->dilation &&
                           x->dilation * LEAST_LINE / 2 <= MOST_BLOCK_ROWS
@@ -250,9 +251,9 @@ static int64_t most_block_rows(const berth_job *job, int64_t rows) {
     const berth_packing *packing = &job->packing;
     const berth_window_axis *x = &job->step->window.x;
     bool overlapping = job->source == BERTH_ROWS_OVERLAPPING;
-    int64_t words = overlapping && !packing->narrow ? x->stride * strip_length(job)
-                                                    : berth_packing_words(packing);
-    int64_t row_bytes = words * (int64_t)sizeof(float);
+    int64_t row_bytes = overlapping && !job->gemm->pack_a
+                            ? x->stride * strip_length(job) * FLOAT_BYTES
+                            : berth_packing_row_bytes(packing);
     int64_t most = berth_max(BLOCK_BYTES / row_bytes, LEAST_BLOCK_ROWS);
     if (berth_packing_bytes(packing) <= (size_t)packing->groups * SMALL_WEIGHT_BYTES)
         most = berth_max(SHORT_BLOCK_BYTES / row_bytes, LEAST_SHARED_ROWS);
@@ -260,7 +261,7 @@ static int64_t most_block_rows(const berth_job *job, int64_t rows) {
         most = berth_max(most, 2 * LEAST_LINE * x->dilation);
     /* Threads that split the rows keep to their own data from layer to layer. */
     if (rows >= 2 * LEAST_SHARED_ROWS)
-        most = berth_min(most, berth_round_up(berth_divide_up(rows, 2), BERTH_TILE_ROWS));
+        most = berth_min(most, berth_round_up(berth_divide_up(rows, 2), job->gemm->mr));
     return berth_min(most, MOST_BLOCK_ROWS);
 }
 
@@ -275,16 +276,16 @@ void berth_prepare_matrix(berth_job *job) {
     int64_t most = most_block_rows(job, rows);
     /* Blocks of whole lines, or of parts of one, leave no short runs. */
     if (job->source != BERTH_ROWS_OVERLAPPING)
-        job->rows = berth_split_image(job, rows, width, BERTH_TILE_ROWS, most);
+        job->rows = berth_split_image(job, rows, width, job->gemm->mr, most);
     else if (width <= most)
         job->rows = berth_split_of(rows, width, most);
     else
-        job->rows = berth_split_lines(job, rows, width, BERTH_TILE_ROWS, most);
+        job->rows = berth_split_lines(job, rows, width, job->gemm->mr, most);
 
     int64_t floats = job->source == BERTH_ROWS_IN_PLACE
                          ? 0
                          : job->rows.largest * padded_stride(job->packing.depth);
-    job->scratch_bytes = (size_t)(floats + narrow_floats(job)) * sizeof(float);
+    job->scratch_bytes = (size_t)(floats + packed_rows_room(job)) * sizeof(float);
     job->run = run_matrix;
     berth_job_name(job, job->skips_padding ? "unpadded gemm" : names[job->source]);
 }

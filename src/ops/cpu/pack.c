@@ -3,39 +3,40 @@
 
 #include <string.h>
 
-int64_t berth_packing_block_words(const berth_packing *packing, int64_t first) {
-    int64_t depth = berth_min(packing->block_depth, packing->depth - first);
-    return packing->narrow ? berth_narrow_words(depth) : depth;
+static int64_t bytes_of_blocks(const berth_packing *packing, int64_t (*bytes)(int64_t depth)) {
+    int64_t whole_blocks = (packing->depth - 1) / packing->block_depth;
+    return whole_blocks * bytes(packing->block_depth) +
+           bytes(packing->depth - whole_blocks * packing->block_depth);
 }
 
-int64_t berth_packing_words(const berth_packing *packing) {
-    int64_t whole_blocks = (packing->depth - 1) / packing->block_depth;
-    return whole_blocks * berth_packing_block_words(packing, 0) +
-           berth_packing_block_words(packing, whole_blocks * packing->block_depth);
+int64_t berth_packing_row_bytes(const berth_packing *packing) {
+    return bytes_of_blocks(packing, packing->gemm->a_bytes);
 }
 
 int64_t berth_packing_chunk_offset(const berth_packing *packing, int64_t group, int64_t column) {
-    return (group * berth_round_up(packing->columns, packing->vector) + column) *
-           berth_packing_words(packing);
+    return (group * berth_round_up(packing->columns, packing->gemm->column_unit) + column) *
+           bytes_of_blocks(packing, packing->gemm->b_bytes);
 }
 
 size_t berth_packing_bytes(const berth_packing *packing) {
-    int64_t words = packing->form == BERTH_FORM_DEPTHWISE
-                        ? packing->depth * berth_round_up(packing->groups, packing->vector)
-                        : berth_packing_chunk_offset(packing, packing->groups, 0);
-    return (size_t)words * sizeof(float);
+    if (packing->form != BERTH_FORM_DEPTHWISE)
+        return (size_t)berth_packing_chunk_offset(packing, packing->groups, 0);
+    int64_t channels = berth_round_up(packing->groups, packing->gemm->column_unit);
+    return (size_t)(packing->depth * channels) * sizeof(float);
 }
 
 int64_t berth_packing_parts(const berth_packing *packing) {
     if (packing->form == BERTH_FORM_DEPTHWISE)
         return 1;
-    return packing->groups * berth_divide_up(packing->columns, BERTH_CHUNK);
+    return packing->groups * berth_divide_up(packing->columns, BERTH_GEMM_COLUMNS);
 }
 
 size_t berth_packing_scratch_bytes(const berth_packing *packing) {
-    int64_t depth = packing->form == BERTH_FORM_WINOGRAD ? packing->depth << packing->narrow
-                                                         : packing->block_depth;
-    return (size_t)(depth * packing->panel) * sizeof(float);
+    /* A Winograd filter's taps, and its points too unless floats are their packed form. */
+    int64_t copies = packing->gemm->pack_b ? 2 : 1;
+    int64_t depth =
+        packing->form == BERTH_FORM_WINOGRAD ? copies * packing->depth : packing->block_depth;
+    return (size_t)(depth * packing->gemm->nr) * sizeof(float);
 }
 
 /* Makes the rows of a panel whole vectors wide. */
@@ -47,9 +48,9 @@ static void clear_padding(float *panel, int64_t depth, int64_t columns, int64_t 
 void berth_matrix_pack(const berth_kernels *kernels, berth_matrix matrix, int64_t depth,
                        int64_t columns, float *packed) {
     const float *data = matrix.data;
-    for (int64_t column = 0; column < columns; column += kernels->panel) {
-        int64_t count = berth_min(columns - column, kernels->panel);
-        int64_t width = berth_round_up(count, kernels->vector);
+    for (int64_t column = 0; column < columns; column += kernels->gemm_f32->nr) {
+        int64_t count = berth_min(columns - column, kernels->gemm_f32->nr);
+        int64_t width = berth_round_up(count, kernels->gemm_f32->column_unit);
         float *panel = packed + column * depth;
         matrix.data = (float *)data + column * matrix.column_stride;
         clear_padding(panel, depth, count, width);
@@ -101,10 +102,12 @@ static void read_rows(const source *from, int64_t first, int64_t count, float *p
     }
 }
 
-/* `offset` columns of the chunk lie before this panel. */
+/* `offset` columns of the chunk lie before this panel. Floats go straight to their place where they
+ * are the packed form, and otherwise by way of the scratch. */
 static void pack_panel(const source *from, int64_t offset, int64_t chunk_width, float *scratch,
-                       float *chunk) {
+                       char *chunk) {
     const berth_packing *packing = from->packing;
+    const berth_gemm_config *gemm = packing->gemm;
     const int64_t block_depth = packing->block_depth;
     bool winograd = packing->form == BERTH_FORM_WINOGRAD;
     const int64_t *dims = from->filter->dims;
@@ -117,50 +120,49 @@ static void pack_panel(const source *from, int64_t offset, int64_t chunk_width, 
             .window = &window,
             .points_y = (int)packing->points_y,
             .points_x = (int)packing->points_x,
-            .points = packing->narrow ? points : chunk + offset * block_depth,
-            .point_stride = block_depth * (packing->narrow ? from->width : chunk_width),
+            .points = gemm->pack_b ? points : (float *)chunk + offset * block_depth,
+            .point_stride = block_depth * (gemm->pack_b ? from->width : chunk_width),
         };
         from->kernels->winograd_weights(&tiles, scratch, block_depth * from->width);
     }
     for (int64_t k = 0; k < packing->depth; k += block_depth) {
-        int64_t depth = berth_min(block_depth, packing->depth - k);
-        int64_t words = berth_packing_block_words(packing, k);
-        float *panel = chunk + offset * words;
+        int64_t depth = berth_packing_block_depth(packing, k);
+        void *panel = chunk + offset * gemm->b_bytes(depth);
         if (!winograd)
-            read_rows(from, k, depth, packing->narrow ? points : panel);
-        if (packing->narrow)
-            from->kernels->narrow_panel(points + (winograd ? k * from->width : 0), depth,
-                                        from->width, panel);
-        chunk += words * chunk_width;
+            read_rows(from, k, depth, gemm->pack_b ? points : panel);
+        if (gemm->pack_b)
+            gemm->pack_b(points + (winograd ? k * from->width : 0), depth, from->width, panel);
+        chunk += gemm->b_bytes(depth) * chunk_width;
     }
 }
 
 void berth_filter_pack(const berth_kernels *kernels, const berth_packing *packing,
                        const berth_numerics *numerics, const berth_tensor *filter,
-                       const float *data, int64_t part, float *scratch, float *packed) {
+                       const float *data, int64_t part, float *scratch, void *packed) {
+    const berth_gemm_config *gemm = packing->gemm;
     if (packing->form == BERTH_FORM_DEPTHWISE) {
-        for (int64_t first = 0; first < packing->groups; first += packing->vector) {
-            int64_t count = berth_min(packing->groups - first, packing->vector);
-            float *taps = packed + first * packing->depth;
+        for (int64_t first = 0; first < packing->groups; first += gemm->column_unit) {
+            int64_t count = berth_min(packing->groups - first, gemm->column_unit);
+            float *taps = (float *)packed + first * packing->depth;
             kernels->copy((berth_matrix){(float *)data + first * packing->depth, 1, packing->depth},
-                          (berth_matrix){taps, packing->vector, 1}, packing->depth, count,
+                          (berth_matrix){taps, gemm->column_unit, 1}, packing->depth, count,
                           sizeof(float));
-            clear_padding(taps, packing->depth, count, packing->vector);
+            clear_padding(taps, packing->depth, count, gemm->column_unit);
         }
         return;
     }
-    int64_t chunks = berth_divide_up(packing->columns, BERTH_CHUNK);
+    int64_t chunks = berth_divide_up(packing->columns, BERTH_GEMM_COLUMNS);
     int64_t group = part / chunks;
-    int64_t first = part % chunks * BERTH_CHUNK;
-    int64_t columns = berth_min(packing->columns - first, BERTH_CHUNK);
+    int64_t first = part % chunks * BERTH_GEMM_COLUMNS;
+    int64_t columns = berth_min(packing->columns - first, BERTH_GEMM_COLUMNS);
     source from = {
         kernels, packing, filter, .data = data + group * filter->strides[BERTH_FILTER_GROUP],
-        .balance = packing->narrow ? berth_balance_of_group(numerics, filter, group) : NULL};
-    for (int64_t offset = 0; offset < columns; offset += packing->panel) {
+        .balance = gemm->pack_a ? berth_balance_of_group(numerics, filter, group) : NULL};
+    for (int64_t offset = 0; offset < columns; offset += gemm->nr) {
         from.column = first + offset;
-        from.columns = berth_min(columns - offset, packing->panel);
-        from.width = berth_round_up(from.columns, packing->vector);
-        pack_panel(&from, offset, berth_round_up(columns, packing->vector), scratch,
-                   packed + berth_packing_chunk_offset(packing, group, first));
+        from.columns = berth_min(columns - offset, gemm->nr);
+        from.width = berth_round_up(from.columns, gemm->column_unit);
+        pack_panel(&from, offset, berth_round_up(columns, gemm->column_unit), scratch,
+                   (char *)packed + berth_packing_chunk_offset(packing, group, first));
     }
 }

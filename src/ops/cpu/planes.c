@@ -11,14 +11,15 @@ static berth_plane_filter packed_filter(const berth_job *job, const berth_worker
     const berth_packing *packing = &job->packing;
     const berth_window *window = &job->step->window;
     const float *weights = berth_packed_weights(job, worker);
+    const int64_t vector = packing->gemm->column_unit;
     if (packing->form == BERTH_FORM_DEPTHWISE) {
-        int64_t lane = group % packing->vector;
+        int64_t lane = group % vector;
         return (berth_plane_filter){weights + (group - lane) * packing->depth + lane, 1,
-                                    window->x.taps * packing->vector, packing->vector, 0};
+                                    window->x.taps * vector, vector, 0};
     }
-    int64_t strip = packing->depth / window->x.taps * packing->vector;
-    return (berth_plane_filter){weights + berth_packing_chunk_offset(packing, group, 0),
-                                packing->columns, strip / window->y.taps, strip, packing->vector};
+    int64_t strip = packing->depth / window->x.taps * vector;
+    weights += berth_packing_chunk_offset(packing, group, 0) / (int64_t)sizeof(float);
+    return (berth_plane_filter){weights, packing->columns, strip / window->y.taps, strip, vector};
 }
 
 static berth_status run_planes(const berth_job *job, berth_worker *worker, int64_t task) {

@@ -10,6 +10,7 @@ enum {
     NEAR_WEIGHT_BYTES = 1 << 20,
     NEAR_BLOCK_TILES = 18,
     FAR_BLOCK_TILES = 30,
+    MOST_BLOCK_TILES = FAR_BLOCK_TILES > (int)BERTH_MAX_MR ? FAR_BLOCK_TILES : (int)BERTH_MAX_MR,
 };
 
 static int64_t point_count(const berth_packing *packing) {
@@ -36,7 +37,7 @@ static berth_tiles input_tiles(const berth_job *job) {
 }
 
 static berth_tiles product_tiles(const berth_job *job) {
-    return tiles_of(job, berth_min(job->packing.columns, BERTH_CHUNK));
+    return tiles_of(job, berth_min(job->packing.columns, BERTH_GEMM_COLUMNS));
 }
 
 /* Where the parts of a thread's scratch start, in floats. The block's inputs come first. They are
@@ -60,7 +61,7 @@ static scratch_layout layout_of(const berth_job *job) {
 /* Tiles that are multiplied together, as runs within one image each. */
 typedef struct tile_block {
     berth_tiles inputs, products;
-    berth_piece runs[FAR_BLOCK_TILES];
+    berth_piece runs[MOST_BLOCK_TILES];
     int run_count;
 } tile_block;
 
@@ -88,20 +89,21 @@ static void multiply_block(const berth_job *job, const berth_worker *worker,
     berth_gemm gemm = {
         .rows = block->inputs.count,
         .depth = packing->block_depth,
-        .a_stride = block->inputs.tile_stride,
-        .b = berth_packed_weights(job, worker) +
-             berth_packing_chunk_offset(packing, part->group, part->columns.first),
+        .a_stride = block->inputs.tile_stride * (int64_t)sizeof(float),
         .c_stride = block->products.tile_stride,
     };
-    int64_t words = berth_packing_block_words(packing, 0);
-    for (int64_t done = 0; done < part->columns.count; done += BERTH_CHUNK) {
-        int64_t columns = berth_min(part->columns.count - done, BERTH_CHUNK);
-        gemm.columns = berth_round_up(columns, packing->vector);
+    const char *weights = (const char *)berth_packed_weights(job, worker) +
+                          berth_packing_chunk_offset(packing, part->group, part->columns.first);
+    const int64_t column_bytes = job->gemm->b_bytes(packing->block_depth);
+    for (int64_t done = 0; done < part->columns.count; done += BERTH_GEMM_COLUMNS) {
+        int64_t columns = berth_min(part->columns.count - done, BERTH_GEMM_COLUMNS);
+        gemm.columns = berth_round_up(columns, job->gemm->column_unit);
         for (int64_t point = 0; point < point_count(packing);
-             point++, gemm.b += words * gemm.columns) {
+             point++, weights += column_bytes * gemm.columns) {
+            gemm.b = weights;
             gemm.a = block->inputs.points + point * block->inputs.point_stride;
             gemm.c = block->products.points + point * block->products.point_stride;
-            (packing->narrow ? worker->kernels->gemm_narrow : worker->kernels->gemm)(&gemm);
+            job->gemm->multiply(&gemm);
         }
         int64_t channel = part->group * packing->columns + part->columns.first + done;
         for (const berth_piece *run = block->runs; run < block->runs + block->run_count; run++) {
@@ -117,7 +119,7 @@ static void multiply_block(const berth_job *job, const berth_worker *worker,
 
 /* Keeps only the tiles that have outputs left, and moves their passes to `passes`. */
 static void keep_unfinished(tile_block *block, berth_tile_pass *passes) {
-    berth_piece kept[FAR_BLOCK_TILES];
+    berth_piece kept[MOST_BLOCK_TILES];
     int count = 0;
     for (const berth_piece *run = block->runs; run < block->runs + block->run_count; run++)
         for (int64_t i = 0; i < run->count; i++)
@@ -140,7 +142,7 @@ static berth_status run_winograd(const berth_job *job, berth_worker *worker, int
     block.inputs.points = worker->scratch;
     block.inputs.passes = (berth_tile_pass *)(worker->scratch + layout.passes);
     block.inputs.zeros = worker->scratch + layout.zeros;
-    block.inputs.narrow = job->packing.narrow;
+    block.inputs.pack = job->gemm->pack_a;
     block.inputs.balance = berth_group_balance(job, part.group);
     block.products = product_tiles(job);
     block.products.points = worker->scratch + layout.products;
@@ -153,7 +155,7 @@ static berth_status run_winograd(const berth_job *job, berth_worker *worker, int
         memset(worker->scratch + layout.zeros, 0, (size_t)job->packing.block_depth * sizeof(float));
         transform_inputs(job, worker, part.group, &block);
     }
-    berth_tile_pass later_passes[FAR_BLOCK_TILES];
+    berth_tile_pass later_passes[MOST_BLOCK_TILES];
     for (;;) {
         multiply_block(job, worker, &part, &block);
         keep_unfinished(&block, later_passes);
@@ -170,7 +172,7 @@ void berth_prepare_winograd(berth_job *job) {
     const berth_window *window = &job->step->window;
     bool near = berth_packing_bytes(packing) <= (size_t)packing->groups * NEAR_WEIGHT_BYTES;
     job->rows = berth_split_image(job, job->step->output.dims[0] * tiles_per_image(job),
-                                  berth_tiles_along(&window->x, packing->points_x), BERTH_TILE_ROWS,
+                                  berth_tiles_along(&window->x, packing->points_x), job->gemm->mr,
                                   near ? NEAR_BLOCK_TILES : FAR_BLOCK_TILES);
     job->scratch_bytes = (size_t)layout_of(job).end * sizeof(float);
     job->run = run_winograd;

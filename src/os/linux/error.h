@@ -2,7 +2,7 @@
 #ifndef BERTH_OS_LINUX_ERROR_H
 #define BERTH_OS_LINUX_ERROR_H
 
-#include "core/status.h"
+#include "base/status.h"
 
 #include <errno.h>
 #include <string.h>

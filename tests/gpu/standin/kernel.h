@@ -2,8 +2,8 @@
 #ifndef BERTH_TESTS_GPU_STANDIN_KERNEL_H
 #define BERTH_TESTS_GPU_STANDIN_KERNEL_H
 
+#include "base/platform.h"
 #include "kernels/gpu/indexing.h"
-#include "os/platform.h"
 
 #include <math.h>
 

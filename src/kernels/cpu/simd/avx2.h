@@ -2,7 +2,7 @@
 #include <immintrin.h>
 
 DECLARE_VECTORS(8);
-enum { PANEL_VECTORS = 2 };
+enum { PANEL_VECTORS = 2, REQUIRED_FEATURES = BERTH_CPU_AVX2 };
 
 #define splat(x) ((vec)_mm256_set1_ps(x))
 #define fma_vec(a, b, sum) ((vec)_mm256_fmadd_ps(a, b, sum))
@@ -37,8 +37,6 @@ INLINE vec accumulate(vec a, vec b, vec sum) {
     __asm__ volatile("vfmadd231ps %2, %1, %0" : "+x"(sum) : "x"(a), "x"(b));
     return sum;
 }
-
-#define HAS_DOT_PAIRS 1
 
 INLINE vec dot_pairs(vec a, vec b, vec sum) {
     vec product;

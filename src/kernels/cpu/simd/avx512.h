@@ -3,6 +3,11 @@
 
 DECLARE_VECTORS(16);
 enum { PANEL_VECTORS = 4 };
+#if defined(__AVX512VNNI__)
+enum { REQUIRED_FEATURES = BERTH_CPU_AVX512 | BERTH_CPU_AVX512_VNNI };
+#else
+enum { REQUIRED_FEATURES = BERTH_CPU_AVX512 };
+#endif
 
 #define splat(x) ((vec)_mm512_set1_ps(x))
 #define fma_vec(a, b, sum) ((vec)_mm512_fmadd_ps(a, b, sum))
@@ -24,8 +29,6 @@ INLINE vec accumulate(vec a, vec b, vec sum) {
     __asm__ volatile("vfmadd231ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
     return sum;
 }
-
-#define HAS_DOT_PAIRS 1
 
 INLINE vec dot_pairs(vec a, vec b, vec sum) {
 #if defined(__AVX512VNNI__)

@@ -2,7 +2,7 @@
 #include <arm_neon.h>
 
 DECLARE_VECTORS(4);
-enum { PANEL_VECTORS = 4 };
+enum { PANEL_VECTORS = 4, REQUIRED_FEATURES = BERTH_CPU_NEON };
 
 #define splat(x) ((vec)vdupq_n_f32(x))
 #define fma_vec(a, b, sum) ((vec)vfmaq_f32(sum, a, b))
@@ -14,5 +14,4 @@ enum { PANEL_VECTORS = 4 };
 
 #include "kernels/cpu/simd/by_lane.h"
 
-/* Its widening 16-bit multiply-add does four products, no more than the float one. */
-#define HAS_DOT_PAIRS 0
+/* No dot_pairs: its widening 16-bit multiply-add does four products, no more than the float one. */

@@ -3,7 +3,7 @@
 #include <math.h>
 
 DECLARE_VECTORS(BERTH_PORTABLE_LANES);
-enum { PANEL_VECTORS = LANES == 16 ? 4 : 2 };
+enum { PANEL_VECTORS = LANES == 16 ? 4 : 2, REQUIRED_FEATURES = 0 };
 
 INLINE vec splat(float x) {
     uint32_t bits = 0;
@@ -38,8 +38,6 @@ INLINE vec min_vec(vec a, vec b) {
 }
 
 #include "kernels/cpu/simd/by_lane.h"
-
-#define HAS_DOT_PAIRS (BERTH_PORTABLE_LANES == 16)
 
 INLINE vec dot_pairs(vec a, vec b, vec sum) {
     ivec low = ((ivec)((uvec)a << 16) >> 16) * ((ivec)((uvec)b << 16) >> 16);

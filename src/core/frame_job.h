@@ -2,10 +2,10 @@
  *
  * Each of the three components is resampled to the picture's size, at its own resolution. `color`
  * then takes them to channels, which are clamped to [0, 255], scaled and biased. */
-#ifndef BERTH_KERNELS_FRAME_JOB_H
-#define BERTH_KERNELS_FRAME_JOB_H
+#ifndef BERTH_CORE_FRAME_JOB_H
+#define BERTH_CORE_FRAME_JOB_H
 
-#include "core/compute.h"
+#include "base/compute.h"
 
 #include <berth/frame.h>
 

@@ -1,7 +1,7 @@
 /* What the CLI and Python call the values of the public enumerations: their words in order, with
  * '|' between them. The first is empty where the values start at 1. */
-#ifndef BERTH_CORE_NAMES_H
-#define BERTH_CORE_NAMES_H
+#ifndef BERTH_BASE_NAMES_H
+#define BERTH_BASE_NAMES_H
 
 #include <stddef.h>
 #include <string.h>

@@ -1,59 +1,10 @@
 /* The words that the graph and the kernels have in common. */
-#ifndef BERTH_CORE_COMPUTE_H
-#define BERTH_CORE_COMPUTE_H
+#ifndef BERTH_BASE_COMPUTE_H
+#define BERTH_BASE_COMPUTE_H
 
-#include <stdbool.h>
-#include <stddef.h>
-#include <stdint.h>
-
-/* The element types that the engine computes with, numbered as in ONNX. */
-typedef enum berth_element {
-    BERTH_OTHER_ELEMENT = 0,
-    BERTH_F32 = 1,
-    BERTH_U8 = 2,
-    BERTH_I8 = 3,
-    BERTH_I32 = 6,
-    BERTH_I64 = 7,
-    BERTH_BOOL = 9,
-    /* Only for storage, on a GPU: all that a step does with one is to cast it. */
-    BERTH_F16 = 10,
-} berth_element;
-
-static inline size_t berth_element_bytes(berth_element type) {
-    if (type == BERTH_I64)
-        return 8;
-    return type == BERTH_F32 || type == BERTH_I32 ? 4 : type == BERTH_F16 ? 2 : 1;
-}
-
-static inline float berth_half_to_float(uint16_t half) {
-    uint32_t exponent = (half >> 10) & 0x1fU;
-    uint32_t fraction = half & 0x3ffU;
-    float magnitude = (float)fraction * (1.0F / (1 << 24));
-    if (exponent != 0) {
-        uint32_t bits = (exponent == 0x1f ? 0xff : exponent + 127 - 15) << 23 | fraction << 13;
-        __builtin_memcpy(&magnitude, &bits, sizeof magnitude);
-    }
-    return half & 0x8000 ? -magnitude : magnitude;
-}
-
-/* To the nearest, and of two to the even one. */
-static inline uint16_t berth_float_to_half(float x) {
-    uint32_t bits = 0;
-    __builtin_memcpy(&bits, &x, sizeof x);
-    uint32_t sign = bits >> 16 & 0x8000;
-    float magnitude = __builtin_fabsf(x);
-    if (!(magnitude < 65520))
-        return (uint16_t)(sign | (magnitude > 0 ? 0x7c00 : 0x7fff));
-    if (magnitude < 0x1p-14F)
-        return (uint16_t)(sign | (uint32_t)__builtin_rintf(magnitude * 0x1p24F));
-    bits = (bits & 0x7fffffff) - ((127 - 15) << 23);
-    return (uint16_t)(sign | (bits + 0xfff + (bits >> 13 & 1)) >> 13);
-}
-
-static inline void berth_halves_to_floats(const void *halves, size_t count, float *floats) {
-    for (size_t i = 0; i < count; i++)
-        floats[i] = berth_half_to_float(((const uint16_t *)halves)[i]);
-}
+#include "base/arithmetic.h"
+#include "base/element.h"
+#include "base/float16.h"
 
 /* What is done to each element. a and b are the function's alpha and beta. */
 typedef enum berth_function_kind {
@@ -147,14 +98,6 @@ typedef struct berth_window {
     berth_window_axis y, x;
 } berth_window;
 
-static inline int64_t berth_min(int64_t a, int64_t b) {
-    return a < b ? a : b;
-}
-
-static inline int64_t berth_max(int64_t a, int64_t b) {
-    return a > b ? a : b;
-}
-
 static inline int64_t berth_floored_modulo(int64_t a, int64_t b) {
     int64_t rest = b == -1 ? 0 : a % b;
     return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
@@ -197,15 +140,6 @@ static inline int64_t berth_integer_result(berth_total total, berth_element type
     if (lost > (double)INT64_MAX || lost < (double)INT64_MIN)
         return lost > 0 ? most : -most - 1;
     return berth_max(berth_min(total.whole, most), -most - 1);
-}
-
-/* For a count that is not negative. */
-static inline int64_t berth_divide_up(int64_t count, int64_t unit) {
-    return (count + unit - 1) / unit;
-}
-
-static inline int64_t berth_round_up(int64_t count, int64_t unit) {
-    return berth_divide_up(count, unit) * unit;
 }
 
 #endif

@@ -1,6 +1,6 @@
 /* What the compiler and the C library spell differently from system to system. */
-#ifndef BERTH_OS_PLATFORM_H
-#define BERTH_OS_PLATFORM_H
+#ifndef BERTH_BASE_PLATFORM_H
+#define BERTH_BASE_PLATFORM_H
 
 #include <stddef.h>
 

@@ -1,12 +1,26 @@
-/* Floats to scaled 16-bit integers.
+/* Products of floats as scaled 16-bit integers, two steps of the depth to a word.
  *
  * Each row and each column is scaled to a Euclidean length just under 2^15. No element can then
  * exceed 16 bits, and by the Cauchy-Schwarz inequality no sum of products can exceed 31. */
 #include "kernels/cpu/functions.h"
 #include "kernels/cpu/join.h"
 
+enum { SCALED_INTEGER_SUMS = true };
+#define multiply_words dot_pairs
+
+#include "kernels/cpu/gemm_tiles.h"
+
 /* Leaves room for rounding, which adds at most half the root of the depth. */
 static const float scaled_length = 32600;
+
+/* Without the scale, which follows them. */
+static int64_t words_of(int64_t depth) {
+    return (depth + 1) / 2;
+}
+
+static int64_t line_bytes(int64_t depth) {
+    return (words_of(depth) + 1) * (int64_t)sizeof(word);
+}
 
 static bool squares_are_sound(float sum) {
     return sum > 0x1p-80F && sum < 0x1p100F;
@@ -64,8 +78,7 @@ INLINE vec row_squares(const float *row, int64_t depth, const float *balance) {
     return (sums[0] + sums[1]) + (sums[2] + sums[3]);
 }
 
-INLINE void narrow_row(const float *row, int64_t depth, const float *balance, vec factor,
-                       float *out) {
+INLINE void pack_row(const float *row, int64_t depth, const float *balance, vec factor, word *out) {
     int64_t k = 0;
     for (; k + 2 * LANES <= depth; k += 2 * LANES)
         store(out + k / 2,
@@ -91,8 +104,8 @@ INLINE vec lengths_of(vec squares, const float *first, int64_t count, int64_t li
 }
 
 /* A vector of rows at a time, which shares out the slow root and division. */
-INLINE void narrow_each_row(const float *in, int64_t in_stride, int64_t rows, int64_t depth,
-                            const float *balance, float *out, int64_t out_stride) {
+INLINE void pack_each_row(const float *in, int64_t in_stride, int64_t rows, int64_t depth,
+                          const float *balance, word *out, int64_t out_stride) {
     for (int64_t first = 0; first < rows; first += LANES) {
         int64_t count = berth_min(rows - first, LANES);
         const float *group = in + first * in_stride;
@@ -104,22 +117,24 @@ INLINE void narrow_each_row(const float *in, int64_t in_stride, int64_t rows, in
         vec factors = scaled_length / lengths;
         vec scales = lengths * (1 / scaled_length);
         for (int64_t i = 0; i < count; i++) {
-            float *row = out + (first + i) * out_stride;
-            narrow_row(group + i * in_stride, depth, balance, splat(factors[i]), row);
-            row[berth_narrow_words(depth) - 1] = scales[i];
+            word *row = out + (first + i) * out_stride;
+            pack_row(group + i * in_stride, depth, balance, splat(factors[i]), row);
+            row[words_of(depth)] = scales[i];
         }
     }
 }
 
-void KERNEL(narrow_rows)(const float *in, int64_t in_stride, int64_t rows, int64_t depth,
-                         const float *balance, float *out, int64_t out_stride) {
+static void pack_rows(const float *in, int64_t in_stride, int64_t rows, int64_t depth,
+                      const float *balance, void *packed, int64_t packed_stride) {
+    const int64_t stride = packed_stride / (int64_t)sizeof(word);
     if (balance)
-        narrow_each_row(in, in_stride, rows, depth, balance, out, out_stride);
+        pack_each_row(in, in_stride, rows, depth, balance, packed, stride);
     else
-        narrow_each_row(in, in_stride, rows, depth, NULL, out, out_stride);
+        pack_each_row(in, in_stride, rows, depth, NULL, packed, stride);
 }
 
-void KERNEL(narrow_panel)(const float *in, int64_t depth, int64_t width, float *out) {
+static void pack_panel(const float *in, int64_t depth, int64_t width, void *packed) {
+    word *out = packed;
     for (int64_t column = 0; column < width; column += LANES) {
         vec squares = splat(0);
         for (int64_t k = 0; k < depth; k++) {
@@ -134,7 +149,32 @@ void KERNEL(narrow_panel)(const float *in, int64_t depth, int64_t width, float *
             store(out + k / 2 * width + column,
                   (vec)(high | (rounded(load(pair), factors) & 0xFFFF)));
         }
-        store(out + (berth_narrow_words(depth) - 1) * width + column,
-              lengths * (1 / scaled_length));
+        store(out + words_of(depth) * width + column, lengths * (1 / scaled_length));
     }
 }
+
+static void multiply_i16(const berth_gemm *gemm) {
+    multiply(gemm, words_of(gemm->depth));
+}
+
+const berth_gemm_config OWN_KERNEL(gemm_i16) = {
+    .name = "i16 " VARIANT_NAME,
+    .features = REQUIRED_FEATURES,
+    .a_type = BERTH_I16,
+    .b_type = BERTH_I16,
+    .sum_type = BERTH_I32,
+    .mr = TILE_ROWS,
+    .nr = PANEL,
+    .column_unit = LANES,
+    .max_block_depth = 768,
+    .a_bytes = line_bytes,
+    .b_bytes = line_bytes,
+    .pack_a = pack_rows,
+    .pack_b = pack_panel,
+    .multiply = multiply_i16,
+    .units_per_cycle = 3.1,
+    .packing_cycles = 2,
+    .min_columns = 64,
+    .min_depth = 32,
+    .max_winograd_points = 6,
+};

@@ -1,7 +1,20 @@
-/* Matrix products, in float and in scaled 16-bit integers. */
+/* The loops of a product whose rows and columns are runs of 32-bit words. A panel holds word 0 of
+ * each column, then word 1, and so on. The file that includes this first defines:
+ *
+ *   multiply_words(a, b, sum)  adds the product of each lane's two words to the sum
+ *   SCALED_INTEGER_SUMS        whether the sums are integers. One more word at the end of each row
+ *                              and column then holds its scale, as a float.
+ */
+#ifndef BERTH_KERNELS_CPU_GEMM_TILES_H
+#define BERTH_KERNELS_CPU_GEMM_TILES_H
+
 #include "kernels/cpu/variant.h"
 
+/* Any 32 bits. Its type is the one that vectors are loaded from. */
+typedef float word;
+
 enum {
+    TILE_ROWS = 6,
     STEPS = 4, /* of the depth, in each turn of the inner loop */
     LINE = 64,
     /* Enough for two tiles to fetch all of the next panel. A short tile is often alone, and does
@@ -12,7 +25,8 @@ enum {
 /* A walk down one panel, tile by tile. */
 typedef struct strip {
     vec bias[PANEL_VECTORS];
-    const float *a, *b, *addend;
+    const word *a, *b;
+    const float *addend;
     float *c;
     int64_t a_stride, c_stride;
     int64_t columns;
@@ -22,18 +36,9 @@ typedef struct strip {
     uintptr_t ahead_step;
 } strip;
 
-INLINE vec multiply_word(bool narrow, const float *word, vec weights, vec sum) {
-#if HAS_DOT_PAIRS
-    if (narrow)
-        return dot_pairs(splat(*word), weights, sum);
-#endif
-    (void)narrow;
-    return accumulate(splat(*word), weights, sum);
-}
-
 /* Rows are reached from two pointers, which leaves registers for the rest. */
-INLINE void multiply_step(vec *sums, int rows, int vectors, bool narrow, const float *upper,
-                          const float *lower, int64_t stride, const float *b) {
+INLINE void multiply_step(vec *sums, int rows, int vectors, const word *upper, const word *lower,
+                          int64_t stride, const word *b) {
     vec weights[PANEL_VECTORS];
     UNROLL
     for (int v = 0; v < vectors; v++)
@@ -41,8 +46,8 @@ INLINE void multiply_step(vec *sums, int rows, int vectors, bool narrow, const f
     UNROLL
     for (int i = 0; i < rows * vectors; i++) {
         int row = i / vectors;
-        sums[i] = multiply_word(narrow, (row < 3 ? upper : lower) + row % 3 * stride,
-                                weights[i % vectors], sums[i]);
+        sums[i] = multiply_words(splat((row < 3 ? upper : lower)[row % 3 * stride]),
+                                 weights[i % vectors], sums[i]);
     }
 }
 
@@ -89,21 +94,21 @@ static __attribute__((noinline)) void finish_ragged_tile(const strip *s, vec *su
         }
 }
 
-INLINE void multiply_tile(strip *s, int rows, int vectors, bool narrow) {
+INLINE void multiply_tile(strip *s, int rows, int vectors) {
     /* Too few sums would each wait for its own last result, so steps take turns among copies. */
-    const int copies = narrow || rows * vectors > 6 ? 1 : rows * vectors > 2 ? 2 : 4;
-    vec sums[BERTH_TILE_ROWS * PANEL_VECTORS];
+    const int copies = SCALED_INTEGER_SUMS || rows * vectors > 6 ? 1 : rows * vectors > 2 ? 2 : 4;
+    vec sums[TILE_ROWS * PANEL_VECTORS];
     UNROLL
     for (int i = 0; i < copies * rows * vectors; i++)
-        sums[i] = narrow || i >= rows * vectors ? splat(0) : s->bias[i % vectors];
+        sums[i] = SCALED_INTEGER_SUMS || i >= rows * vectors ? splat(0) : s->bias[i % vectors];
     prefetch_tile(s->c, opaque(s->c_stride), rows, vectors, true);
     if (s->addend)
         prefetch_tile(s->addend, opaque(s->c_stride), rows, vectors, false);
 
     const int64_t stride = s->a_stride;
-    const float *upper = s->a;
-    const float *lower = rows > 3 ? upper + 3 * stride : upper;
-    const float *b = s->b;
+    const word *upper = s->a;
+    const word *lower = rows > 3 ? upper + 3 * stride : upper;
+    const word *b = s->b;
     const int prefetches = rows == 1 ? 0 : rows <= 4 ? 2 * PREFETCHES : PREFETCHES;
     uintptr_t ahead = s->ahead;
     for (int64_t turns = s->whole_turns; turns > 0; turns--) {
@@ -113,17 +118,17 @@ INLINE void multiply_tile(strip *s, int rows, int vectors, bool narrow) {
         ahead += s->ahead_step;
         UNROLL
         for (int i = 0; i < STEPS; i++, b += vectors * LANES)
-            multiply_step(sums + i % copies * rows * vectors, rows, vectors, narrow, upper++,
-                          lower++, stride, b);
+            multiply_step(sums + i % copies * rows * vectors, rows, vectors, upper++, lower++,
+                          stride, b);
     }
     s->ahead = ahead;
     UNROLL
     for (int i = rows * vectors; i < copies * rows * vectors; i++)
         sums[i % (rows * vectors)] += sums[i];
     _Pragma("GCC unroll 1") for (int64_t k = s->last_steps; k > 0; k--, b += vectors * LANES)
-        multiply_step(sums, rows, vectors, narrow, upper++, lower++, stride, b);
+        multiply_step(sums, rows, vectors, upper++, lower++, stride, b);
 
-    if (narrow) {
+    if (SCALED_INTEGER_SUMS) {
         UNROLL
         for (int i = 0; i < rows * vectors; i++)
             sums[i] =
@@ -134,16 +139,16 @@ INLINE void multiply_tile(strip *s, int rows, int vectors, bool narrow) {
         finish_tile(s, sums, rows, vectors, LANES, s->c, s->addend);
         return;
     }
-    vec spilled[BERTH_TILE_ROWS * PANEL_VECTORS];
+    vec spilled[TILE_ROWS * PANEL_VECTORS];
     UNROLL
     for (int i = 0; i < rows * vectors; i++)
         spilled[i] = sums[i];
     finish_ragged_tile(s, spilled, rows, vectors);
 }
 
-INLINE void multiply_tiles(strip *s, int64_t count, int rows, int vectors, bool narrow) {
+INLINE void multiply_tiles(strip *s, int64_t count, int rows, int vectors) {
     for (; count > 0; count--) {
-        multiply_tile(s, rows, vectors, narrow);
+        multiply_tile(s, rows, vectors);
         s->a += rows * s->a_stride;
         s->c += rows * s->c_stride;
         if (s->addend)
@@ -154,31 +159,32 @@ INLINE void multiply_tiles(strip *s, int64_t count, int rows, int vectors, bool 
 typedef void tile_function(strip *s, int64_t count);
 
 /* Widths past the panel's are never called, and compile to nothing. */
-#define DEFINE_TILE(narrow, rows, vectors)                                                      \
-    static void tile_##narrow##_##rows##_##vectors(strip *s, int64_t count) {                   \
-        if ((vectors) <= PANEL_VECTORS)                                                         \
-            multiply_tiles(s, count, rows, (vectors) <= PANEL_VECTORS ? (vectors) : 1, narrow); \
+#define DEFINE_TILE(rows, vectors)                                                      \
+    static void tile_##rows##_##vectors(strip *s, int64_t count) {                      \
+        if ((vectors) <= PANEL_VECTORS)                                                 \
+            multiply_tiles(s, count, rows, (vectors) <= PANEL_VECTORS ? (vectors) : 1); \
     }
-#define NAME_TILE(narrow, rows, vectors) tile_##narrow##_##rows##_##vectors,
+#define NAME_TILE(rows, vectors) tile_##rows##_##vectors,
 /* clang-format off */
-#define EACH_HEIGHT(X, narrow, vectors)                               \
-    X(narrow, 1, vectors) X(narrow, 2, vectors) X(narrow, 3, vectors) \
-    X(narrow, 4, vectors) X(narrow, 5, vectors) X(narrow, 6, vectors)
-#define EACH_TILE(X, narrow)                              \
-    EACH_HEIGHT(X, narrow, 1) EACH_HEIGHT(X, narrow, 2) \
-    EACH_HEIGHT(X, narrow, 3) EACH_HEIGHT(X, narrow, 4)
+#define EACH_HEIGHT(X, vectors) \
+    X(1, vectors) X(2, vectors) X(3, vectors) X(4, vectors) X(5, vectors) X(6, vectors)
+#define EACH_TILE(X) EACH_HEIGHT(X, 1) EACH_HEIGHT(X, 2) EACH_HEIGHT(X, 3) EACH_HEIGHT(X, 4)
 /* clang-format on */
 
-static void multiply(const berth_gemm *gemm, tile_function *const *tiles, int64_t words,
-                     int64_t panel_words) {
+EACH_TILE(DEFINE_TILE)
+
+/* `words` of each row and column are multiplied. */
+static void multiply(const berth_gemm *gemm, int64_t words) {
+    static tile_function *const tiles[] = {EACH_TILE(NAME_TILE)};
+    const int64_t panel_words = words + SCALED_INTEGER_SUMS;
     /* Tiles are of nearly equal height: a short one can't keep the multipliers busy. */
-    const int64_t count = berth_divide_up(gemm->rows, BERTH_TILE_ROWS);
+    const int64_t count = berth_divide_up(gemm->rows, TILE_ROWS);
     const int64_t height = gemm->rows / count;
     const int64_t taller = gemm->rows % count;
     const berth_epilogue *epilogue = &gemm->epilogue;
     strip s;
     s.b = gemm->b;
-    s.a_stride = gemm->a_stride;
+    s.a_stride = gemm->a_stride / (int64_t)sizeof(word);
     s.c_stride = gemm->c_stride;
     s.whole_turns = words / STEPS;
     s.last_steps = words % STEPS;
@@ -191,12 +197,12 @@ static void multiply(const berth_gemm *gemm, tile_function *const *tiles, int64_
             s.bias[v] = epilogue->bias
                             ? load_some(epilogue->bias + column + v * LANES, s.columns - v * LANES)
                             : splat(0);
-        const float *next_panel = s.b + panel_words * vectors * LANES;
+        const word *next_panel = s.b + panel_words * vectors * LANES;
         s.ahead = (uintptr_t)next_panel;
         s.a = gemm->a;
         s.c = gemm->c + column;
         s.addend = epilogue->addend ? epilogue->addend + column : NULL;
-        tile_function *const *of_width = tiles + (vectors - 1) * BERTH_TILE_ROWS;
+        tile_function *const *of_width = tiles + (vectors - 1) * TILE_ROWS;
         if (taller)
             of_width[height](&s, taller);
         of_width[height - 1](&s, count - taller);
@@ -206,21 +212,4 @@ static void multiply(const berth_gemm *gemm, tile_function *const *tiles, int64_
         KERNEL(activate)(epilogue->activation, gemm->c, gemm->rows, gemm->columns, gemm->c_stride);
 }
 
-#if !defined(BERTH_BASE_VARIANT)
-EACH_TILE(DEFINE_TILE, 0)
-
-void KERNEL(gemm)(const berth_gemm *gemm) {
-    static tile_function *const tiles[] = {EACH_TILE(NAME_TILE, 0)};
-    multiply(gemm, tiles, gemm->depth, gemm->depth);
-}
-#endif
-
-#if HAS_DOT_PAIRS
-EACH_TILE(DEFINE_TILE, 1)
-
-void OWN_KERNEL(gemm_narrow)(const berth_gemm *gemm) {
-    static tile_function *const tiles[] = {EACH_TILE(NAME_TILE, 1)};
-    int64_t words = berth_narrow_words(gemm->depth);
-    multiply(gemm, tiles, words - 1, words);
-}
 #endif

@@ -1,8 +1,8 @@
 /* Raising and passing on errors. */
-#ifndef BERTH_CORE_STATUS_H
-#define BERTH_CORE_STATUS_H
+#ifndef BERTH_BASE_STATUS_H
+#define BERTH_BASE_STATUS_H
 
-#include "os/platform.h"
+#include "base/platform.h"
 
 #include <berth/status.h>
 

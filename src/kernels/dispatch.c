@@ -1,0 +1,74 @@
+#include "kernels/dispatch.h"
+
+#include <string.h>
+
+/* Both tables put the fastest first. Each row is defined by its own file in cpu/, and says there
+ * which features it needs. */
+/* clang-format off */
+#if defined(__x86_64__)
+#define NATIVE_KERNELS(X) X(avx512) X(avx2)
+#define NATIVE_GEMMS(X)       \
+    X(f32_avx512) X(f32_avx2) \
+    X(i16_avx512_vnni) X(i16_avx512) X(i16_avx2)
+#elif defined(__aarch64__)
+#define NATIVE_KERNELS(X) X(neon)
+#define NATIVE_GEMMS(X) X(f32_neon)
+#else
+#define NATIVE_KERNELS(X)
+#define NATIVE_GEMMS(X)
+#endif
+#define EACH_KERNELS(X) NATIVE_KERNELS(X) X(portable)
+#define EACH_GEMM(X) NATIVE_GEMMS(X) X(f32_portable)
+/* clang-format on */
+
+#define DECLARE_KERNELS(name) extern const berth_kernels berth_kernels_##name;
+#define DECLARE_GEMM(name) extern const berth_gemm_config berth_gemm_##name;
+#define LIST_KERNELS(name) &berth_kernels_##name,
+#define LIST_GEMM(name) &berth_gemm_##name,
+EACH_KERNELS(DECLARE_KERNELS)
+EACH_GEMM(DECLARE_GEMM)
+
+static const berth_kernels *const all_kernels[] = {EACH_KERNELS(LIST_KERNELS)};
+const berth_gemm_config *const berth_gemm_configs[] = {EACH_GEMM(LIST_GEMM) NULL};
+
+berth_status berth_cpu_parse_max_isa(const char *name, berth_cpu_features *allowed) {
+    static const struct {
+        const char *name;
+        berth_cpu_features allowed;
+    } caps[] = {
+        {"portable", 0},
+        {"neon", BERTH_CPU_NEON},
+        {"avx2", BERTH_CPU_NEON | BERTH_CPU_AVX2},
+        {"avx512", BERTH_CPU_ALL_FEATURES},
+    };
+    for (size_t i = 0; i < BERTH_COUNT_OF(caps); i++)
+        if (strcmp(name, caps[i].name) == 0) {
+            *allowed = caps[i].allowed;
+            return BERTH_OK;
+        }
+    return BERTH_FAIL(BERTH_INVALID_ARGUMENT, "\"%s\" is not one of: portable, neon, avx2, avx512",
+                      name);
+}
+
+static bool has_gemm_like(const berth_cpu *cpu, const berth_gemm_config *gemm) {
+    for (int i = 0; i < cpu->gemm_count; i++)
+        if (cpu->gemms[i]->a_type == gemm->a_type && cpu->gemms[i]->b_type == gemm->b_type &&
+            cpu->gemms[i]->sum_type == gemm->sum_type)
+            return true;
+    return false;
+}
+
+berth_cpu berth_cpu_select(berth_cpu_features allowed) {
+    const berth_cpu_features features = berth_cpu_detect() & allowed;
+    const berth_kernels *const *kernels = all_kernels;
+    while (!berth_cpu_has(features, (*kernels)->features))
+        kernels++;
+    berth_cpu cpu = {*kernels, {(*kernels)->gemm_f32}, 1};
+    for (const berth_gemm_config *const *gemm = berth_gemm_configs; *gemm; gemm++)
+        /* Winograd's transforms work on a panel in whole vectors. */
+        if (berth_cpu_has(features, (*gemm)->features) &&
+            (*gemm)->column_unit % cpu.kernels->vector == 0 && !has_gemm_like(&cpu, *gemm) &&
+            cpu.gemm_count < BERTH_MAX_GEMM_CONFIGS)
+            cpu.gemms[cpu.gemm_count++] = *gemm;
+    return cpu;
+}

@@ -1,0 +1,23 @@
+/* Chooses the kernels that a CPU runs. */
+#ifndef BERTH_KERNELS_DISPATCH_H
+#define BERTH_KERNELS_DISPATCH_H
+
+#include "base/status.h"
+#include "kernels/gemm.h"
+
+enum { BERTH_MAX_GEMM_CONFIGS = 8 };
+
+typedef struct berth_cpu {
+    const berth_kernels *kernels;
+    /* The fastest product for each combination of types. The first is fp32. */
+    const berth_gemm_config *gemms[BERTH_MAX_GEMM_CONFIGS];
+    int gemm_count;
+} berth_cpu;
+
+/* The features that a value of the option max_isa allows. */
+berth_status berth_cpu_parse_max_isa(const char *name, berth_cpu_features *allowed);
+
+/* The best that this CPU runs with the allowed features. */
+berth_cpu berth_cpu_select(berth_cpu_features allowed);
+
+#endif

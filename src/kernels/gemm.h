@@ -1,0 +1,58 @@
+/* Matrix products on the CPU. Each kernel is described by a berth_gemm_config, and the operators
+ * know nothing else of it. */
+#ifndef BERTH_KERNELS_GEMM_H
+#define BERTH_KERNELS_GEMM_H
+
+#include "kernels/kernels.h"
+
+enum {
+    /* Columns that are packed together, and multiplied in one call. Every `nr` divides it. */
+    BERTH_GEMM_COLUMNS = 64,
+    BERTH_MAX_MR = 32,
+};
+
+/* c = a b.
+ *
+ * `b` is packed: panels of `nr` columns, one after another. The last panel is only as wide as its
+ * columns need in whole units, padded with zeros. The bytes that follow `b` are prefetched. */
+typedef struct berth_gemm {
+    int64_t rows, columns, depth;
+    const void *a;
+    int64_t a_stride; /* in bytes */
+    const void *b;
+    float *c;
+    int64_t c_stride;
+    berth_epilogue epilogue;
+} berth_gemm;
+
+typedef struct berth_gemm_config {
+    const char *name; /* of its own, and part of a packed weight's key */
+    berth_cpu_features features;
+    berth_element a_type, b_type, sum_type;
+
+    /* The register tile, and the width that a short panel is rounded up to. */
+    int64_t mr, nr, column_unit;
+    /* A block of a panel this deep stays in the first cache while rows stream past it. */
+    int64_t max_block_depth;
+
+    /* The size of a packed row of `a`, and of a column of `b`: a multiple of 4. */
+    int64_t (*a_bytes)(int64_t depth);
+    int64_t (*b_bytes)(int64_t depth);
+    /* NULL if the kernel reads rows of floats where they lie. */
+    berth_pack_rows *pack_a;
+    /* From a dense [depth, width] panel of floats. NULL if that is its packed form. */
+    void (*pack_b)(const float *panel, int64_t depth, int64_t width, void *packed);
+    void (*multiply)(const berth_gemm *gemm);
+
+    /* For choosing among kernels. */
+    double units_per_cycle;  /* steps of the depth, each for one row and one unit of columns */
+    double packing_cycles;   /* of pack_a, for as many floats as a unit has columns */
+    int64_t min_columns;     /* with fewer, packing the rows costs more than it saves */
+    int64_t min_depth;       /* the same */
+    int max_winograd_points; /* more would magnify its rounding too much */
+} berth_gemm_config;
+
+/* All that were built, the fastest of each kind first. Ends with NULL. */
+extern const berth_gemm_config *const berth_gemm_configs[];
+
+#endif
