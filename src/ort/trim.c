@@ -53,6 +53,9 @@ static void *trim_by_time(void *argument) {
 /* Once in each process, as the thread does not survive a fork. Without it, runs still trim. */
 static void start_timer(berth_ort_ep *ep) {
     berth_ort_trimmer *self = &ep->trimmer;
+    /* A session with streams does not survive one either. */
+    if (self->timer_process && ep->factory->device->has_streams)
+        return;
     long process = berth_os_process_id();
     if (self->timer_process != process && atomic_exchange(&self->timer_process, process) != process)
         self->timer_runs =
