@@ -21,6 +21,8 @@ add_library(berth_engine STATIC
   gpu/cublas.c
   gpu/cudnn.c
   gpu/engine.c
+  gpu/gemm.c
+  gpu/gemm_direct.c
   gpu/issue.c
   gpu/launch.c
   gpu/library.c

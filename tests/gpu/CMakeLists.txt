@@ -30,6 +30,7 @@ if(WIN32)
 endif()
 
 berth_add_test(gpu_devices SOURCES test_devices.c LIBRARIES interop_support frame_cases)
+berth_add_test(gpu_kernels SOURCES test_kernels.c LIBRARIES interop_support berth_engine berth_base)
 
 # `make gpu-check` asks a real driver. Here it only shows that the questions can be put.
 berth_add_test_executable(gpu_probe SOURCES probe.c LIBRARIES interop_support berth_base)
@@ -38,7 +39,7 @@ set_tests_properties(gpu_probe PROPERTIES ENVIRONMENT ASAN_OPTIONS=detect_leaks=
 
 add_subdirectory(libraries)
 
-berth_use_standins(gpu_devices gpu_probe)
+berth_use_standins(gpu_devices gpu_kernels gpu_probe)
 
 # The rest concern the vendors' tools and not our code, so sanitizers add nothing.
 if(BERTH_SANITIZE)

@@ -54,9 +54,17 @@ FIELD(berth_hip_properties, architecture, , hipDeviceProp_t, gcnArchName);
 static_assert(sizeof(berth_hip_properties) >= sizeof(hipDeviceProp_t));
 VALUE(BERTH_HIP_PROCESSORS, , hipDeviceAttributeMultiprocessorCount);
 VALUE(BERTH_HIP_HAS_VIRTUAL_MEMORY, , hipDeviceAttributeVirtualMemoryManagementSupported);
+VALUE(BERTH_HIP_SHARED_BYTES, , hipDeviceAttributeMaxSharedMemoryPerBlock);
 VALUE(BERTH_HIP_COPY_ANY, , hipMemcpyDefault);
 #else
 BERTH_CUDA_CALLS(CHECK_CALL)
+#if CUDA_VERSION >= 12030
+BERTH_CUDA_12_3_CALLS(CHECK_CALL)
+FIELD(berth_cuda_edge, from_port, CUgraphEdgeData, , from_port);
+FIELD(berth_cuda_edge, type, CUgraphEdgeData, , type);
+VALUE(BERTH_CUDA_DEPENDENT_PORT, CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC, );
+VALUE(BERTH_CUDA_DEPENDENT_EDGE, CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC, );
+#endif
 
 /* cuda.h turns a plain name into that of the newest version, so ours must come through unchanged.
  * Drivers before 12.8 have only the first cuEventElapsedTime. */
@@ -94,6 +102,19 @@ NODE(grid[0], gridDimX);
 NODE(block[0], blockDimX);
 NODE(shared_bytes, sharedMemBytes);
 NODE(arguments, kernelParams);
+#define CONFIG(field, theirs) FIELD(berth_cuda_launch_config, field, CUlaunchConfig, , theirs)
+CONFIG(block[0], blockDimX);
+CONFIG(shared_bytes, sharedMemBytes);
+CONFIG(stream, hStream);
+CONFIG(attributes, attrs);
+CONFIG(attribute_count, numAttrs);
+FIELD(berth_cuda_launch_attribute, value, CUlaunchAttribute, , value);
+static_assert(sizeof(berth_cuda_launch_attribute) == sizeof(CUlaunchAttribute));
+VALUE(BERTH_CUDA_CLUSTER_SHAPE, CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION, );
+VALUE(BERTH_CUDA_DEPENDENT_LAUNCH, CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION, );
+VALUE(BERTH_CUDA_DYNAMIC_SHARED_LIMIT, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, );
+VALUE(BERTH_CUDA_SHARED_BYTES, CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN, );
+VALUE(BERTH_CUDA_MINOR_VERSION, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, );
 
 VALUE(BERTH_CUDA_PROCESSORS, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, );
 VALUE(BERTH_CUDA_INTEGRATED, CU_DEVICE_ATTRIBUTE_INTEGRATED, );

@@ -71,13 +71,13 @@ static void launch(void) {
     berth_conversion job = {
         .plane = {.data = memory->address, .slices = 1, .width = 1, .height = 1},
         .tensor = (float *)memory->address};
-    DO(launch, gpu->kernels[BERTH_GPU_IMAGE_MODULE][0], 1, 1, 1, BERTH_GPU_THREADS, 1, 1, 0,
-       waiting, (void *[]){&job}, NULL);
+    DO(launch, gpu->functions[berth_gpu_kernel_convert_plane].handle, 1, 1, 1, BERTH_GPU_THREADS, 1,
+       1, 0, waiting, (void *[]){&job}, NULL);
 }
 
 static void build_graph(void) {
     berth_conversion job = {.plane = {.slices = 0, .width = 1, .height = 1}};
-    berth_cuda_kernel_node node = {gpu->kernels[BERTH_GPU_IMAGE_MODULE][0],
+    berth_cuda_kernel_node node = {gpu->functions[berth_gpu_kernel_convert_plane].handle,
                                    {1, 1, 1},
                                    {BERTH_GPU_THREADS, 1, 1},
                                    .arguments = (void *[]){&job}};
@@ -97,8 +97,9 @@ static void deallocate(void) {
 
 static void load(void) {
     void *module = NULL;
-    DO(module_load, &module, berth_gpu_image_code.ptx_sm60);
-    DO(module_function, &(void *){NULL}, module, berth_gpu_image_code.kernels[0]);
+    DO(module_load, &module, berth_gpu_image_code.ptx[1].text);
+    DO(module_function, &(void *){NULL}, module,
+       berth_gpu_kernel_desc_of(berth_gpu_kernel_convert_plane)->name);
 }
 
 static const struct {

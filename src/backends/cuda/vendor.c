@@ -5,7 +5,11 @@ static bool load(berth_gpu_driver *driver) {
 #define SYMBOL(ours, cuda, ...) {#cuda, offsetof(berth_gpu_driver, ours)},
     static const berth_gpu_symbol symbols[] = {BERTH_GPU_CALLS(SYMBOL) BERTH_CUDA_CALLS(SYMBOL)};
     static const char *const libraries[] = {BERTH_CUDA_LIBRARIES, NULL};
-    return berth_gpu_symbols_load(libraries, symbols, BERTH_COUNT_OF(symbols), driver) == BERTH_OK;
+    static const berth_gpu_symbol newer[] = {BERTH_CUDA_12_3_CALLS(SYMBOL)};
+    if (berth_gpu_symbols_load(libraries, symbols, BERTH_COUNT_OF(symbols), driver) != BERTH_OK)
+        return false;
+    (void)berth_gpu_symbols_load(libraries, newer, BERTH_COUNT_OF(newer), driver);
+    return true;
 }
 
 /* A GPU that computes only, in TCC mode, has none, and Direct3D cannot use it. */
@@ -14,11 +18,12 @@ static bool has_luid(const berth_gpu *gpu) {
 }
 
 static bool describe(berth_gpu *gpu) {
-    enum { OLDEST = 6, AMPERE = 8, THOR = 11 };
+    enum { OLDEST = 6, THOR = 11 };
     berth_device *device = &gpu->device;
     int version = berth_gpu_attribute(gpu, BERTH_CUDA_MAJOR_VERSION);
     gpu->processors = berth_gpu_attribute(gpu, BERTH_CUDA_PROCESSORS);
-    gpu->has_half_products = version >= AMPERE;
+    gpu->architecture = 10 * version + berth_gpu_attribute(gpu, BERTH_CUDA_MINOR_VERSION);
+    gpu->shared_bytes = (uint32_t)berth_gpu_attribute(gpu, BERTH_CUDA_SHARED_BYTES);
     uint32_t memory = BERTH_MEMORY_BIT(OPAQUE_NATIVE) | BERTH_MEMORY_BIT(OPAQUE_WIN32_KMT);
     uint32_t semaphores =
         BERTH_SEMAPHORE_BIT(BINARY_NATIVE) | BERTH_SEMAPHORE_BIT(BINARY_WIN32_KMT);
@@ -66,8 +71,10 @@ static int copy(const berth_gpu *gpu, void *to, const void *from, size_t size, v
 }
 
 static berth_status load_module(const berth_gpu *gpu, const berth_gpu_code *code, void **module) {
-    return BERTH_GPU_CALL(gpu, module_load, module,
-                          gpu->has_half_products ? code->ptx_sm80 : code->ptx_sm60);
+    const struct berth_gpu_ptx *ptx = code->ptx;
+    while (ptx->architecture > gpu->architecture)
+        ptx++;
+    return BERTH_GPU_CALL(gpu, module_load, module, ptx->text);
 }
 
 const berth_gpu_vendor berth_cuda_vendor = {

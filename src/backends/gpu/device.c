@@ -251,29 +251,3 @@ void berth_gpu_end_wait(berth_gpu *gpu) {
     gpu->pending_waits--;
     flush_and_unlock(gpu);
 }
-
-static berth_status load_kernels(berth_gpu *gpu, const berth_gpu_code *code) {
-    if (gpu->loaded[code->module])
-        return BERTH_OK;
-    if (!*code->hip_source)
-        return BERTH_FAIL(BERTH_UNSUPPORTED,
-                          "this build has no GPU kernels: install clang, and build again");
-    void *module = NULL;
-    BERTH_TRY(gpu->vendor->load_module(gpu, code, &module));
-    /* Asking for a kernel loads it, where the driver would otherwise wait for its first launch. */
-    for (size_t i = 0; i < BERTH_GPU_MOST_KERNELS && code->kernels[i]; i++)
-        BERTH_TRY(BERTH_GPU_CALL(gpu, module_function, &gpu->kernels[code->module][i], module,
-                                 code->kernels[i]));
-    gpu->loaded[code->module] = true;
-    return BERTH_OK;
-}
-
-berth_status berth_gpu_load(berth_gpu *gpu, const berth_gpu_code *code) {
-    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-    if (gpu->loaded[code->module])
-        return BERTH_OK;
-    pthread_mutex_lock(&lock);
-    berth_status status = BERTH_GPU_CURRENT(gpu, load_kernels(gpu, code));
-    pthread_mutex_unlock(&lock);
-    return status;
-}

@@ -3,23 +3,15 @@
 #define BERTH_BACKENDS_GPU_DEVICE_H
 
 #include "backends/gpu/driver.h"
+#include "backends/gpu/kernel.h"
 #include "core/backend.h"
 
 #include <pthread.h>
 
-typedef struct berth_gpu berth_gpu;
 typedef struct berth_gpu_vendor berth_gpu_vendor;
 typedef struct berth_gpu_queue berth_gpu_queue;
 
-enum { BERTH_GPU_MOST_DEVICES = 16 /* of each vendor */, BERTH_GPU_MOST_KERNELS = 24 };
-typedef enum berth_gpu_module { BERTH_GPU_IMAGE_MODULE, BERTH_GPU_STEP_MODULE } berth_gpu_module;
-
-/* One module of kernels. Its texts are empty in a build that had no compiler for them. */
-typedef struct berth_gpu_code {
-    berth_gpu_module module;
-    const char *ptx_sm60, *ptx_sm80, *hip_source;
-    const char *kernels[BERTH_GPU_MOST_KERNELS];
-} berth_gpu_code;
+enum { BERTH_GPU_MOST_DEVICES = 16 /* of each vendor */ };
 
 /* The first member of what is to be freed through the driver. */
 typedef struct berth_gpu_deferred_free {
@@ -45,15 +37,16 @@ struct berth_gpu {
     atomic_bool started;
     /* These, the device's abilities and some of its ids are known once it has started. */
     int handle, processors;
-    bool has_half_products;
+    int architecture;           /* as 80 is for sm_80; 0 for AMD's GPUs */
+    uint32_t shared_bytes;      /* the most that a block can have */
     uint32_t driver_semaphores; /* the types that the driver takes, and not the host */
     _Atomic(void *) context;
 
     /* Held for work that is done at once, on `own_queue`. */
     pthread_mutex_t service_lock;
     berth_gpu_queue *own_queue;
-    void *kernels[BERTH_GPU_STEP_MODULE + 1][BERTH_GPU_MOST_KERNELS];
-    atomic_bool loaded[BERTH_GPU_STEP_MODULE + 1];
+    berth_gpu_function functions[BERTH_GPU_KERNEL_COUNT];
+    atomic_bool loaded[BERTH_GPU_MODULE_COUNT];
 
     pthread_mutex_t waits_lock, deferred_lock; /* in this order */
     atomic_size_t pending_waits;
@@ -105,9 +98,7 @@ void berth_gpu_defer_free(berth_gpu *gpu, berth_gpu_deferred_free *deferred);
 /* Destroys the objects that have been deferred, unless a wait may still be pending. */
 void berth_gpu_flush_frees(berth_gpu *gpu);
 
-/* Fills in gpu->kernels[code->module], once. */
-berth_status berth_gpu_load(berth_gpu *gpu, const berth_gpu_code *code);
-/* Loading waits for an idle GPU too. Call this before making a stream: it loads the kernels if a
+/* Loading waits for an idle GPU. Call this before making a stream: it loads the kernels if a
  * wait could ever be pending on this GPU. */
 static inline berth_status berth_gpu_load_ahead(berth_gpu *gpu, const berth_gpu_code *code) {
     return gpu->driver_semaphores && *code->hip_source ? berth_gpu_load(gpu, code) : BERTH_OK;

@@ -102,6 +102,8 @@ enum {
     BERTH_CUDA_PROCESSORS = 16,
     BERTH_CUDA_INTEGRATED = 18,
     BERTH_CUDA_MAJOR_VERSION = 75,
+    BERTH_CUDA_MINOR_VERSION = 76,
+    BERTH_CUDA_SHARED_BYTES = 97,
     BERTH_CUDA_REGISTERS_HOST_MEMORY = 99,
     BERTH_CUDA_EXPORTS_FD = 103,
     BERTH_CUDA_HAS_TIMELINES = 114,
@@ -115,6 +117,12 @@ enum {
     BERTH_CUDA_COLOR_ATTACHMENT = 0x20,
     BERTH_CUDA_DEVICE_MEMORY = 2,
     BERTH_CUDA_ARRAY_MEMORY = 3,
+
+    BERTH_CUDA_DYNAMIC_SHARED_LIMIT = 8,
+    BERTH_CUDA_CLUSTER_SHAPE = 4,
+    BERTH_CUDA_DEPENDENT_LAUNCH = 6,
+    BERTH_CUDA_DEPENDENT_PORT = 1,
+    BERTH_CUDA_DEPENDENT_EDGE = 1,
 };
 
 typedef struct berth_cuda_mipmap_desc {
@@ -144,9 +152,30 @@ typedef struct berth_cuda_kernel_node {
     void *kernel, *context;
 } berth_cuda_kernel_node;
 
+typedef struct berth_cuda_launch_attribute {
+    int id, padding;
+    uint32_t value[16] __attribute__((aligned(8)));
+} berth_cuda_launch_attribute;
+
+typedef struct berth_cuda_launch_config {
+    uint32_t grid[3], block[3], shared_bytes;
+    void *stream;
+    berth_cuda_launch_attribute *attributes;
+    unsigned attribute_count;
+} berth_cuda_launch_config;
+
+typedef struct berth_cuda_edge {
+    uint8_t from_port, to_port, type, reserved[5];
+} berth_cuda_edge;
+
 /* HIP's alone. */
 
-enum { BERTH_HIP_PROCESSORS = 63, BERTH_HIP_HAS_VIRTUAL_MEMORY = 89, BERTH_HIP_COPY_ANY = 4 };
+enum {
+    BERTH_HIP_PROCESSORS = 63,
+    BERTH_HIP_SHARED_BYTES = 74,
+    BERTH_HIP_HAS_VIRTUAL_MEMORY = 89,
+    BERTH_HIP_COPY_ANY = 4
+};
 
 /* What we read of hipDeviceProp_t, with room for more than the rest. */
 typedef struct berth_hip_properties {
@@ -233,6 +262,9 @@ typedef struct berth_hip_properties {
     X(mipmap_level, cuMipmappedArrayGetLevel, , void **, void *, unsigned) \
     X(mipmap_destroy, cuMipmappedArrayDestroy, , void *) \
     X(word_wait, cuStreamWaitValue32_v2, , void *, void *, uint32_t, unsigned) \
+    X(function_set, cuFuncSetAttribute, , void *, int, int) \
+    X(launch_with, cuLaunchKernelEx, , const berth_cuda_launch_config *, void *, void **, void **) \
+    X(node_set, cuGraphKernelNodeSetAttribute, , void *, int, const void *) \
     X(graph_create, cuGraphCreate, , void **, unsigned) \
     X(graph_add, cuGraphAddKernelNode_v2, , \
       void **, void *, void *const *, size_t, const berth_cuda_kernel_node *) \
@@ -240,6 +272,11 @@ typedef struct berth_hip_properties {
     X(replay_create, cuGraphInstantiateWithFlags, , void **, void *, uint64_t) \
     X(replay_launch, cuGraphLaunch, , void *, void *) \
     X(replay_destroy, cuGraphExecDestroy, , void *)
+
+/* NULL with an older driver too. */
+#define BERTH_CUDA_12_3_CALLS(X) \
+    X(graph_add_edges, cuGraphAddDependencies_v2, , \
+      void *, void *const *, void *const *, const berth_cuda_edge *, size_t)
 
 #define BERTH_HIP_CALLS(X) \
     X(runtime_version, , hipRuntimeGetVersion, int *) \
@@ -265,6 +302,7 @@ typedef struct berth_hip_properties {
 typedef struct berth_gpu_driver {
     BERTH_GPU_CALLS(BERTH_GPU_DECLARE)
     BERTH_CUDA_CALLS(BERTH_GPU_DECLARE)
+    BERTH_CUDA_12_3_CALLS(BERTH_GPU_DECLARE)
     BERTH_HIP_CALLS(BERTH_GPU_DECLARE)
 } berth_gpu_driver;
 

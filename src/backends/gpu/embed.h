@@ -1,4 +1,4 @@
-/* Embeds what the build has made of a module of kernels: see CMakeLists.txt. */
+/* Embeds what the build has made of a module of kernels: see cmake/GpuKernels.cmake. */
 #ifndef BERTH_BACKENDS_GPU_EMBED_H
 #define BERTH_BACKENDS_GPU_EMBED_H
 
@@ -10,12 +10,12 @@
                                 "\"\n.byte 0\n" BERTH_OS_END_DATA);                   \
     extern const char berth_##module##_##form[] __attribute__((visibility("hidden")))
 
-/* Defines berth_gpu_<module>_code, from its slot and the names of its kernels. */
-#define BERTH_GPU_DEFINE_CODE(module, slot, ...)       \
+/* Defines berth_gpu_<module>_code. */
+#define BERTH_GPU_DEFINE_CODE(module, slot)            \
     BERTH_GPU_EMBED(module, sm_60);                    \
     BERTH_GPU_EMBED(module, sm_80);                    \
     BERTH_GPU_EMBED(module, hip);                      \
     const berth_gpu_code berth_gpu_##module##_code = { \
-        slot, berth_##module##_sm_60, berth_##module##_sm_80, berth_##module##_hip, {__VA_ARGS__}}
+        slot, berth_##module##_hip, {{80, berth_##module##_sm_80}, {60, berth_##module##_sm_60}}}
 
 #endif

@@ -228,10 +228,10 @@ berth_status berth_gpu_queue_copy(berth_gpu_queue *queue, void *to, const void *
     return berth_gpu_check(gpu, gpu->vendor->copy(gpu, to, from, size, queue->native), "copy");
 }
 
-berth_status berth_gpu_queue_kernel(berth_gpu_queue *queue, void *kernel, uint32_t blocks,
-                                    void *argument) {
-    return BERTH_GPU_CALL(queue->gpu, launch, kernel, blocks, 1, 1, BERTH_GPU_THREADS, 1, 1, 0,
-                          queue->native, &argument, NULL);
+berth_status berth_gpu_queue_kernel(berth_gpu_queue *queue, berth_gpu_kernel kernel,
+                                    uint32_t blocks, void *argument) {
+    return berth_gpu_function_launch(&queue->gpu->functions[kernel], blocks, argument,
+                                     queue->native);
 }
 
 static void destroy_queue(const berth_gpu *gpu, berth_gpu_deferred_free *deferred) {

@@ -56,8 +56,8 @@ berth_status berth_gpu_issue_nothing(berth_gpu_queue *queue, void *payload);
 enum { BERTH_GPU_COUNTER_BYTES = 4096 };
 berth_status berth_gpu_queue_scratch(berth_gpu_queue *queue, size_t size, char **address);
 berth_status berth_gpu_queue_copy(berth_gpu_queue *queue, void *to, const void *from, size_t size);
-berth_status berth_gpu_queue_kernel(berth_gpu_queue *queue, void *kernel, uint32_t blocks,
-                                    void *argument);
+berth_status berth_gpu_queue_kernel(berth_gpu_queue *queue, berth_gpu_kernel kernel,
+                                    uint32_t blocks, void *argument);
 
 /* For streams. */
 

@@ -5,10 +5,8 @@
 #include "core/image.h"
 #include "core/memory.h"
 #include "core/stream.h"
-#include "kernels/gpu/arguments.h"
 
-enum { CONVERT_PLANE, CONVERT_FRAME };
-BERTH_GPU_DEFINE_CODE(image, BERTH_GPU_IMAGE_MODULE, "berth_convert_plane", "berth_convert_frame");
+BERTH_GPU_DEFINE_CODE(image, BERTH_GPU_IMAGE_MODULE);
 
 typedef struct transfer {
     berth_memory *from, *to;
@@ -63,11 +61,11 @@ static berth_status untile(berth_gpu_queue *queue, void *mipmap, uint32_t level,
     return BERTH_GPU_CALL(queue->gpu, copy_3d, &copy, queue->native);
 }
 
-static berth_status launch(berth_gpu_queue *queue, int kernel, size_t pixels, void *job) {
+static berth_status launch(berth_gpu_queue *queue, berth_gpu_kernel kernel, size_t pixels,
+                           void *job) {
     BERTH_TRY(berth_gpu_load(queue->gpu, &berth_gpu_image_code));
-    return berth_gpu_queue_kernel(queue, queue->gpu->kernels[BERTH_GPU_IMAGE_MODULE][kernel],
-                                  (uint32_t)berth_divide_up((int64_t)pixels, BERTH_GPU_THREADS),
-                                  job);
+    int64_t blocks = berth_divide_up((int64_t)pixels, berth_gpu_kernel_desc_of(kernel)->threads);
+    return berth_gpu_queue_kernel(queue, kernel, (uint32_t)blocks, job);
 }
 
 static size_t pixels_of(const berth_plane *plane) {
@@ -82,7 +80,7 @@ static berth_status issue_plane(berth_gpu_queue *queue, void *payload) {
             .row_size = plane->row_pitch, .height = plane->height, .depth = plane->slices};
         BERTH_TRY(untile(queue, job->plane_memory->tiles, job->level, copy, (char **)&plane->data));
     }
-    return launch(queue, CONVERT_PLANE, pixels_of(plane), job);
+    return launch(queue, berth_gpu_kernel_convert_plane, pixels_of(plane), job);
 }
 
 berth_status berth_gpu_convert(const berth_conversion *job, berth_stream *stream) {
@@ -107,7 +105,8 @@ static berth_status issue_frame(berth_gpu_queue *queue, void *payload) {
         for (int k = 0; k < 3; k++)
             job->components[k].plane = (const uint8_t *)rows;
     }
-    return launch(queue, CONVERT_FRAME, (size_t)job->width * (size_t)job->height, job);
+    return launch(queue, berth_gpu_kernel_convert_frame, (size_t)job->width * (size_t)job->height,
+                  job);
 }
 
 berth_status berth_gpu_convert_frame(const berth_frame_job *job, berth_stream *stream) {

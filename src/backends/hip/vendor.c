@@ -56,6 +56,7 @@ static bool describe(berth_gpu *gpu) {
     };
     berth_device *device = &gpu->device;
     gpu->processors = berth_gpu_attribute(gpu, BERTH_HIP_PROCESSORS);
+    gpu->shared_bytes = (uint32_t)berth_gpu_attribute(gpu, BERTH_HIP_SHARED_BYTES);
     device->memory_imports = (MEMORY & BERTH_SYSTEM_MEMORY) | BERTH_MEMORY_BIT(RAW_FD);
     if (berth_gpu_attribute(gpu, BERTH_HIP_HAS_VIRTUAL_MEMORY))
         device->memory_exports = BERTH_MEMORY_BIT(OPAQUE_FD) & BERTH_SYSTEM_MEMORY;
@@ -81,7 +82,7 @@ static int copy(const berth_gpu *gpu, void *to, const void *from, size_t size, v
 
 static berth_status load_module(const berth_gpu *gpu, const berth_gpu_code *code, void **module) {
     /* HIP may read the binary at any time while the module is loaded, which is for good. */
-    static char *binaries[BERTH_GPU_MOST_DEVICES][BERTH_GPU_STEP_MODULE + 1];
+    static char *binaries[BERTH_GPU_MOST_DEVICES][BERTH_GPU_MODULE_COUNT];
     char **binary = &binaries[gpu->ordinal][code->module];
     if (!*binary) {
         /* Left to find the architecture, hipRTC opens a library that only developers install. */

@@ -8,7 +8,7 @@
 #include <stdbool.h>
 
 enum {
-    BERTH_GPU_THREADS = 256, /* of every block */
+    BERTH_GPU_THREADS = 256, /* of a block, for the kernels that count on it */
     BERTH_GPU_LANES = 32,    /* threads that exchange registers: a warp, or half of a wavefront */
     BERTH_GPU_WARPS = BERTH_GPU_THREADS / BERTH_GPU_LANES,
     BERTH_GPU_RANK = 8,
@@ -79,6 +79,8 @@ typedef struct berth_gpu_map {
  * time. See packing.h. */
 enum { BERTH_GPU_TILE = 32, BERTH_GPU_K_TILE_VEC4S = 4 };
 
+typedef enum berth_gpu_layout { BERTH_GPU_FLOAT_PANELS, BERTH_GPU_HALF_PANELS } berth_gpu_layout;
+
 typedef struct berth_gpu_pack {
     berth_gpu_operands operands;
     berth_gpu_loops items, columns, taps;
@@ -86,7 +88,7 @@ typedef struct berth_gpu_pack {
     berth_gpu_divisor panels, tap_vec4s;
     uint32_t column_count, vec4s, k_tiles, panel_units, channels;
     int32_t channel_step;
-    uint32_t halves;
+    berth_gpu_layout layout;
 } berth_gpu_pack;
 
 /* Convolution and matrix products. The inputs are an image, the packed matrix, bias and addend. */
@@ -174,24 +176,5 @@ typedef struct berth_gpu_gather {
     berth_gpu_divisor inner, picks;
     berth_element type, index_type;
 } berth_gpu_gather;
-
-/* Each kernel that runs a step, and the struct that it takes. */
-#define BERTH_GPU_STEP_KERNELS(X) \
-    X(attend, attend)             \
-    X(attend_halves, attend)      \
-    X(depthwise, window)          \
-    X(finish, finish)             \
-    X(gather, gather)             \
-    X(map_floats, map)            \
-    X(map_mixed, map)             \
-    X(normalize, rows)            \
-    X(overlap, overlap)           \
-    X(pack, pack)                 \
-    X(pool, window)               \
-    X(product, product)           \
-    X(product_halves, product)    \
-    X(reduce, reduce)             \
-    X(softmax, rows)              \
-    X(unpack, pack)
 
 #endif

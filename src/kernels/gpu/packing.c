@@ -18,14 +18,15 @@ KERNEL(unpack, pack) {
     take(&taps, job.tap_vec4s);
     if (column.number >= job.column_count)
         return;
-    float scale = job.halves ? ((const float *)(packed + column.panel))[column.within_panel] : 1;
+    float scale =
+        IN_HALVES(&job) ? ((const float *)(packed + column.panel))[column.within_panel] : 1;
     for (uint32_t index = lane_index(); index < job.vec4s; index += BERTH_GPU_LANES) {
         const char *place = packed + place_of_vec4(&job, column, index);
         vec4 x;
         UNROLL
         for (int i = 0; i < 4; i++)
-            x[i] = job.halves ? berth_half_to_float(((const uint16_t *)place)[i]) * scale
-                              : ((const float *)place)[i];
+            x[i] = IN_HALVES(&job) ? berth_half_to_float(((const uint16_t *)place)[i]) * scale
+                                   : ((const float *)place)[i];
         uint32_t tap = index;
         uint32_t channel = 4 * take(&tap, job.tap_vec4s);
         store_dense((float *)job.operands.output + (column.number * taps + tap) * job.channels +

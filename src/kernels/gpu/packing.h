@@ -45,6 +45,8 @@ INLINE float inverse_of_scale(float scale) {
     return float_of_exponent(2 * 127 - exponent_of(scale));
 }
 
+#define IN_HALVES(job) ((job)->layout != BERTH_GPU_FLOAT_PANELS)
+
 /* One of a job's `count` columns. */
 typedef struct packed_column {
     uint32_t number, within_panel;
@@ -65,7 +67,7 @@ INLINE packed_column column_at(const berth_gpu_pack *job, uint32_t index) {
 /* In bytes. */
 INLINE size_t place_of_vec4(const berth_gpu_pack *job, packed_column column, uint32_t index) {
     uint32_t c = column.within_panel;
-    if (!job->halves)
+    if (!IN_HALVES(job))
         return column.panel + ((size_t)index * TILE + c) * 16;
     /* A lane's unit holds one vec4 of column c, and then the same one of column c + 8. */
     uint32_t k_tile_start = SCALE_UNITS + index / K_TILE_VEC4S * K_TILE_UNITS_IN_HALVES;
@@ -93,7 +95,7 @@ INLINE void read_source(const berth_gpu_pack *job, const float *source, packed_c
 INLINE float peak_of_column(const berth_gpu_pack *job, const float *source, packed_column column,
                             uint32_t first, uint32_t step) {
     float peak = 0;
-    for (uint32_t index = first; index < job->vec4s && job->halves; index += step) {
+    for (uint32_t index = first; index < job->vec4s && IN_HALVES(job); index += step) {
         float four[4];
         read_source(job, source, column, index, four);
         UNROLL
@@ -108,7 +110,7 @@ INLINE float peak_of_column(const berth_gpu_pack *job, const float *source, pack
 INLINE void pack_column(const berth_gpu_pack *job, const float *source, packed_column column,
                         uint32_t first, uint32_t step, float peak, char *packed) {
     float scale = scale_for(peak);
-    if (job->halves && first == 0)
+    if (IN_HALVES(job) && first == 0)
         ((float *)(packed + column.panel))[column.within_panel] = inverse_of_scale(scale);
     for (uint32_t index = first; index < job->k_tiles * K_TILE_VEC4S; index += step) {
         float four[4];
@@ -116,7 +118,7 @@ INLINE void pack_column(const berth_gpu_pack *job, const float *source, packed_c
         char *place = packed + place_of_vec4(job, column, index);
         UNROLL
         for (int i = 0; i < 4; i++)
-            if (job->halves)
+            if (IN_HALVES(job))
                 ((uint16_t *)place)[i] = berth_float_to_half(four[i] * scale);
             else
                 ((float *)place)[i] = four[i];

@@ -4,12 +4,14 @@
 #define BERTH_KERNELS_GPU_PLATFORM_H
 
 #include "kernels/gpu/indexing.h"
+#include "kernels/gpu/table.h"
 
 #if defined(BERTH_GPU_CUDA)
 
-#define KERNEL(name, type)                                                                     \
-    extern "C" __attribute__((global, launch_bounds(BERTH_GPU_THREADS, 2))) void berth_##name( \
-        const berth_gpu_##type job)
+#define KERNEL(name, type)                                                                      \
+    extern "C" __attribute__((global, launch_bounds(berth_gpu_threads_of_##name,                \
+                                                    berth_gpu_resident_blocks_of_##name))) void \
+        berth_##name(const berth_gpu_##type job)
 
 INLINE uint32_t thread_index() {
     return __nvvm_read_ptx_sreg_tid_x();
@@ -84,10 +86,10 @@ INLINE void multiply_halves(float *c, const uint32_t *a, uint32_t b0, uint32_t b
 
 #elif defined(BERTH_GPU_HIP)
 
-#define KERNEL(name, type)                   \
-    extern "C" __attribute__((               \
-        global, amdgpu_flat_work_group_size( \
-                    1, BERTH_GPU_THREADS))) void berth_##name(const berth_gpu_##type job)
+#define KERNEL(name, type)                                                                        \
+    extern "C"                                                                                    \
+        __attribute__((global, amdgpu_flat_work_group_size(1, berth_gpu_threads_of_##name))) void \
+            berth_##name(const berth_gpu_##type job)
 
 INLINE uint32_t thread_index() {
     return __builtin_amdgcn_workitem_id_x();

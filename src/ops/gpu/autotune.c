@@ -9,11 +9,11 @@
 /* Less than this is noise. A library also costs a second copy of the filter. */
 #define KERNEL_MARGIN 0.98F
 #define LIBRARY_MARGIN 0.95F
-/* Cuts that are guessed to take this much longer than the first are not tried. */
-#define HOPELESS 3
+/* Candidates that are estimated to take this many times the cheapest are not measured. */
+#define MOST_COST_RATIO 3
 
 typedef struct autotune {
-    berth_gpu_target target;
+    const berth_gpu *gpu;
     berth_gpu_launch launch;
     const berth_gpu_layer *layer;
     berth_gpu_choice *choice;
@@ -26,32 +26,33 @@ typedef struct autotune {
     (void)snprintf((choice)->notes + strlen((choice)->notes), \
                    sizeof(choice)->notes - strlen((choice)->notes), __VA_ARGS__)
 
-static berth_status try_cut(autotune *self, berth_gpu_cut cut) {
-    if (memcmp(&cut, &self->choice->cut, sizeof cut) == 0 ||
-        berth_gpu_product_cut(self->target, &self->launch, cut) > self->most_cycles)
+static berth_status try_kernel(autotune *self, const berth_gpu_candidate *candidate) {
+    const berth_gpu_candidate *best = &self->choice->kernel;
+    bool is_best = candidate->gemm == best->gemm &&
+                   memcmp(&candidate->tiling, &best->tiling, sizeof best->tiling) == 0;
+    if (is_best ||
+        berth_gpu_candidate_apply(self->gpu, candidate, &self->launch) > self->most_cycles)
         return BERTH_OK;
     float microseconds = 0;
     BERTH_TRY(berth_gpu_benchmark_time(&self->benchmark, &self->launch, &microseconds));
     if (microseconds < KERNEL_MARGIN * self->microseconds) {
         self->microseconds = microseconds;
-        self->choice->cut = cut;
+        self->choice->kernel = *candidate;
     }
     return BERTH_OK;
 }
 
-/* First each shape of block, and then the winner's slices. */
-static berth_status try_cuts(autotune *self) {
+/* First our kernels in the list, and then the fastest of them with other numbers of slices. */
+static berth_status try_kernels(autotune *self, const berth_gpu_candidate *candidates,
+                                size_t count) {
     static const uint32_t slices[] = {1, 2, 3, 4, 6, 8, 12, 16};
-    for (uint32_t columns = 0; columns <= BERTH_GPU_WARP_BITS; columns++)
-        for (uint32_t rows = 0; columns + rows <= BERTH_GPU_WARP_BITS; rows++) {
-            berth_gpu_cut cut = {columns, rows};
-            (void)berth_gpu_product_guess_slices(self->target, &self->launch, &cut);
-            BERTH_TRY(try_cut(self, cut));
-        }
-    berth_gpu_cut cut = self->choice->cut;
+    for (size_t i = 0; i < count; i++)
+        if (candidates[i].gemm)
+            BERTH_TRY(try_kernel(self, &candidates[i]));
+    berth_gpu_candidate variant = self->choice->kernel;
     for (size_t i = 0; i < BERTH_COUNT_OF(slices); i++) {
-        cut.slices = slices[i];
-        BERTH_TRY(try_cut(self, cut));
+        variant.tiling.slices = slices[i];
+        BERTH_TRY(try_kernel(self, &variant));
     }
     return BERTH_OK;
 }
@@ -80,9 +81,9 @@ static void try_library(autotune *self, const berth_gpu_library *library) {
         if (status != BERTH_OK && !*first_failure)
             (void)snprintf(first_failure, sizeof first_failure, "%s", berth_last_error());
         if (status == BERTH_OK && microseconds < fminf(best, LIBRARY_MARGIN * self->microseconds)) {
-            berth_gpu_call *beaten = choice->call;
+            berth_gpu_call *slower = choice->call;
             choice->call = call;
-            call = beaten;
+            call = slower;
         }
         best = status == BERTH_OK ? fminf(best, microseconds) : best;
         berth_gpu_call_destroy(call);
@@ -93,39 +94,40 @@ static void try_library(autotune *self, const berth_gpu_library *library) {
         NOTE(choice, "; %s failed: %s", library->name, first_failure);
 }
 
-static berth_status compete(autotune *self, berth_gpu_queue *queue) {
-    /* Their layers do not overlap. */
-    static const berth_gpu_library *const libraries[] = {&berth_cublas, &berth_cudnn};
+static berth_status measure_candidates(autotune *self, berth_gpu_queue *queue) {
     /* No library can gain much on a kernel that is this short, and loading one takes seconds. */
     enum { SHORT_MICROSECONDS = 4 };
+    berth_gpu_candidate candidates[BERTH_GPU_MOST_CANDIDATES];
+    size_t count = berth_gpu_candidates_list(self->gpu, &self->launch, candidates);
     BERTH_TRY(berth_gpu_benchmark_open(&self->benchmark, queue, &self->launch));
     BERTH_TRY(berth_gpu_benchmark_time(&self->benchmark, &self->launch, &self->microseconds));
     NOTE(self->choice, "guess %.1f", self->microseconds);
-    BERTH_TRY(try_cuts(self));
+    BERTH_TRY(try_kernels(self, candidates, count));
     NOTE(self->choice, "; kernel %.1f", self->microseconds);
-    (void)berth_gpu_product_cut(self->target, &self->launch, self->choice->cut);
-    for (size_t i = 0; i < BERTH_COUNT_OF(libraries); i++)
-        if (self->layer && self->microseconds > SHORT_MICROSECONDS &&
-            libraries[i]->suits(self->layer))
-            try_library(self, libraries[i]);
+    (void)berth_gpu_candidate_apply(self->gpu, &self->choice->kernel, &self->launch);
+    for (size_t i = 0; i < count; i++) {
+        const berth_gpu_library *library = candidates[i].library;
+        if (library && self->layer && self->microseconds > SHORT_MICROSECONDS &&
+            library->suits(self->layer))
+            try_library(self, library);
+    }
     return BERTH_OK;
 }
 
 static berth_status issue_autotune(berth_gpu_queue *queue, void *payload) {
     autotune *self = *(autotune **)payload;
-    berth_status status = compete(self, queue);
+    berth_status status = measure_candidates(self, queue);
     berth_gpu_benchmark_close(&self->benchmark);
     return status;
 }
 
-berth_status berth_gpu_autotune(berth_gpu *gpu, berth_gpu_target target,
-                                const berth_gpu_launch *launch, const berth_gpu_layer *layer,
-                                berth_gpu_choice *choice) {
+berth_status berth_gpu_autotune(berth_gpu *gpu, const berth_gpu_launch *launch,
+                                const berth_gpu_layer *layer, berth_gpu_choice *choice) {
     static const berth_gpu_work work = {.issue = issue_autotune};
-    const berth_gpu_product *product = &launch->argument.product;
-    *choice = (berth_gpu_choice){{product->column_bits, product->row_bits, product->slices.value}};
-    autotune self = {target, *launch, layer, choice};
-    self.most_cycles = HOPELESS * berth_gpu_product_cut(target, &self.launch, choice->cut);
+    *choice = (berth_gpu_choice){{launch->gemm, launch->tiling}};
+    autotune self = {gpu, *launch, layer, choice};
+    self.most_cycles =
+        MOST_COST_RATIO * berth_gpu_candidate_apply(gpu, &choice->kernel, &self.launch);
     berth_status status =
         berth_gpu_submit(gpu, NULL, &work, &(autotune *){&self}, sizeof(autotune *));
     if (status != BERTH_OK) {

@@ -2,17 +2,17 @@
 #ifndef BERTH_OPS_GPU_AUTOTUNE_H
 #define BERTH_OPS_GPU_AUTOTUNE_H
 
-#include "ops/gpu/launch.h"
+#include "ops/gpu/gemm.h"
 
 typedef struct berth_gpu_choice {
-    berth_gpu_cut cut;    /* the best for our kernel, which also stands in for the library */
-    berth_gpu_call *call; /* where a library has won; the caller destroys it */
-    char notes[160];      /* each side's time, for people */
+    berth_gpu_candidate kernel; /* our fastest, which also stands in for the library */
+    berth_gpu_call *call;       /* where a library has won; the caller destroys it */
+    char notes[160]; /* the times of the estimate's choice, of our fastest and of each library, for
+                        people */
 } berth_gpu_choice;
 
 /* Only while no wait is pending. `layer` is NULL to leave the libraries out. */
-berth_status berth_gpu_autotune(berth_gpu *gpu, berth_gpu_target target,
-                                const berth_gpu_launch *launch, const berth_gpu_layer *layer,
-                                berth_gpu_choice *choice);
+berth_status berth_gpu_autotune(berth_gpu *gpu, const berth_gpu_launch *launch,
+                                const berth_gpu_layer *layer, berth_gpu_choice *choice);
 
 #endif

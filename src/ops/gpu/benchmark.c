@@ -26,8 +26,7 @@ bool berth_gpu_benchmark_is_worthwhile(const berth_gpu_launch *launch) {
 }
 
 static berth_status packing_of(const berth_gpu_launch *launch, berth_gpu_pack *pack) {
-    return berth_gpu_filter_packing(&launch->step->inputs[FILTER],
-                                    launch->kernel == berth_gpu_kernel_product_halves, pack);
+    return berth_gpu_filter_packing(&launch->step->inputs[FILTER], launch->gemm->packer, pack);
 }
 
 berth_status berth_gpu_convert_filter(berth_gpu_queue *queue, const berth_gpu_launch *launch,
@@ -35,8 +34,7 @@ berth_status berth_gpu_convert_filter(berth_gpu_queue *queue, const berth_gpu_la
     berth_gpu_pack pack;
     BERTH_TRY(packing_of(launch, &pack));
     pack.operands = (berth_gpu_operands){{from}, to};
-    return berth_gpu_queue_kernel(queue, queue->gpu->kernels[BERTH_GPU_STEP_MODULE][kernel],
-                                  pack.count / BERTH_GPU_WARPS, &pack);
+    return berth_gpu_queue_kernel(queue, kernel, pack.count / berth_gpu_warps_of(kernel), &pack);
 }
 
 static berth_status copy_and_wait(berth_gpu_queue *queue, void *to, const void *from, size_t size) {
@@ -65,7 +63,7 @@ static berth_status lay_out(berth_gpu_benchmark *benchmark, const berth_gpu_laun
     berth_gpu_pack pack;
     BERTH_TRY(packing_of(launch, &pack));
     size_t packed = noise_bytes_of(step);
-    size_t plain = packed + berth_gpu_aligned(berth_gpu_packed_bytes(&pack));
+    size_t plain = packed + berth_gpu_aligned(berth_gpu_packed_bytes(launch->gemm->packer, &pack));
     size_t output = plain + berth_gpu_aligned(bytes_of(&step->inputs[FILTER]));
     size_t workspace = output + berth_gpu_aligned(bytes_of(&step->output));
     char *base = NULL;
@@ -81,11 +79,11 @@ static berth_status lay_out(berth_gpu_benchmark *benchmark, const berth_gpu_laun
     };
     benchmark->plain_filter = base + plain;
     BERTH_TRY(upload_noise(benchmark->queue, base, packed, 4 * pack.vec4s));
-    BERTH_TRY(berth_gpu_convert_filter(benchmark->queue, launch, berth_gpu_kernel_pack, base,
+    BERTH_TRY(berth_gpu_convert_filter(benchmark->queue, launch, launch->gemm->packer->pack, base,
                                        base + packed));
     if (pack.items.rank > 0)
         return BERTH_OK; /* no library is given groups */
-    return berth_gpu_convert_filter(benchmark->queue, launch, berth_gpu_kernel_unpack,
+    return berth_gpu_convert_filter(benchmark->queue, launch, launch->gemm->packer->unpack,
                                     base + packed, benchmark->plain_filter);
 }
 

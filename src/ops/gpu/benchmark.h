@@ -2,6 +2,7 @@
 #ifndef BERTH_OPS_GPU_BENCHMARK_H
 #define BERTH_OPS_GPU_BENCHMARK_H
 
+#include "ops/gpu/gemm.h"
 #include "ops/gpu/sequence.h"
 
 typedef struct berth_gpu_benchmark {
@@ -29,7 +30,7 @@ berth_status berth_gpu_benchmark_time(berth_gpu_benchmark *benchmark,
  * relative to its norm. */
 berth_status berth_gpu_benchmark_compare(berth_gpu_benchmark *benchmark, double *error);
 
-/* Queues the pack or the unpack kernel, for this launch's filter. */
+/* Queues its packer's pack or unpack kernel, for this launch's filter. */
 berth_status berth_gpu_convert_filter(berth_gpu_queue *queue, const berth_gpu_launch *launch,
                                       berth_gpu_kernel kernel, const void *from, void *to);
 

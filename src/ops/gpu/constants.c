@@ -3,11 +3,12 @@
 #include "core/memory.h"
 #include "core/stream.h"
 #include "graph/operator.h"
-#include "kernels/gpu/packing.h"
+#include "ops/gpu/gemm.h"
 
 #include <stdlib.h>
 
 typedef struct loader {
+    const berth_gpu *gpu;
     berth_graph *graph;
     berth_pool pool;
     int *packed_readers; /* of each value */
@@ -42,16 +43,6 @@ static void discard(void *device, void *address) {
     berth_memory_release(memory);
 }
 
-static berth_status pack_matrix(const berth_weight *weight, void *packed) {
-    const berth_gpu_pack *pack = weight->recipe;
-    for (uint32_t index = 0; index < pack->count; index++) {
-        packed_column column = column_at(pack, index);
-        pack_column(pack, weight->source, column, 0, 1,
-                    peak_of_column(pack, weight->source, column, 0, 1), packed);
-    }
-    return BERTH_OK;
-}
-
 static berth_status pack_depthwise(const berth_weight *weight, void *packed) {
     size_t taps = ((const berth_gpu_pack *)weight->recipe)->vec4s;
     size_t channels = weight->source_bytes / sizeof(float) / taps;
@@ -74,14 +65,16 @@ static berth_status list_filter(loader *state, berth_node *node) {
     berth_gpu_pack *pack = berth_pool_allocate(&state->pool, 1, sizeof *pack);
     if (!address || !pack)
         return BERTH_OUT_OF_MEMORY;
-    BERTH_TRY(berth_gpu_filter_packing(&filter, node->numerics.narrow, pack));
+    const berth_gpu_packer *packer =
+        berth_gpu_gemm_find(state->gpu, berth_gpu_operand_type(node, true))->packer;
+    BERTH_TRY(berth_gpu_filter_packing(&filter, packer, pack));
     berth_weight *weight = &state->for_device[state->count++];
     *weight = plain_weight(node->inputs[1], address);
     weight->recipe = pack;
-    weight->recipe_bytes = offsetof(berth_gpu_pack, halves) + sizeof pack->halves;
-    weight->pack = berth_gpu_filter_is_depthwise(&filter) ? pack_depthwise : pack_matrix;
-    if (weight->pack == pack_matrix)
-        weight->packed_bytes = berth_gpu_packed_bytes(pack);
+    weight->recipe_bytes = offsetof(berth_gpu_pack, layout) + sizeof pack->layout;
+    weight->pack = berth_gpu_filter_is_depthwise(&filter) ? pack_depthwise : packer->pack_on_host;
+    if (weight->pack != pack_depthwise)
+        weight->packed_bytes = berth_gpu_packed_bytes(packer, pack);
     node->packed = address;
     state->packed_readers[node->inputs[1] - state->graph->values]++;
     return BERTH_OK;
@@ -131,7 +124,7 @@ static berth_status load(loader *state, berth_program *program, berth_gpu_consta
 berth_status berth_gpu_constants_load(berth_program *program, berth_gpu_constants *constants) {
     berth_graph *graph = program->graph;
     size_t values = graph->value_count;
-    loader state = {.graph = graph};
+    loader state = {.gpu = berth_gpu_of(program->device), .graph = graph};
     state.packed_readers = berth_pool_allocate(&state.pool, values, sizeof(int));
     state.mirrored = berth_pool_allocate(&state.pool, values, sizeof(berth_value *));
     state.for_host = berth_pool_allocate(&state.pool, values, sizeof(berth_weight));

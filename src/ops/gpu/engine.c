@@ -2,23 +2,19 @@
 #include "backends/gpu/backend.h"
 #include "backends/gpu/embed.h"
 #include "core/memory.h"
+#include "ops/gpu/gemm.h"
 #include "ops/gpu/plan.h"
 
 #include <string.h>
 
-#define KERNEL_NAME(name, type) "berth_" #name,
-BERTH_GPU_DEFINE_CODE(step, BERTH_GPU_STEP_MODULE, BERTH_GPU_STEP_KERNELS(KERNEL_NAME));
+BERTH_GPU_DEFINE_CODE(step, BERTH_GPU_STEP_MODULE);
 
 static berth_gpu_program *state_of(const berth_program *program) {
     return program->state;
 }
 
-static berth_gpu_target target_of(const berth_program *program) {
-    return (berth_gpu_target){berth_gpu_of(program->device)->processors};
-}
-
 static bool has_16_bit_products(const berth_program *program) {
-    return berth_gpu_of(program->device)->has_half_products;
+    return berth_gpu_gemm_find(berth_gpu_of(program->device), BERTH_F16) != NULL;
 }
 
 static berth_status load(berth_program *program) {
@@ -29,8 +25,8 @@ static berth_status load(berth_program *program) {
     berth_gpu_program *self = berth_pool_allocate(&program->graph->pool, 1, sizeof *self);
     if (!self)
         return BERTH_OUT_OF_MEMORY;
-    self->tuner = (berth_gpu_tuner){gpu, target_of(program), program->tuning == BERTH_TUNING_ALL,
-                                    PTHREAD_MUTEX_INITIALIZER};
+    self->tuner =
+        (berth_gpu_tuner){gpu, program->tuning == BERTH_TUNING_ALL, PTHREAD_MUTEX_INITIALIZER};
     program->state = self;
     return berth_gpu_constants_load(program, &self->constants);
 }
@@ -79,7 +75,7 @@ static berth_status prepare(berth_plan *plan) {
                              .lock = PTHREAD_MUTEX_INITIALIZER};
     plan->state = self;
     for (const berth_step *step = schedule->steps; step; step = step->next)
-        BERTH_TRY(BERTH_IN_CONTEXT(berth_gpu_launches_prepare(target_of(plan->program), step,
+        BERTH_TRY(BERTH_IN_CONTEXT(berth_gpu_launches_prepare(self->gpu, step,
                                                               launches + self->launch_count,
                                                               &self->launch_count),
                                    "%s node '%s'", step->node->type, step->node->name));

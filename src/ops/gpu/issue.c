@@ -3,6 +3,7 @@
  *
  * A graph holds its addresses, and takes far longer to build than to launch. So one is built when a
  * set of addresses comes round again, and a caller whose tensors move about never pays for it. */
+#include "ops/gpu/gemm.h"
 #include "ops/gpu/plan.h"
 #include "ops/gpu/sequence.h"
 #include "os/wait.h"
@@ -46,15 +47,15 @@ static part part_from(const berth_gpu_run *run, size_t first) {
 
 static void describe(const berth_gpu_launch *launch, bool fell_back, char *text, size_t size) {
     const berth_gpu_product *product = &launch->argument.product;
-    const char *kernel = berth_gpu_step_code.kernels[launch->kernel] + strlen("berth_");
+    const char *kernel = berth_gpu_kernel_desc_of(launch->kernel)->name + strlen("berth_");
     int length = 0;
     if (launch->call && !fell_back)
         length = snprintf(text, size, "%s way %d", launch->call->library->name, launch->call->way);
-    else if (berth_gpu_is_product(launch))
-        length = snprintf(text, size, "%s %ux%ux%u in %u blocks of %dx%d/%u", kernel, product->rows,
+    else if (launch->gemm)
+        length = snprintf(text, size, "%s %ux%ux%u in %u blocks of %ux%u/%u", kernel, product->rows,
                           product->columns, 4 * product->vec4s, launch->blocks,
-                          BERTH_GPU_TILE << product->row_bits,
-                          BERTH_GPU_TILE << product->column_bits, product->slices.value);
+                          launch->gemm->tile << launch->tiling.row_bits,
+                          launch->gemm->tile << launch->tiling.column_bits, launch->tiling.slices);
     else
         length = snprintf(text, size, "%s in %u blocks", kernel, launch->blocks);
     if (launch->notes)

@@ -1,6 +1,7 @@
 #include "ops/gpu/launch.h"
 
 #include "graph/operator.h"
+#include "ops/gpu/gemm.h"
 
 #include <inttypes.h>
 
@@ -89,7 +90,7 @@ berth_gpu_image berth_gpu_image_of(const berth_step *step, int64_t channels) {
 /* One thread for each. */
 static uint32_t spread(berth_gpu_launch *launch, berth_gpu_kernel kernel, int64_t count) {
     launch->kernel = kernel;
-    launch->blocks = (uint32_t)berth_divide_up(count, BERTH_GPU_THREADS);
+    launch->blocks = (uint32_t)berth_divide_up(count, berth_gpu_kernel_desc_of(kernel)->threads);
     return (uint32_t)count;
 }
 
@@ -149,6 +150,17 @@ static void prepare_overlap(berth_gpu_launch *launch) {
     };
 }
 
+typedef struct attention_config {
+    berth_element operand_type;
+    berth_gpu_kernel kernel;
+    int block_queries;
+} attention_config;
+
+static const attention_config attention_configs[] = {
+    {BERTH_F32, berth_gpu_kernel_attend, BERTH_GPU_QUERIES},
+    {BERTH_F16, berth_gpu_kernel_attend_halves, BERTH_GPU_HALF_QUERIES},
+};
+
 static void prepare_attend(berth_gpu_launch *launch) {
     const berth_step *step = launch->step;
     const berth_tensor *query = &step->inputs[BERTH_ATTENTION_QUERY];
@@ -157,11 +169,14 @@ static void prepare_attend(berth_gpu_launch *launch) {
     int64_t column_blocks = berth_divide_up(step->output.dims[row + 1], BERTH_GPU_VALUE_COLUMNS);
     bool wide = key->dims[row] % 4 == 0 && berth_gpu_steps_by_vec4s(query, row + 1) &&
                 berth_gpu_steps_by_vec4s(key, row);
-    bool halves = step->node->numerics.narrow_dynamic && wide &&
-                  step->output.dims[row + 1] % 4 == 0 &&
-                  berth_gpu_steps_by_vec4s(&step->inputs[BERTH_ATTENTION_VALUE], row + 1);
-    int64_t query_blocks = berth_divide_up(step->output.dims[row],
-                                           halves ? BERTH_GPU_HALF_QUERIES : BERTH_GPU_QUERIES);
+    bool wide_values = step->output.dims[row + 1] % 4 == 0 &&
+                       berth_gpu_steps_by_vec4s(&step->inputs[BERTH_ATTENTION_VALUE], row + 1);
+    berth_element type =
+        wide && wide_values ? berth_gpu_operand_type(step->node, false) : BERTH_F32;
+    const attention_config *config = attention_configs;
+    while (config->operand_type != type)
+        config++;
+    int64_t query_blocks = berth_divide_up(step->output.dims[row], config->block_queries);
     berth_gpu_attend *attend = &launch->argument.attend;
     *attend = (berth_gpu_attend){
         .queries = (uint32_t)step->output.dims[row],
@@ -181,19 +196,19 @@ static void prepare_attend(berth_gpu_launch *launch) {
         attend->row_steps[i] = (int32_t)launch->operands[i]->strides[row];
         attend->column_steps[i] = (int32_t)launch->operands[i]->strides[row + 1];
     }
-    launch->kernel = halves ? berth_gpu_kernel_attend_halves : berth_gpu_kernel_attend;
+    launch->kernel = config->kernel;
     launch->blocks =
         (uint32_t)(berth_tensor_span(&step->output, 0, row) * query_blocks * column_blocks);
 }
 
-static void prepare_reduce(berth_gpu_target target, berth_gpu_launch *launch) {
+static void prepare_reduce(const berth_gpu *gpu, berth_gpu_launch *launch) {
     enum { WHOLE_BLOCK = 8, LEAST_TERMS = 4 };
     const berth_tensor *x = launch->step->inputs;
     int64_t count = x->dims[0] * x->dims[2];
     /* Threads share an output to fill the GPU, or to read neighbouring elements. */
     uint32_t bits = WHOLE_BLOCK;
     while (bits > 0 && x->dims[1] >> (WHOLE_BLOCK - bits) >= LEAST_TERMS &&
-           (count >> bits < target.processors || x->dims[2] < 1 << bits))
+           (count >> bits < gpu->processors || x->dims[2] < 1 << bits))
         bits--;
     launch->argument.reduce = (berth_gpu_reduce){
         .count = (uint32_t)count,
@@ -207,11 +222,11 @@ static void prepare_reduce(berth_gpu_target target, berth_gpu_launch *launch) {
     launch->blocks = (uint32_t)berth_divide_up(count, 1 << bits);
 }
 
-static void prepare_rows(berth_gpu_target target, berth_gpu_launch *launch) {
+static void prepare_rows(const berth_gpu *gpu, berth_gpu_launch *launch) {
     const berth_step *step = launch->step;
     int64_t count = step->output.dims[0];
     int64_t length = step->output.dims[1];
-    bool few = count < (int64_t)target.processors * BERTH_GPU_WARPS;
+    bool few = count < (int64_t)gpu->processors * BERTH_GPU_WARPS;
     bool whole_block = length >= (few ? 1 : 8) * BERTH_GPU_THREADS;
     launch->argument.rows = (berth_gpu_rows){
         .count = (uint32_t)count,
@@ -239,7 +254,7 @@ static void prepare_gather(berth_gpu_launch *launch) {
     };
 }
 
-berth_status berth_gpu_launches_prepare(berth_gpu_target target, const berth_step *step,
+berth_status berth_gpu_launches_prepare(const berth_gpu *gpu, const berth_step *step,
                                         berth_gpu_launch *launches, size_t *count) {
     launches->step = step;
     for (int i = 0; i < BERTH_GPU_OPERANDS; i++)
@@ -249,11 +264,11 @@ berth_status berth_gpu_launches_prepare(berth_gpu_target target, const berth_ste
     case BERTH_STEP_CONVOLVE:
         launches->packed = step->node->packed ? *(const void *const *)step->node->packed : NULL;
         if (!berth_gpu_filter_is_depthwise(&step->inputs[BERTH_CONVOLVE_FILTER]))
-            return berth_gpu_prepare_product(target, launches, count);
+            return berth_gpu_prepare_product(gpu, launches, count);
         prepare_depthwise(launches);
         break;
     case BERTH_STEP_MULTIPLY:
-        return berth_gpu_prepare_product(target, launches, count);
+        return berth_gpu_prepare_product(gpu, launches, count);
     case BERTH_STEP_MAP:
         prepare_map(launches);
         break;
@@ -267,14 +282,14 @@ berth_status berth_gpu_launches_prepare(berth_gpu_target target, const berth_ste
         prepare_attend(launches);
         break;
     case BERTH_STEP_REDUCE:
-        prepare_reduce(target, launches);
+        prepare_reduce(gpu, launches);
         break;
     case BERTH_STEP_GATHER:
         prepare_gather(launches);
         break;
     case BERTH_STEP_SOFTMAX:
     case BERTH_STEP_NORMALIZE:
-        prepare_rows(target, launches);
+        prepare_rows(gpu, launches);
         break;
     }
     ++*count;

@@ -6,9 +6,6 @@
 #include "graph/schedule.h"
 #include "ops/gpu/library.h"
 
-#define BERTH_GPU_KERNEL_ID(name, type) berth_gpu_kernel_##name,
-typedef enum berth_gpu_kernel { BERTH_GPU_STEP_KERNELS(BERTH_GPU_KERNEL_ID) } berth_gpu_kernel;
-
 enum { BERTH_GPU_OPERANDS = BERTH_GPU_INPUTS + 1, BERTH_GPU_LAUNCHES_PER_STEP = 2 };
 
 typedef union berth_gpu_argument {
@@ -25,6 +22,11 @@ typedef union berth_gpu_argument {
     berth_gpu_window window;
 } berth_gpu_argument;
 
+/* A block makes 2^column_bits by 2^row_bits tiles of a product, from one slice of the depth. */
+typedef struct berth_gpu_tiling {
+    uint32_t column_bits, row_bits, slices;
+} berth_gpu_tiling;
+
 typedef struct berth_gpu_launch {
     const berth_step *step;
     berth_gpu_kernel kernel;
@@ -35,20 +37,20 @@ typedef struct berth_gpu_launch {
     size_t packed_bytes, partial_bytes; /* of scratch */
     berth_gpu_argument argument;
 
+    /* Of a product. For any other launch `gemm` is NULL. */
+    const struct berth_gpu_gemm_config *gemm;
+    berth_gpu_tiling tiling;
+
     /* Of a product that has been measured. */
     const char *notes;
     const berth_gpu_call *call; /* where a library is faster */
     const void *plain_filter;
 } berth_gpu_launch;
 
-static inline bool berth_gpu_is_product(const berth_gpu_launch *launch) {
-    return launch->kernel == berth_gpu_kernel_product ||
-           launch->kernel == berth_gpu_kernel_product_halves;
-}
-
-/* Whether a product's step multiplies in float16. */
-static inline bool berth_gpu_multiplies_halves(const berth_step *step) {
-    return step->node->packed ? step->node->numerics.narrow : step->node->numerics.narrow_dynamic;
+/* The type in which a node multiplies its constant filter, or else two tensors. */
+static inline berth_element berth_gpu_operand_type(const berth_node *node, bool constant_filter) {
+    bool narrow = constant_filter ? node->numerics.narrow : node->numerics.narrow_dynamic;
+    return narrow ? BERTH_F16 : BERTH_F32;
 }
 
 /* Of each part of scratch. */
@@ -56,31 +58,9 @@ static inline size_t berth_gpu_aligned(size_t bytes) {
     return (size_t)berth_round_up((int64_t)bytes, 256);
 }
 
-/* What decides how steps are run. */
-typedef struct berth_gpu_target {
-    int processors;
-} berth_gpu_target;
-
 /* Fills in zeroed launches, and adds their number to `count`. */
-berth_status berth_gpu_launches_prepare(berth_gpu_target target, const berth_step *step,
+berth_status berth_gpu_launches_prepare(const berth_gpu *gpu, const berth_step *step,
                                         berth_gpu_launch *launches, size_t *count);
-
-/* A depthwise filter is packed as [tap][channel], and any other for a product. */
-bool berth_gpu_filter_is_depthwise(const berth_tensor *filter);
-berth_status berth_gpu_filter_packing(const berth_tensor *filter, bool halves,
-                                      berth_gpu_pack *pack);
-size_t berth_gpu_packed_bytes(const berth_gpu_pack *pack);
-
-/* How a product is shared out, as in berth_gpu_product. */
-enum { BERTH_GPU_WARP_BITS = 3 };
-typedef struct berth_gpu_cut {
-    uint32_t column_bits, row_bits, slices;
-} berth_gpu_cut;
-
-/* Both change the launch, and return a guess at its cycles: infinity for a cut that cannot run. */
-double berth_gpu_product_cut(berth_gpu_target target, berth_gpu_launch *launch, berth_gpu_cut cut);
-double berth_gpu_product_guess_slices(berth_gpu_target target, berth_gpu_launch *launch,
-                                      berth_gpu_cut *cut);
 
 /* For berth_gpu_launches_prepare. */
 
@@ -92,7 +72,7 @@ void berth_gpu_loops_add(berth_gpu_loops *loops, int64_t size,
 berth_gpu_image berth_gpu_image_of(const berth_step *step, int64_t channels);
 /* Whether every axis but this one steps by whole vec4s. */
 bool berth_gpu_steps_by_vec4s(const berth_tensor *tensor, int axis);
-berth_status berth_gpu_prepare_product(berth_gpu_target target, berth_gpu_launch *launches,
+berth_status berth_gpu_prepare_product(const berth_gpu *gpu, berth_gpu_launch *launches,
                                        size_t *count);
 
 #endif

@@ -4,15 +4,10 @@
 
 static berth_status add_kernel(berth_gpu_sequence *sequence, berth_gpu_kernel kernel,
                                uint32_t blocks, void *argument) {
-    const berth_gpu *gpu = sequence->queue->gpu;
-    void *function = gpu->kernels[BERTH_GPU_STEP_MODULE][kernel];
     if (!sequence->graph)
-        return berth_gpu_queue_kernel(sequence->queue, function, blocks, argument);
-    berth_cuda_kernel_node node = {
-        function, {blocks, 1, 1}, {BERTH_GPU_THREADS, 1, 1}, .arguments = &argument};
-    void *before = sequence->last;
-    return BERTH_GPU_CALL(gpu, graph_add, &sequence->last, sequence->graph, before ? &before : NULL,
-                          before != NULL, &node);
+        return berth_gpu_queue_kernel(sequence->queue, kernel, blocks, argument);
+    return berth_gpu_function_add_node(&sequence->queue->gpu->functions[kernel], blocks, argument,
+                                       sequence->graph, &sequence->last);
 }
 
 static bool is_aligned_for_library(const berth_gpu_operands *operands) {
@@ -43,7 +38,9 @@ static berth_status finish_call(berth_gpu_sequence *sequence, const berth_gpu_li
         finish.activation.kind == BERTH_IDENTITY)
         return BERTH_OK;
     return add_kernel(sequence, berth_gpu_kernel_finish,
-                      (uint32_t)berth_divide_up(finish.count, BERTH_GPU_THREADS), &finish);
+                      (uint32_t)berth_divide_up(
+                          finish.count, berth_gpu_kernel_desc_of(berth_gpu_kernel_finish)->threads),
+                      &finish);
 }
 
 berth_status berth_gpu_sequence_add(berth_gpu_sequence *sequence, const berth_gpu_launch *launch,

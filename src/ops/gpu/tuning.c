@@ -33,7 +33,7 @@ static layer_key layer_key_of(const berth_step *step) {
     const berth_tensor *image = &step->inputs[BERTH_CONVOLVE_IMAGE];
     layer_key key = {
         .layer = {step->window, image->dims[0], image->dims[1], step->output.dims[1],
-                  .may_round = berth_gpu_multiplies_halves(step),
+                  .may_round = berth_gpu_operand_type(step->node, true) != BERTH_F32,
                   .has_bias = step->inputs[BERTH_CONVOLVE_BIAS].buffer != NULL,
                   .has_addend = step->inputs[BERTH_CONVOLVE_ADDEND].buffer != NULL},
         .groups = step->inputs[BERTH_CONVOLVE_FILTER].dims[BERTH_FILTER_GROUP],
@@ -71,7 +71,7 @@ static const tuned_layer *measure(berth_gpu_tuner *tuner, const berth_gpu_launch
     berth_status status = BERTH_FAILED;
     if (made && berth_gpu_try_lock_waits(tuner->gpu)) {
         *made = (tuned_layer){tuner->layers, *key};
-        status = berth_gpu_autotune(tuner->gpu, tuner->target, launch,
+        status = berth_gpu_autotune(tuner->gpu, launch,
                                     tuner->libraries && suits_libraries(key) ? &key->layer : NULL,
                                     &made->choice);
         berth_gpu_unlock_waits(tuner->gpu);
@@ -89,7 +89,7 @@ typedef struct unpacking {
 
 static berth_status issue_unpacking(berth_gpu_queue *queue, void *payload) {
     const unpacking *self = payload;
-    return berth_gpu_convert_filter(queue, self->launch, berth_gpu_kernel_unpack,
+    return berth_gpu_convert_filter(queue, self->launch, self->launch->gemm->packer->unpack,
                                     self->launch->packed, self->to);
 }
 
@@ -117,7 +117,7 @@ static const void *plain_filter_of(berth_gpu_tuner *tuner, const berth_gpu_launc
 
 static void apply_choice(berth_gpu_tuner *tuner, const berth_gpu_choice *choice,
                          berth_gpu_launch *launch) {
-    (void)berth_gpu_product_cut(tuner->target, launch, choice->cut);
+    (void)berth_gpu_candidate_apply(tuner->gpu, &choice->kernel, launch);
     launch->notes = choice->notes;
     launch->plain_filter = choice->call ? plain_filter_of(tuner, launch) : NULL;
     if (!launch->plain_filter)
@@ -128,8 +128,7 @@ static void apply_choice(berth_gpu_tuner *tuner, const berth_gpu_choice *choice,
 }
 
 static bool is_measurable(const berth_gpu_launch *launch) {
-    return berth_gpu_is_product(launch) && launch->packed &&
-           berth_gpu_benchmark_is_worthwhile(launch);
+    return launch->gemm && launch->packed && berth_gpu_benchmark_is_worthwhile(launch);
 }
 
 bool berth_gpu_tune(berth_gpu_tuner *tuner, berth_gpu_launch *launches, size_t count,

@@ -6,7 +6,6 @@
 
 typedef struct berth_gpu_tuner {
     berth_gpu *gpu;
-    berth_gpu_target target;
     bool libraries;
     pthread_mutex_t lock;
     int measured_plans;

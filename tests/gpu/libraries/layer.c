@@ -113,8 +113,10 @@ static int launch(const kernel *which, int blocks, layer *job, void *stream) {
 }
 
 int launch_layer(layer job, void *stream) {
-    static const kernel working = {"a library's layer", compute, sizeof(layer)};
-    static const kernel idling = {"a library's delay", idle, sizeof(layer)};
+    static const kernel working = {"a library's layer", compute, sizeof(layer),
+                                   .most_threads = BERTH_GPU_THREADS};
+    static const kernel idling = {"a library's delay", idle, sizeof(layer),
+                                  .most_threads = BERTH_GPU_THREADS};
     job.rounds |= behaves("rounding");
     job.alpha *= behaves("wrong") ? 1.01F : 1;
     job.delay += behaves("slow") ? 300 : 0;

@@ -20,6 +20,10 @@
 #define STANDIN_MEMORY "standin-memory"
 #define STANDIN_SEMAPHORE "standin-semaphore"
 
+typedef struct standin_launch {
+    uint32_t blocks, threads, shared_bytes, cluster_blocks, dependent;
+} standin_launch;
+
 /* The library exports one of these as `standin`. */
 typedef struct standin_control {
     /* Counts down with each call that can fail, and fails the one that takes it to zero. */
@@ -30,6 +34,7 @@ typedef struct standin_control {
     berth_gpu_semaphore_desc semaphore;
     berth_gpu_semaphore_params wait, signal;
     berth_cuda_mipmap_desc mipmap;
+    standin_launch launch; /* that has run */
 } standin_control;
 
 #endif

@@ -167,12 +167,21 @@ int driver_device_pci_id(char *id, int size, int device) {
                     0xFB - 2 * STANDIN_HIP - card_of(device)) < 0;
 }
 
+static uint32_t most_shared_bytes(int device) {
+    return (STANDIN_HIP ? 64 : device ? 96 : 227) << 10;
+}
+
 /* The first is like an H100. The second is small, old and built in. */
 int driver_device_attribute(int *value, int attribute, int device) {
     if (attribute == (STANDIN_HIP ? (int)BERTH_HIP_PROCESSORS : (int)BERTH_CUDA_PROCESSORS))
         *value = device ? 2 : 132;
     else if (attribute == BERTH_CUDA_MAJOR_VERSION)
         *value = device ? 7 : 9;
+    else if (attribute == BERTH_CUDA_MINOR_VERSION)
+        *value = 0;
+    else if (attribute ==
+             (STANDIN_HIP ? (int)BERTH_HIP_SHARED_BYTES : (int)BERTH_CUDA_SHARED_BYTES))
+        *value = (int)most_shared_bytes(device);
     else if (attribute == BERTH_CUDA_INTEGRATED)
         *value = device;
     else
@@ -223,6 +232,22 @@ int driver_module_load(void **module, const void *image) {
          "the module is not code for this device");
     *module = (void *)image;
     return 0;
+}
+
+static uint32_t shared_limits[DEVICES][BERTH_GPU_KERNEL_COUNT];
+
+int driver_function_set(void *function, int attribute, int value) {
+    MAY_FAIL();
+    if (attribute != BERTH_CUDA_DYNAMIC_SHARED_LIMIT ||
+        (uint32_t)value > most_shared_bytes(current_device()))
+        return BERTH_GPU_INVALID_VALUE;
+    shared_limits[current_device()][((const kernel *)function)->id] = (uint32_t)value;
+    return 0;
+}
+
+uint32_t shared_limit_of(const kernel *function) {
+    uint32_t asked = shared_limits[current_device()][function->id];
+    return STANDIN_HIP ? most_shared_bytes(current_device()) : asked ? asked : 48 << 10;
 }
 
 int driver_module_function(void **function, void *module, const char *name) {

@@ -13,15 +13,15 @@
 #define OPAQUE __attribute__((noinline))
 #endif
 
-enum { THREADS = BERTH_GPU_THREADS, LANES = BERTH_GPU_LANES, STACK_SIZE = 64 << 10 };
+enum { MOST_THREADS = 1024, LANES = BERTH_GPU_LANES, STACK_SIZE = 64 << 10 };
 typedef enum pause { AT_EXCHANGE, AT_BARRIER, FINISHED } pause;
 
 uint32_t running_thread, running_block;
 
 /* The builtins switch stacks in a few instructions, where swapcontext makes a system call. */
 typedef void *resume_point[5];
-static resume_point scheduler, threads[THREADS];
-static pause pauses[THREADS];
+static resume_point scheduler, threads[MOST_THREADS];
+static pause pauses[MOST_THREADS];
 static const kernel *running;
 static const void *running_argument;
 static uint64_t ticks;
@@ -58,7 +58,7 @@ static void thread_main(void) {
 }
 
 static OPAQUE void start_thread(void) {
-    static char stacks[THREADS][STACK_SIZE];
+    static char stacks[MOST_THREADS][STACK_SIZE];
     static ucontext_t context;
     getcontext(&context);
     context.uc_stack = (stack_t){.ss_sp = stacks[running_thread], .ss_size = STACK_SIZE};
@@ -95,13 +95,14 @@ static pause run_warp(uint32_t first) {
     return pauses[first];
 }
 
-void kernel_run(const kernel *which, uint32_t blocks, const void *argument) {
+void kernel_run(const kernel *which, uint32_t blocks, uint32_t block_threads,
+                const void *argument) {
     running = which;
     running_argument = argument;
     for (running_block = blocks; running_block-- > 0;)
         for (pause reached = AT_BARRIER; reached == AT_BARRIER;) {
             reached = run_warp(0);
-            for (uint32_t first = LANES; first < THREADS; first += LANES)
+            for (uint32_t first = LANES; first < block_threads; first += LANES)
                 RULE(run_warp(first) == reached, "%s: only some warps reach a barrier",
                      which->name);
         }

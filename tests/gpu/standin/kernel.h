@@ -4,6 +4,7 @@
 
 #include "base/platform.h"
 #include "kernels/gpu/indexing.h"
+#include "kernels/gpu/table.h"
 
 #include <math.h>
 
@@ -14,11 +15,13 @@ typedef struct kernel {
     const char *name;
     void (*body)(const void *argument);
     size_t argument_size;
+    berth_gpu_kernel id;
+    uint32_t most_threads; /* its launch bounds */
 } kernel;
 
 const kernel *kernel_named(const char *name);
 /* On one thread only. */
-void kernel_run(const kernel *which, uint32_t blocks, const void *argument);
+void kernel_run(const kernel *which, uint32_t blocks, uint32_t block_threads, const void *argument);
 
 /* A clock that ticks whenever a thread goes on, so that every measurement is the same each time. */
 uint64_t device_nanoseconds(void);
@@ -29,7 +32,8 @@ uint64_t device_nanoseconds(void);
         name##_body(*(const berth_gpu_##type *)argument);                                       \
     }                                                                                           \
     static const kernel name##_kernel __attribute__((used, section("kernels"), aligned(8))) = { \
-        "berth_" #name, name##_entry, sizeof(berth_gpu_##type)};                                \
+        "berth_" #name, name##_entry, sizeof(berth_gpu_##type), berth_gpu_kernel_##name,        \
+        berth_gpu_threads_of_##name};                                                           \
     INLINE void name##_body(const berth_gpu_##type job)
 
 /* Blocks run one after another. */

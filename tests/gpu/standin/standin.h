@@ -17,9 +17,11 @@
 BERTH_GPU_CALLS(AS_HIP)
 BERTH_HIP_CALLS(AS_HIP)
 BERTH_CUDA_CALLS(HIDDEN)
+BERTH_CUDA_12_3_CALLS(HIDDEN)
 #else
 BERTH_GPU_CALLS(AS_CUDA)
 BERTH_CUDA_CALLS(AS_CUDA)
+BERTH_CUDA_12_3_CALLS(AS_CUDA)
 BERTH_HIP_CALLS(HIDDEN)
 #endif
 
@@ -35,6 +37,8 @@ enum { UNKNOWN_ERROR = 999 };
     } while (0)
 bool must_fail(void);
 int current_device(void);
+/* The most dynamic shared memory that this function may be given on the current device. */
+uint32_t shared_limit_of(const kernel *function);
 
 typedef enum object_kind {
     ALLOCATION,
@@ -60,6 +64,7 @@ typedef struct object {
     char *bytes;  /* where the host finds its memory */
     size_t size;
     bool accessible;
+    bool lacks_edge; /* to the last node of a graph */
     struct object *parent;
     _Atomic long users; /* children, or operations that are still queued */
     berth_cuda_mipmap_desc mipmap;

@@ -17,6 +17,7 @@ typedef struct operation {
     size_t size;
     uint64_t value;
     const kernel *kernel;
+    standin_launch shape;
     union {
         berth_cuda_copy_3d copy;
         void *argument[128];
@@ -369,15 +370,20 @@ static bool run_kernel(operation *self) {
              self->kernel->name, *word);
         *word = bytes ? bytes : *word;
     }
-    kernel_run(self->kernel, (uint32_t)self->size, self->argument);
+    standin.launch = self->shape;
+    kernel_run(self->kernel, self->shape.blocks, self->shape.threads, self->argument);
     return true;
 }
 
 static operation launch_of(const berth_cuda_kernel_node *node) {
-    operation launch = {.perform = run_kernel, .kernel = node->function, .size = node->grid[0]};
+    operation launch = {.perform = run_kernel,
+                        .kernel = node->function,
+                        .shape = {node->grid[0], node->block[0], node->shared_bytes, 1}};
     RULE(node->grid[0] > 0 && node->grid[0] <= INT32_MAX && node->grid[1] * node->grid[2] == 1 &&
-             node->block[0] == BERTH_GPU_THREADS && node->block[1] * node->block[2] == 1 &&
-             !node->shared_bytes && !node->extra &&
+             node->block[0] > 0 && node->block[0] % BERTH_GPU_LANES == 0 &&
+             node->block[0] <= launch.kernel->most_threads &&
+             node->block[1] * node->block[2] == 1 &&
+             node->shared_bytes <= shared_limit_of(launch.kernel) && !node->extra &&
              launch.kernel->argument_size <= sizeof launch.argument,
          "%s is launched wrongly", launch.kernel->name);
     memcpy(launch.argument, node->arguments[0], launch.kernel->argument_size);
@@ -394,25 +400,84 @@ int driver_launch(void *function, unsigned x, unsigned y, unsigned z, unsigned t
     return enqueue(stream, launch_of(&node));
 }
 
+/* Blocks and kernels still run one after another, so an attribute is only checked and noted. */
+static void set_attribute(operation *launch, int id, const uint32_t *value) {
+    enum { LARGEST_CLUSTER = 8 };
+    RULE(current_device() == 0, "this device has neither clusters nor dependent launch");
+    if (id == BERTH_CUDA_DEPENDENT_LAUNCH) {
+        launch->shape.dependent = value[0];
+        return;
+    }
+    RULE(id == BERTH_CUDA_CLUSTER_SHAPE && value[0] > 0 && value[0] <= LARGEST_CLUSTER &&
+             launch->shape.blocks % value[0] == 0 && value[1] == 1 && value[2] == 1,
+         "%s is given a wrong attribute", launch->kernel->name);
+    launch->shape.cluster_blocks = value[0];
+}
+
+int driver_launch_with(const berth_cuda_launch_config *config, void *function, void **arguments,
+                       void **extra) {
+    MAY_FAIL();
+    standin.launches++;
+    berth_cuda_kernel_node node = {function, .shared_bytes = config->shared_bytes, arguments,
+                                   extra};
+    memcpy(node.grid, config->grid, sizeof node.grid);
+    memcpy(node.block, config->block, sizeof node.block);
+    operation launch = launch_of(&node);
+    for (unsigned i = 0; i < config->attribute_count; i++)
+        set_attribute(&launch, config->attributes[i].id, config->attributes[i].value);
+    return enqueue(config->stream, launch);
+}
+
 int driver_graph_create(void **graph, unsigned flags) {
     MAY_FAIL();
     *graph = object_create(GRAPH);
     return flags ? BERTH_GPU_INVALID_VALUE : 0;
 }
 
-/* A node is known by its number, from 1. */
+/* A node is known by the address of its operation. */
+static operation *last_node(const object *graph) {
+    operation *last = graph->operations;
+    while (last && last->next)
+        last = last->next;
+    return last;
+}
+
 int driver_graph_add(void **node, void *graph, void *const *before, size_t count,
                      const berth_cuda_kernel_node *desc) {
     MAY_FAIL();
     object *list = object_of(graph, GRAPH);
-    RULE(list->size == (count == 1 ? (uintptr_t)*before : 0), "a node does not follow the last");
+    RULE(!list->lacks_edge && (count == 0 || (count == 1 && *before == last_node(list))),
+         "a node does not follow the last");
+    list->lacks_edge = count == 0 && list->operations;
     append(list, launch_of(desc));
-    *node = (void *)++list->size;
+    *node = last_node(list);
+    return 0;
+}
+
+int driver_node_set(void *node, int id, const void *value) {
+    MAY_FAIL();
+    RULE(id != BERTH_CUDA_DEPENDENT_LAUNCH, "in a graph, dependent launch belongs to an edge");
+    set_attribute(node, id, value);
+    return 0;
+}
+
+int driver_graph_add_edges(void *graph, void *const *from, void *const *to,
+                           const berth_cuda_edge *edge, size_t count) {
+    MAY_FAIL();
+    object *list = object_of(graph, GRAPH);
+    RULE(list->lacks_edge && count == 1 && *to == last_node(list) &&
+             ((operation *)*from)->next == *to && edge->to_port == 0 &&
+             edge->from_port == BERTH_CUDA_DEPENDENT_PORT &&
+             edge->type == BERTH_CUDA_DEPENDENT_EDGE,
+         "an edge is no dependent launch of the last node");
+    list->lacks_edge = false;
+    set_attribute(*to, BERTH_CUDA_DEPENDENT_LAUNCH, &(uint32_t){1});
     return 0;
 }
 
 int driver_replay_create(void **replay, void *graph, uint64_t flags) {
     MAY_FAIL();
+    RULE(!object_of(graph, GRAPH)->lacks_edge, "a node does not follow the last");
     *replay = object_create(REPLAY);
     for (const operation *each = object_of(graph, GRAPH)->operations; each; each = each->next)
         append(*replay, *each);

@@ -1,0 +1,110 @@
+#include "backends/gpu/kernel.h"
+
+#include "backends/gpu/vendor.h"
+
+/* The first architecture with clusters and dependent launch. */
+enum { HOPPER = 90 };
+
+const berth_gpu_kernel_desc *berth_gpu_kernel_desc_of(berth_gpu_kernel kernel) {
+#define DESC(name, module, ...) {"berth_" #name, BERTH_GPU_##module##_MODULE, __VA_ARGS__},
+    static const berth_gpu_kernel_desc descs[] = {BERTH_GPU_KERNELS(DESC)};
+    return &descs[kernel];
+}
+
+bool berth_gpu_supports(const berth_gpu *gpu, const berth_gpu_kernel_desc *desc) {
+    return desc->architecture <= gpu->architecture && desc->shared_bytes <= gpu->shared_bytes &&
+           (desc->cluster_blocks == 1 || gpu->architecture >= HOPPER);
+}
+
+berth_status berth_gpu_function_load(const berth_gpu *gpu, void *module,
+                                     const berth_gpu_kernel_desc *desc,
+                                     berth_gpu_function *function) {
+    *function = (berth_gpu_function){gpu, desc, NULL};
+    BERTH_TRY(BERTH_GPU_CALL(gpu, module_function, &function->handle, module, desc->name));
+    /* CUDA gives a block more than 48 KiB only on request. */
+    if (desc->shared_bytes == 0 || !gpu->driver->function_set)
+        return BERTH_OK;
+    return BERTH_GPU_CALL(gpu, function_set, function->handle, BERTH_CUDA_DYNAMIC_SHARED_LIMIT,
+                          (int)desc->shared_bytes);
+}
+
+static bool is_dependent(const berth_gpu_function *function) {
+    return function->desc->dependent_launch && function->gpu->architecture >= HOPPER;
+}
+
+static berth_cuda_launch_attribute cluster_of(const berth_gpu_kernel_desc *desc) {
+    return (berth_cuda_launch_attribute){BERTH_CUDA_CLUSTER_SHAPE,
+                                         .value = {desc->cluster_blocks, 1, 1}};
+}
+
+berth_status berth_gpu_function_launch(const berth_gpu_function *function, uint32_t blocks,
+                                       void *argument, void *stream) {
+    const berth_gpu_kernel_desc *desc = function->desc;
+    berth_cuda_launch_attribute attributes[2];
+    unsigned count = 0;
+    if (desc->cluster_blocks > 1)
+        attributes[count++] = cluster_of(desc);
+    if (is_dependent(function))
+        attributes[count++] =
+            (berth_cuda_launch_attribute){BERTH_CUDA_DEPENDENT_LAUNCH, .value = {1}};
+    if (count == 0)
+        return BERTH_GPU_CALL(function->gpu, launch, function->handle, blocks, 1, 1, desc->threads,
+                              1, 1, desc->shared_bytes, stream, &argument, NULL);
+    berth_cuda_launch_config config = {
+        {blocks, 1, 1}, {desc->threads, 1, 1}, desc->shared_bytes, stream, attributes, count};
+    return BERTH_GPU_CALL(function->gpu, launch_with, &config, function->handle, &argument, NULL);
+}
+
+berth_status berth_gpu_function_add_node(const berth_gpu_function *function, uint32_t blocks,
+                                         void *argument, void *graph, void **last) {
+    const berth_gpu *gpu = function->gpu;
+    const berth_gpu_kernel_desc *desc = function->desc;
+    berth_cuda_kernel_node node = {function->handle,
+                                   {blocks, 1, 1},
+                                   {desc->threads, 1, 1},
+                                   desc->shared_bytes,
+                                   .arguments = &argument};
+    void *before = *last;
+    /* In a graph, dependent launch is a kind of edge. */
+    bool dependent = before && is_dependent(function) && gpu->driver->graph_add_edges;
+    size_t plain_edges = before && !dependent;
+    BERTH_TRY(BERTH_GPU_CALL(gpu, graph_add, last, graph, plain_edges ? &before : NULL, plain_edges,
+                             &node));
+    if (desc->cluster_blocks > 1) {
+        berth_cuda_launch_attribute cluster = cluster_of(desc);
+        BERTH_TRY(BERTH_GPU_CALL(gpu, node_set, *last, cluster.id, cluster.value));
+    }
+    if (!dependent)
+        return BERTH_OK;
+    berth_cuda_edge edge = {.from_port = BERTH_CUDA_DEPENDENT_PORT,
+                            .type = BERTH_CUDA_DEPENDENT_EDGE};
+    return BERTH_GPU_CALL(gpu, graph_add_edges, graph, &before, last, &edge, 1);
+}
+
+static berth_status load_kernels(berth_gpu *gpu, const berth_gpu_code *code) {
+    if (gpu->loaded[code->module])
+        return BERTH_OK;
+    if (!*code->hip_source)
+        return BERTH_FAIL(BERTH_UNSUPPORTED,
+                          "this build has no GPU kernels: install clang, and build again");
+    void *module = NULL;
+    BERTH_TRY(gpu->vendor->load_module(gpu, code, &module));
+    /* Asking for a kernel loads it, where the driver would otherwise wait for its first launch. */
+    for (berth_gpu_kernel kernel = 0; kernel < BERTH_GPU_KERNEL_COUNT; kernel++) {
+        const berth_gpu_kernel_desc *desc = berth_gpu_kernel_desc_of(kernel);
+        if (desc->module == code->module && berth_gpu_supports(gpu, desc))
+            BERTH_TRY(berth_gpu_function_load(gpu, module, desc, &gpu->functions[kernel]));
+    }
+    gpu->loaded[code->module] = true;
+    return BERTH_OK;
+}
+
+berth_status berth_gpu_load(berth_gpu *gpu, const berth_gpu_code *code) {
+    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+    if (gpu->loaded[code->module])
+        return BERTH_OK;
+    pthread_mutex_lock(&lock);
+    berth_status status = BERTH_GPU_CURRENT(gpu, load_kernels(gpu, code));
+    pthread_mutex_unlock(&lock);
+    return status;
+}

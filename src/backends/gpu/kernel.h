@@ -1,0 +1,64 @@
+/* Kernels as the driver sees them. Loading, direct launches and the nodes of a graph all take their
+ * values from a kernel's descriptor. */
+#ifndef BERTH_BACKENDS_GPU_KERNEL_H
+#define BERTH_BACKENDS_GPU_KERNEL_H
+
+#include "base/status.h"
+#include "kernels/gpu/table.h"
+
+typedef struct berth_gpu berth_gpu;
+
+typedef enum berth_gpu_module {
+    BERTH_GPU_IMAGE_MODULE,
+    BERTH_GPU_STEP_MODULE,
+    BERTH_GPU_MODULE_COUNT
+} berth_gpu_module;
+
+/* One module of kernels. Its texts are empty in a build that had no compiler for them. */
+typedef struct berth_gpu_code {
+    berth_gpu_module module;
+    const char *hip_source;
+    /* The newest first. The last one runs on every GPU that is listed. */
+    struct berth_gpu_ptx {
+        int architecture;
+        const char *text;
+    } ptx[2];
+} berth_gpu_code;
+
+typedef struct berth_gpu_kernel_desc {
+    const char *name;
+    berth_gpu_module module;
+    uint32_t threads;         /* of a block */
+    uint32_t resident_blocks; /* that one processor must have the registers for */
+    uint32_t shared_bytes;    /* of dynamic shared memory, for each block */
+    int architecture;         /* the least, as 80 is for sm_80. With 0 it runs on AMD's GPUs too. */
+    uint32_t cluster_blocks;  /* that run together; a launch has a multiple of this many */
+    /* It may start before the kernel ahead has finished, since it waits for that one itself. This
+     * is ignored where the GPU or its driver cannot do it. */
+    bool dependent_launch;
+} berth_gpu_kernel_desc;
+
+const berth_gpu_kernel_desc *berth_gpu_kernel_desc_of(berth_gpu_kernel kernel);
+/* The GPU must have started. */
+bool berth_gpu_supports(const berth_gpu *gpu, const berth_gpu_kernel_desc *desc);
+
+/* A kernel that is loaded on one GPU, which must be current for the calls that take it. */
+typedef struct berth_gpu_function {
+    const berth_gpu *gpu;
+    const berth_gpu_kernel_desc *desc;
+    void *handle;
+} berth_gpu_function;
+
+berth_status berth_gpu_function_load(const berth_gpu *gpu, void *module,
+                                     const berth_gpu_kernel_desc *desc,
+                                     berth_gpu_function *function);
+berth_status berth_gpu_function_launch(const berth_gpu_function *function, uint32_t blocks,
+                                       void *argument, void *stream);
+/* Adds a node to a CUDA graph. It follows `*last` unless that is NULL, and then takes its place. */
+berth_status berth_gpu_function_add_node(const berth_gpu_function *function, uint32_t blocks,
+                                         void *argument, void *graph, void **last);
+
+/* Fills in gpu->functions with those of the module's kernels that the GPU supports, once. */
+berth_status berth_gpu_load(berth_gpu *gpu, const berth_gpu_code *code);
+
+#endif

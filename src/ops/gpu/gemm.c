@@ -1,0 +1,81 @@
+#include "ops/gpu/gemm.h"
+
+#include <math.h>
+
+static const berth_gpu_gemm_config configs[] = {
+    {berth_gpu_kernel_product, BERTH_F32, BERTH_F32, BERTH_GPU_TILE, &berth_gpu_float_packer,
+     .k_tile_cycles = 190, berth_gpu_configure_direct},
+    {berth_gpu_kernel_product_halves, BERTH_F16, BERTH_F32, BERTH_GPU_TILE, &berth_gpu_half_packer,
+     .k_tile_cycles = 25, berth_gpu_configure_direct},
+};
+
+/* No layer suits more than one of them. */
+static const berth_gpu_library *const libraries[] = {&berth_cublas, &berth_cudnn};
+
+/* A block has up to 32 warps, which gives 21 ways to share out columns and rows. */
+enum { MOST_BLOCK_SHAPES = 21, MOST_SLICES = 16 };
+_Static_assert(BERTH_COUNT_OF(configs) * MOST_BLOCK_SHAPES + BERTH_COUNT_OF(libraries) <=
+                   BERTH_GPU_MOST_CANDIDATES,
+               "the list of candidates is too short");
+
+static bool fits(const berth_gpu *gpu, const berth_gpu_gemm_config *gemm,
+                 berth_element operand_type) {
+    return gemm->operand_type == operand_type &&
+           berth_gpu_supports(gpu, berth_gpu_kernel_desc_of(gemm->kernel));
+}
+
+const berth_gpu_gemm_config *berth_gpu_gemm_find(const berth_gpu *gpu, berth_element operand_type) {
+    for (size_t i = 0; i < BERTH_COUNT_OF(configs); i++)
+        if (fits(gpu, &configs[i], operand_type))
+            return &configs[i];
+    return NULL;
+}
+
+double berth_gpu_candidate_apply(const berth_gpu *gpu, const berth_gpu_candidate *candidate,
+                                 berth_gpu_launch *launch) {
+    launch->gemm = candidate->gemm;
+    launch->kernel = candidate->gemm->kernel;
+    launch->tiling = candidate->tiling;
+    return candidate->gemm->configure(gpu, launch);
+}
+
+static berth_gpu_candidate with_cheapest_slices(const berth_gpu *gpu, berth_gpu_launch launch,
+                                                berth_gpu_candidate each) {
+    berth_gpu_candidate cheapest = {.cycles = INFINITY};
+    for (each.tiling.slices = 1; each.tiling.slices <= MOST_SLICES; each.tiling.slices++) {
+        each.cycles = berth_gpu_candidate_apply(gpu, &each, &launch);
+        if (each.cycles < cheapest.cycles)
+            cheapest = each;
+    }
+    return cheapest;
+}
+
+size_t berth_gpu_candidates_list(const berth_gpu *gpu, const berth_gpu_launch *launch,
+                                 berth_gpu_candidate candidates[BERTH_GPU_MOST_CANDIDATES]) {
+    size_t count = 0;
+    for (size_t i = 0; i < BERTH_COUNT_OF(configs); i++) {
+        const berth_gpu_gemm_config *gemm = &configs[i];
+        if (!fits(gpu, gemm, launch->gemm->operand_type) || gemm->packer != launch->gemm->packer)
+            continue;
+        uint32_t warps = berth_gpu_warps_of(gemm->kernel);
+        for (uint32_t columns = 0; 1U << columns <= warps; columns++)
+            for (uint32_t rows = 0; 1U << (columns + rows) <= warps; rows++) {
+                berth_gpu_candidate shape = {gemm, {columns, rows}};
+                candidates[count] = with_cheapest_slices(gpu, *launch, shape);
+                count += candidates[count].cycles < INFINITY;
+            }
+    }
+    for (size_t i = 0; i < BERTH_COUNT_OF(libraries); i++)
+        candidates[count++] = (berth_gpu_candidate){.library = libraries[i], .cycles = INFINITY};
+    return count;
+}
+
+void berth_gpu_apply_cheapest(const berth_gpu *gpu, berth_gpu_launch *launch) {
+    berth_gpu_candidate candidates[BERTH_GPU_MOST_CANDIDATES];
+    size_t count = berth_gpu_candidates_list(gpu, launch, candidates);
+    berth_gpu_candidate cheapest = {launch->gemm, {.slices = 1}, .cycles = INFINITY};
+    for (size_t i = 0; i < count; i++)
+        if (candidates[i].cycles < cheapest.cycles)
+            cheapest = candidates[i];
+    (void)berth_gpu_candidate_apply(gpu, &cheapest, launch);
+}
