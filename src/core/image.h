@@ -3,7 +3,7 @@
 #define BERTH_CORE_IMAGE_H
 
 #include "core/backend.h"
-#include "kernels/frame/plane.h"
+#include "core/conversion.h"
 
 /* A checked request to map an image in its driver's own layout. */
 struct berth_tiling {

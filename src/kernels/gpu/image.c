@@ -1,6 +1,6 @@
 /* Planes and camera frames to tensors: one thread for each pixel of the tensor. */
+#include "core/conversion.h"
 #include "core/frame_job.h"
-#include "kernels/frame/plane.h"
 #include "kernels/gpu/functions.h"
 
 typedef struct berth_conversion berth_gpu_plane;

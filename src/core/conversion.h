@@ -1,6 +1,6 @@
 /* From a plane to a tensor, in terms that a GPU's kernel can use too. */
-#ifndef BERTH_KERNELS_FRAME_PLANE_H
-#define BERTH_KERNELS_FRAME_PLANE_H
+#ifndef BERTH_CORE_CONVERSION_H
+#define BERTH_CORE_CONVERSION_H
 
 #include "base/compute.h"
 
