@@ -8,8 +8,11 @@ LINT_PACKAGES := clang-format clang-tidy
 
 OLDEST_ORT := 1.24.2
 PYTHON := .deps/venv/bin/python
-PIP_INSTALL := $(PYTHON) -m pip install --quiet
-PYTEST := $(PYTHON) -m pytest $(PYTEST_ARGS)
+PIP_INSTALL := $(PYTHON) -m pip install --quiet --no-compile
+JOBS ?= $(shell nproc)
+CTEST := ctest --parallel $(JOBS) $(CTEST_ARGS)
+PYTEST := $(PYTHON) -m pytest --numprocesses=$(JOBS) --dist=worksteal $(PYTEST_ARGS)
+GPU_TOOL_TESTS := ^gpu_(compile|layout|real)
 FUZZ_ARGS := -max_total_time=60
 C_FILES = $(shell find $(wildcard include src tests examples bench cli gst python) -name '*.[ch]')
 
@@ -18,9 +21,10 @@ export ORT_DISABLE_TELEMETRY := 1
 
 # The steps share the package manager and the build tree; each is parallel inside.
 .NOTPARALLEL:
-.PHONY: all demo bench soak fuzz test test-release test-asan test-tsan test-python test-python-asan \
-	test-package test-install test-gpu gpu-kit gpu-check lint lint-c \
-	lint-python format clean build-packages test-packages lint-packages test-setup
+.PHONY: all demo bench soak fuzz gpu-kit gpu-check clean build-release build-asan build-tsan \
+	test test-all test-release test-asan test-tsan test-gpu-tools test-python test-python-oldest \
+	test-python-asan test-gpu test-package test-package-asan test-install \
+	lint lint-c lint-layers lint-python format build-packages test-packages lint-packages test-setup
 
 all: build-packages
 	cmake --preset release
@@ -62,24 +66,36 @@ include $(wildcard make/*.mk)
 
 # Tests
 
-test: test-release test-asan test-tsan test-python test-python-asan test-gpu test-package \
-	test-install
+# `test` needs only the release build. `test-all` is the rest: `make test test-all` runs everything.
+test: test-release test-python test-package
+test-all: test-gpu-tools test-gpu test-python-oldest test-asan test-python-asan test-package-asan \
+	test-tsan test-install
 
-test-release: .deps/hip
-test-release test-asan test-tsan: test-%: test-setup
+# One call of make builds each of these once, however many steps need it.
+build-release build-asan build-tsan: build-%: test-setup
 	cmake --preset $* -DBERTH_BUILD_TESTS=ON
 	cmake --build --preset $*
-	ctest --preset $* $(CTEST_ARGS)
 
-test-python: test-setup all
+test-release: build-release
+	$(CTEST) --preset release --exclude-regex '$(GPU_TOOL_TESTS)'
+
+test-asan test-tsan: test-%: build-%
+	$(CTEST) --preset $*
+
+# The vendors' compilers, headers and libraries. CMake looks for them again, after the download.
+test-gpu-tools: .deps/hip build-release
+	cmake --preset release
+	$(CTEST) --preset release --tests-regex '$(GPU_TOOL_TESTS)'
+
+test-python: build-release
 	$(PYTEST)
+
+test-python-oldest: build-release
 	PYTHONPATH=.deps/ort-oldest $(PYTEST)
 
 # The engine's tests again, with the GPU kernels run by a stand-in for the driver.
 GPU_TESTS := $(patsubst %,tests/python/test_%.py,gpu gpu_halves initializers operator_corners gpu_tuning gpu_tools random_graphs special_values uneven_data empty_tensors onnx_node_cases memory in_place)
-test-gpu: test-setup
-	cmake --preset release -DBERTH_BUILD_TESTS=ON
-	cmake --build --preset release --target berth_python standins vulkan_gpu_example
+test-gpu: build-release
 	LD_LIBRARY_PATH=build/tests/gpu/standin/cuda BERTH_DEVICE=cuda:0 BERTH_SEEDS=21 BERTH_TUNING=off \
 	$(PYTEST) $(GPU_TESTS) -k "not isa_cap"
 	LD_LIBRARY_PATH=build/tests/gpu/standin/cuda:build/tests/gpu/standin/hip $(PYTEST) tests/package/test_gpu.py
@@ -89,31 +105,34 @@ test-gpu: test-setup
 WITH_ASAN = LD_PRELOAD="$$($(CC) -print-file-name=libasan.so) libstdc++.so.6" \
 	ASAN_OPTIONS=detect_leaks=0 UBSAN_OPTIONS=print_stacktrace=1
 
-test-python-asan: test-setup
-	cmake --preset asan
-	cmake --build --preset asan --target onnxruntime_ep_berth
-	$(WITH_ASAN) 	BERTH_PLUGIN=build/asan/lib/libonnxruntime_ep_berth.so $(PYTEST) --capture=sys
+test-python-asan: build-asan
+	$(WITH_ASAN) BERTH_PLUGIN=build/asan/lib/libonnxruntime_ep_berth.so $(PYTEST) --capture=sys
 
-# The command, its server and the Python package: sanitized on the oldest ORT, plain on the newest.
-test-package: test-setup all
+# The command, its server and the Python package: plain on the newest ORT, sanitized on the oldest.
+test-package: build-release
 	$(PYTEST) tests/package
-	cmake --preset asan
-	cmake --build --preset asan --target berth_python
+
+test-package-asan: build-asan
 	$(WITH_ASAN) BERTH_BUILD=build/asan PYTHONPATH=.deps/ort-oldest $(PYTEST) --capture=sys tests/package
 
 # Installs with pip and with CMake, and runs the examples of the README and the docs on that.
-test-install: test-setup all
-	$(PYTEST) tests/install
+# In one process, so that the wheel is built once.
+test-install: build-release
+	$(PYTEST) --numprocesses=0 tests/install
 
 # Lint
 
 lint: lint-c lint-python
 
-lint-c: lint-packages test-packages
+lint-layers:
+	python3 scripts/check_layers.py
+
+# After the build, since some sources are generated.
+lint-c: lint-packages build-release
 	clang-format --dry-run --Werror $(C_FILES)
-	cmake --preset release -DBERTH_BUILD_TESTS=ON
-	cmake --build --preset release # some sources are generated
-	run-clang-tidy -quiet -p build
+	@mkdir -p build/lint
+	$(PYTHON) scripts/unique_commands.py <build/compile_commands.json >build/lint/compile_commands.json
+	run-clang-tidy -quiet -j $(JOBS) -p build/lint
 
 lint-python: .deps/venv/lint.installed
 	$(PYTHON) -m ruff format --check
@@ -149,7 +168,7 @@ test-setup: test-packages .deps/ort-oldest/libonnxruntime.so .deps/ort-newest/li
 	$(PIP_INSTALL) --upgrade --group $*
 	@touch $@
 
-# AMD's real libraries, for one test, which is skipped without them.
+# AMD's real libraries and headers, for tests that are skipped without them.
 CONDA := $(firstword $(shell which micromamba mamba conda 2>/dev/null))
 .deps/hip:
 	$(if $(CONDA),$(CONDA) create --yes --quiet --prefix $(CURDIR)/$@ --override-channels --channel conda-forge hip-runtime-amd=6.3.3)

@@ -8,8 +8,8 @@ set(libraries ${root}/usr/lib/aarch64-linux-gnu)
 set(CMAKE_FIND_ROOT_PATH ${root})
 set(CMAKE_FIND_ROOT_PATH_MODE_LIBRARY ONLY)
 set(CMAKE_C_STANDARD_INCLUDE_DIRECTORIES ${root}/usr/include ${root}/usr/include/aarch64-linux-gnu)
-# For zlib, which libpng needs.
-set(CMAKE_EXE_LINKER_FLAGS_INIT -Wl,-rpath-link,${root}/lib/aarch64-linux-gnu)
+# For zlib, which libpng needs. Unlike a RUNPATH, an RPATH also serves the libraries of libraries.
+set(CMAKE_EXE_LINKER_FLAGS_INIT -Wl,--disable-new-dtags,-rpath,${root}/lib/aarch64-linux-gnu)
 set(ENV{PKG_CONFIG_SYSROOT_DIR} ${root})
 set(ENV{PKG_CONFIG_LIBDIR} ${libraries}/pkgconfig:${root}/usr/share/pkgconfig)
 set(CMAKE_DISABLE_FIND_PACKAGE_Python ON)

@@ -14,7 +14,7 @@ check-arm: test-packages .deps/arm/root/unpacked .deps/arm/ort-oldest/libonnxrun
 		-DBERTH_BUILD_TESTS=ON -DBERTH_DEPS_DIR=$(CURDIR)/.deps/arm \
 		"-D$$(grep ^OnnxRuntime_INCLUDE_DIR build/CMakeCache.txt)"
 	cmake --build build/arm
-	ctest --test-dir build/arm --output-on-failure --no-tests=error --timeout 300 -j$$(nproc) -R '$(ARM_TESTS)' $(CTEST_ARGS)
+	$(CTEST) --test-dir build/arm --output-on-failure --no-tests=error --timeout 300 -R '$(ARM_TESTS)'
 
 .deps/arm/root/unpacked: make/arm.mk
 	scripts/unpack-foreign-packages.sh arm64 $(@D) $(ARM_LIBRARIES)

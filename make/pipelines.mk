@@ -5,7 +5,8 @@ GST_PACKAGES := libgstreamer-plugins-base1.0-dev gstreamer1.0-plugins-base gstre
 GST_EXAMPLE_PACKAGES := libgirepository1.0-dev libcairo2-dev python3-imageio gstreamer1.0-libav \
 	gstreamer1.0-plugins-good
 
-.PHONY: gstreamer gstreamer-demo ray-demo test-gstreamer test-ray gstreamer-packages
+.PHONY: gstreamer gstreamer-demo ray-demo test-gstreamer test-gstreamer-asan test-ray \
+	gstreamer-packages
 
 # With PyPI's ORT: conda-forge's cannot load after a plugin that brings the system's libstdc++.
 gstreamer: gstreamer-packages all .deps/venv/test.installed
@@ -17,20 +18,19 @@ gstreamer-demo: gstreamer .deps/venv/gstreamer.installed
 ray-demo: all .deps/venv/ray.installed
 	PYTHONPATH=$(CURDIR)/build/python $(PYTHON) -m examples.ray.classify $(DEMO_ARGS)
 
-test: test-gstreamer test-ray
+test-all: test-gstreamer test-gstreamer-asan test-ray
 
 # Plain on the newest ORT, and sanitized on the oldest.
-test-gstreamer: test-setup .deps/venv/gstreamer.installed
-	cmake --preset release -DBERTH_BUILD_TESTS=ON
-	cmake --build --preset release --target berth_python gst_restarts
+test-gstreamer: build-release .deps/venv/gstreamer.installed
 	$(PYTEST) tests/gst
-	cmake --preset asan
-	cmake --build --preset asan --target berth_python gst_restarts
+
+test-gstreamer-asan: build-asan .deps/venv/gstreamer.installed
 	$(WITH_ASAN) BERTH_BUILD=build/asan PYTHONPATH=.deps/ort-oldest \
 	$(PYTEST) --capture=sys tests/gst -k "not example and not resnet"
 
-test-ray: all .deps/venv/ray.installed
-	$(PYTEST) tests/ray
+# In one process, since the tests watch all of the machine's shared memory.
+test-ray: build-release .deps/venv/ray.installed
+	$(PYTEST) --numprocesses=0 tests/ray
 
 # The docs' examples use both.
 test-install: .deps/venv/gstreamer.installed .deps/venv/ray.installed

@@ -25,7 +25,7 @@ check-windows: windows $(call WINDOWS_ORT,oldest) $(call WINDOWS_ORT,newest) .de
 	@mkdir -p build/windows/wine
 	$(WITH_WINE) sh -ec 'trap "wineserver --kill" EXIT; wineserver --persistent; \
 		wine cmd /c exit >build/windows/wineboot.log 2>&1; \
-		ctest --preset windows -j$$(nproc) $$0; $(PYTEST) tests/windows' '$(CTEST_ARGS)'
+		ctest --preset windows -j$(JOBS) $$0; $(PYTEST) --numprocesses=0 tests/windows' '$(CTEST_ARGS)'
 
 lint: lint-windows
 lint-windows: lint-packages windows-configure

@@ -1,5 +1,6 @@
 """Every model by name. Each is built or downloaded on first use, and then kept."""
 
+import os
 import subprocess
 import sys
 from collections.abc import Callable
@@ -52,7 +53,7 @@ def model_path(name: str) -> Path:
     if not path.exists():
         print(f"Building {path.name}", file=sys.stderr)
         CACHE.mkdir(parents=True, exist_ok=True)
-        partial = path.with_suffix(".partial")
+        partial = path.with_suffix(f".{os.getpid()}.partial")  # tests run in parallel
         if name in BUILT:
             partial.write_bytes(BUILT[name]())
         else:
