@@ -122,7 +122,7 @@ test-install: build-release
 
 # Lint
 
-lint: lint-c lint-python
+lint: lint-layers lint-c lint-python
 
 lint-layers:
 	python3 scripts/check_layers.py

@@ -3,7 +3,8 @@
 #ifndef BERTH_CLI_COMMAND_H
 #define BERTH_CLI_COMMAND_H
 
-#include "core/object.h"
+#include "base/arithmetic.h"
+#include "base/status.h"
 
 #include <jansson.h>
 #include <stdint.h>

@@ -23,9 +23,9 @@ LAYERS = {
     # Clients, which reach the engine only through ONNX Runtime. Of the single headers, the command
     # needs a raw frame's size and the cache folder's format, and the element wraps mapped planes.
     "src/host": "base os serve/protocol.h",
-    "cli": "base os host serve core/names.h core/image.h weights/cache.h",
+    "cli": "base os host serve core/image.h weights/cache.h",
     "gst": "base host core/memory.h",
-    "python": "base core/names.h",
+    "python": "base",
 }
 
 INCLUDE = re.compile(r'\s*#\s*include\s*(["<])([^">]+)')

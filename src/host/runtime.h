@@ -2,7 +2,8 @@
 #ifndef BERTH_HOST_RUNTIME_H
 #define BERTH_HOST_RUNTIME_H
 
-#include "core/object.h"
+#include "base/arithmetic.h"
+#include "base/status.h"
 
 #include <onnxruntime_c_api.h>
 

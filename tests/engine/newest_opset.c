@@ -43,7 +43,10 @@ static void check_gemm(berth_operand a, int64_t transposed, berth_operand expect
 
     berth_program *program = NULL;
     berth_plan *plan = NULL;
-    assert_int_equal(berth_program_create(graph, &(berth_program_options){0}, &program), BERTH_OK);
+    berth_program_options options = {0};
+    assert_int_equal(berth_workspaces_create(&options.workspaces), BERTH_OK);
+    assert_int_equal(berth_program_create(graph, &options, &program), BERTH_OK);
+    berth_workspaces_release(options.workspaces);
     assert_int_equal(berth_program_plan(program, &a, false, &plan), BERTH_OK);
     berth_operand shape = berth_plan_output(plan, 0);
     assert_int_equal(shape.rank, expected.rank);
