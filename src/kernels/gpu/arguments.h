@@ -75,8 +75,8 @@ typedef struct berth_gpu_map {
     berth_element types[3], output_type;
 } berth_gpu_map;
 
-/* A warp makes one square tile of a product, and takes the depth 16 elements (a k_tile) at a
- * time. See packing.h. */
+/* A warp makes one square tile of a product. It takes the depth in k_tiles of 16 elements: see
+ * packing.h. */
 enum { BERTH_GPU_TILE = 32, BERTH_GPU_K_TILE_VEC4S = 4 };
 
 typedef enum berth_gpu_layout { BERTH_GPU_FLOAT_PANELS, BERTH_GPU_HALF_PANELS } berth_gpu_layout;

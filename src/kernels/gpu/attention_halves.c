@@ -40,8 +40,11 @@ INLINE void score_keys(const berth_gpu_attend *job, const attention *work, uint3
         vec4 loaded[2][4];
         UNROLL
         for (int n = 0; n < 8; n++) {
-            uint32_t d = start + n / 4 * STEP + thread_index() % 4 * 4;
-            loaded[n / 4][n % 4] = vec4_if(d < job->depth, rows[n % 4] + d);
+            int step = n / 4;
+            int row = n % 4;
+            uint32_t lane_depth = thread_index() % 4 * 4;
+            uint32_t d = start + step * STEP + lane_depth;
+            loaded[step][row] = vec4_if(d < job->depth, rows[row] + d);
         }
         UNROLL
         for (int s = 0; s < 2; s++) {
@@ -58,8 +61,12 @@ INLINE void score_keys(const berth_gpu_attend *job, const attention *work, uint3
     }
 }
 
-INLINE uint32_t key_of_lane(uint32_t first, int n) {
-    return first + n / 2 * 8 + thread_index() % 4 * 2 + n % 2;
+/* The nth of the four columns that this lane holds of two neighbouring fragments, which begin at
+ * `first`. A fragment has eight columns, and a lane a pair of them. */
+INLINE uint32_t column_of_lane(uint32_t first, int n) {
+    uint32_t fragment_start = first + n / 2 * 8;
+    uint32_t pair_start = thread_index() % 4 * 2;
+    return fragment_start + pair_start + n % 2;
 }
 
 /* Turns scores into weights, as the left side of a product, and rescales what came before. */
@@ -73,7 +80,7 @@ INLINE void weigh_keys(const berth_gpu_attend *job, const attention *work, uint3
         float peak = warp->peaks[q];
         UNROLL
         for (int n = 0; n < 4; n++) {
-            uint32_t key = key_of_lane(first, n);
+            uint32_t key = column_of_lane(first, n);
             x[n] = finish_score(job, work, query_of_lane(job, work, q), smaller(key, job->keys - 1),
                                 scores[n / 2][2 * q + n % 2]);
             x[n] = key < job->keys ? x[n] : -INFINITE;
@@ -99,8 +106,9 @@ INLINE void attend_keys(const berth_gpu_attend *job, const attention *work, uint
     vec4 values[2][4];
     UNROLL
     for (int n = 0; n < 8; n++) {
-        uint32_t key = key_of_lane(first, n % 4);
-        uint32_t column = work->first_column + n / 4 * 32 + lane_index() / 4 * 4;
+        uint32_t key = column_of_lane(first, n % 4);
+        uint32_t half_start = work->first_column + n / 4 * (BERTH_GPU_VALUE_COLUMNS / 2);
+        uint32_t column = half_start + lane_index() / 4 * 4;
         values[n / 4][n % 4] = vec4_if(key < job->keys && column < job->columns,
                                        element_of(job, work, VALUE, key, 0) + column);
     }
@@ -145,7 +153,7 @@ INLINE void publish(const berth_gpu_attend *job, const warp_attention *warp, war
             UNROLL
             for (int i = 0; i < 4; i++)
                 x[i] = warp->sums[n / 2 * 4 + i][2 * q + n % 2];
-            ((vec4 *)result->sums[query])[n / 2 * 8 + thread_index() % 4 * 2 + n % 2] = x;
+            ((vec4 *)result->sums[query])[column_of_lane(0, n)] = x;
         }
     }
 }

@@ -5,6 +5,7 @@
 #include "kernels/gpu/indexing.h"
 #include "kernels/gpu/platform.h"
 
+/* Four floats, which one instruction can load or store. */
 typedef float vec4 __attribute__((vector_size(16), may_alias));
 
 INLINE uint32_t global_index(void) {
@@ -122,8 +123,8 @@ INLINE float peak_with(float peak, vec4 x) {
     return peak;
 }
 
-/* Whether numbers up to this magnitude neither overflow, nor lose more than 2^-13 of it by fading.
- */
+/* Whether numbers up to this magnitude neither overflow, nor lose more than 2^-13 of it to
+ * underflow. */
 INLINE bool suits_halves(float peak) {
     return peak <= LARGEST_HALF && (peak >= 0x1p-12F || peak == 0);
 }

@@ -4,7 +4,7 @@
  * which is how much of the depth the tensor cores take at once. Zeros fill up the last panel,
  * each tap's last vec4, and the last k_tile. In floats, a panel is [vec4][column][4].
  *
- * For halves, each column is scaled by a power of two, so that none overflows or fades away. The
+ * For halves, each column is scaled by a power of two, so that none overflows or underflows. The
  * panel begins with the floats that undo this. Each k_tile is then two runs of 16 bytes for each
  * lane of a warp, as the tensor cores take them. */
 #ifndef BERTH_KERNELS_GPU_PACKING_H

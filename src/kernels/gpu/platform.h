@@ -59,7 +59,7 @@ INLINE void prefetch(const void *address) {
 #define HAS_HALF_PRODUCTS 1
 
 /* Keeps the work on x ahead of later loads, which can then have its registers. */
-INLINE float settled(float x) {
+INLINE float keep_in_order(float x) {
     asm volatile("" : "+f"(x)::"memory");
     return x;
 }

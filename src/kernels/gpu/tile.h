@@ -112,7 +112,7 @@ INLINE void take_k_tile(const berth_gpu_product *job, tile_work *work, reading h
     uint32_t a[2][4];
     UNROLL
     for (int i = 0; i < 4; i++) {
-        (*peaks)[i] = settled(peak_with((*peaks)[i], now->rows[i]));
+        (*peaks)[i] = keep_in_order(peak_with((*peaks)[i], now->rows[i]));
         narrow_row(now->rows[i] * vec4_of(scales[i]), i % 2, a[i / 2]);
     }
     load_k_tile_rows(job, work, refill, how, now);

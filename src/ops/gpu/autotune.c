@@ -6,7 +6,8 @@
 #include <stdio.h>
 #include <string.h>
 
-/* Less than this is noise. A library also costs a second copy of the filter. */
+/* A candidate must take less than this share of the best time, since a smaller gain may be
+ * noise. A library must gain more, as it costs a second copy of the filter. */
 #define KERNEL_MARGIN 0.98F
 #define LIBRARY_MARGIN 0.95F
 /* Candidates that are estimated to take this many times the cheapest are not measured. */
@@ -57,7 +58,7 @@ static berth_status try_kernels(autotune *self, const berth_gpu_candidate *candi
     return BERTH_OK;
 }
 
-/* For `exact` this shuts out TF32, whatever the library was told. */
+/* Also checks the library's result. With `exact`, that rejects one that has rounded to TF32. */
 static berth_status time_call(autotune *self, float *microseconds) {
     double tolerance = self->layer->may_round ? 2e-3 : 1e-5;
     double error = 0;

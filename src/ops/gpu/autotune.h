@@ -7,8 +7,7 @@
 typedef struct berth_gpu_choice {
     berth_gpu_candidate kernel; /* our fastest, which also stands in for the library */
     berth_gpu_call *call;       /* where a library has won; the caller destroys it */
-    char notes[160]; /* the times of the estimate's choice, of our fastest and of each library, for
-                        people */
+    char notes[160];            /* the measured times, for the log */
 } berth_gpu_choice;
 
 /* Only while no wait is pending. `layer` is NULL to leave the libraries out. */

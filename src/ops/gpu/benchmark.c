@@ -9,7 +9,7 @@ static size_t bytes_of(const berth_tensor *tensor) {
     return (size_t)berth_tensor_count(tensor) * sizeof(float);
 }
 
-/* One run of noise serves as image, filter, bias and addend. */
+/* One buffer of random numbers serves as image, filter, bias and addend. */
 static size_t noise_bytes_of(const berth_step *step) {
     int64_t bytes =
         berth_max((int64_t)bytes_of(&step->output), (int64_t)bytes_of(&step->inputs[FILTER]));
@@ -42,7 +42,8 @@ static berth_status copy_and_wait(berth_gpu_queue *queue, void *to, const void *
     return BERTH_GPU_CALL(queue->gpu, stream_wait, queue->native);
 }
 
-/* So small that the sums are as large as bias and addend, and none of them hides another. */
+/* The numbers are scaled so that the sums are as large as bias and addend, and none of them hides
+ * another. */
 static berth_status upload_noise(berth_gpu_queue *queue, void *to, size_t bytes, uint32_t depth) {
     float *noise = malloc(bytes);
     if (!noise)
@@ -99,7 +100,7 @@ static berth_status add_repeats(berth_gpu_sequence *sequence, const void *contex
     berth_gpu_product *product = &launch.argument.product;
     launch.plain_filter = self->benchmark->plain_filter;
     product->operands = self->benchmark->operands;
-    /* The layer's own might flatten a difference, or blow one up. */
+    /* The layer's own activation could hide a difference in the sums, or magnify one. */
     if (product->activation.kind != BERTH_IDENTITY)
         product->activation = (berth_function){BERTH_CLAMP, -INFINITY, INFINITY};
     for (int i = 0; i < self->repeats && !sequence->fell_back; i++)
@@ -114,7 +115,7 @@ static berth_status run_once(const berth_gpu_benchmark *benchmark, const berth_g
 
 berth_status berth_gpu_benchmark_open(berth_gpu_benchmark *benchmark, berth_gpu_queue *queue,
                                       const berth_gpu_launch *launch) {
-    /* A graph's launch hides a short kernel, and a long one is steady enough. */
+    /* A short kernel is repeated, since launching its graph would take longer than it does. */
     enum { LONG_MICROSECONDS = 500, REPEATS = 8, ROUNDS = 3 };
     size_t bytes = bytes_of(&launch->step->output);
     *benchmark = (berth_gpu_benchmark){.queue = queue, .output_count = bytes / sizeof(float)};
@@ -144,7 +145,7 @@ static berth_status add_idle_kernel(berth_gpu_sequence *sequence, const void *un
     return berth_gpu_sequence_add(sequence, &idle, &idle.argument);
 }
 
-/* A library's call parts a plan's graph in two, so it is charged for launching one more. */
+/* A library's call splits a plan's graph in two, so it is charged for launching one more. */
 static berth_status run_round(const berth_gpu_benchmark *benchmark, const berth_gpu_launch *launch,
                               void *replay) {
     for (int i = 0; i < (launch->call ? benchmark->repeats : 1); i++) {
@@ -174,7 +175,7 @@ berth_status berth_gpu_benchmark_time(berth_gpu_benchmark *benchmark,
     enum { NOT_A_NUMBER = 0xFF };
     berth_gpu_queue *queue = benchmark->queue;
     if (launch->call) {
-        /* It loads its kernels now, off the clock. */
+        /* A library loads its kernels on the first call, which must not be timed. */
         BERTH_TRY(run_once(benchmark, launch));
         BERTH_TRY(BERTH_GPU_CALL(queue->gpu, fill, benchmark->operands.output, NOT_A_NUMBER,
                                  benchmark->output_count * sizeof(float), queue->native));

@@ -1,4 +1,4 @@
-/* Ways to run one layer, tried on noise and in memory of their own. */
+/* Times candidates for one layer, on random data in scratch memory. */
 #ifndef BERTH_OPS_GPU_BENCHMARK_H
 #define BERTH_OPS_GPU_BENCHMARK_H
 
@@ -23,7 +23,8 @@ berth_status berth_gpu_benchmark_open(berth_gpu_benchmark *benchmark, berth_gpu_
                                       const berth_gpu_launch *launch);
 void berth_gpu_benchmark_close(berth_gpu_benchmark *benchmark);
 
-/* As in a plan that is replayed. A library that fails is an error here. */
+/* Times the launch inside a graph, as a plan would run it. A library that fails is an error here.
+ */
 berth_status berth_gpu_benchmark_time(berth_gpu_benchmark *benchmark,
                                       const berth_gpu_launch *launch, float *microseconds);
 /* How far the output of what was last timed is from that of the launch that opened the benchmark,

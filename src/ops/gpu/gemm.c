@@ -41,7 +41,7 @@ double berth_gpu_candidate_apply(const berth_gpu *gpu, const berth_gpu_candidate
 
 static berth_gpu_candidate with_cheapest_slices(const berth_gpu *gpu, berth_gpu_launch launch,
                                                 berth_gpu_candidate each) {
-    berth_gpu_candidate cheapest = {.cycles = INFINITY};
+    berth_gpu_candidate cheapest = {each.gemm, .cycles = INFINITY};
     for (each.tiling.slices = 1; each.tiling.slices <= MOST_SLICES; each.tiling.slices++) {
         each.cycles = berth_gpu_candidate_apply(gpu, &each, &launch);
         if (each.cycles < cheapest.cycles)
@@ -75,7 +75,7 @@ void berth_gpu_apply_cheapest(const berth_gpu *gpu, berth_gpu_launch *launch) {
     size_t count = berth_gpu_candidates_list(gpu, launch, candidates);
     berth_gpu_candidate cheapest = {launch->gemm, {.slices = 1}, .cycles = INFINITY};
     for (size_t i = 0; i < count; i++)
-        if (candidates[i].cycles < cheapest.cycles)
+        if (candidates[i].gemm && candidates[i].cycles < cheapest.cycles)
             cheapest = candidates[i];
     (void)berth_gpu_candidate_apply(gpu, &cheapest, launch);
 }

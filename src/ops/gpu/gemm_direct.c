@@ -40,7 +40,7 @@ static double cycles_of(const berth_gpu *gpu, const berth_gpu_launch *launch) {
         BLOCK_LATENCY = 1500,
         LOAD_LATENCY = 500,
         TILE_FINISH = 150,
-        K_TILE_FETCH = 50, /* of one operand, from the second cache */
+        K_TILE_FETCH = 50, /* of one operand, from the L2 cache */
         JOIN_LATENCY = 2500,
         SLICE_SUM = 60,
     };

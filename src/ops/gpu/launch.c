@@ -19,9 +19,9 @@ berth_status berth_gpu_check_count(int64_t count) {
 static berth_status check_sizes(const berth_gpu_launch *launch) {
     for (int i = 0; i < BERTH_GPU_OPERANDS; i++) {
         const berth_tensor *tensor = launch->operands[i];
-        if (tensor->buffer)
-            BERTH_TRY(berth_gpu_check_count(
-                (int64_t)(tensor->buffer->bytes / berth_element_bytes(tensor->type))));
+        size_t bits = berth_element_bits(tensor->type);
+        if (tensor->buffer && bits > 0)
+            BERTH_TRY(berth_gpu_check_count((int64_t)(tensor->buffer->bytes * 8 / bits)));
     }
     const berth_window *window = &launch->step->window;
     for (const berth_window_axis *axis = &window->y; axis <= &window->x; axis++)

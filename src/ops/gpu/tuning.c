@@ -64,7 +64,7 @@ static const tuned_layer *look_up(const berth_gpu_tuner *tuner, const layer_key 
     return known;
 }
 
-/* Libraries load and allocate as they please, and a benchmark waits for the GPU. */
+/* Benchmarks and libraries both wait for the whole GPU, so no wait may begin meanwhile. */
 static const tuned_layer *measure(berth_gpu_tuner *tuner, const berth_gpu_launch *launch,
                                   const layer_key *key) {
     tuned_layer *made = malloc(sizeof *made);
@@ -93,7 +93,7 @@ static berth_status issue_unpacking(berth_gpu_queue *queue, void *payload) {
                                     self->launch->packed, self->to);
 }
 
-/* The model's own filter is long gone. NULL if there is no memory for it. */
+/* Unpacks the filter for a library, since the model's own has been freed. NULL without memory. */
 static const void *plain_filter_of(berth_gpu_tuner *tuner, const berth_gpu_launch *launch) {
     static const berth_gpu_work work = {.issue = issue_unpacking};
     for (const plain_filter *known = tuner->filters; known; known = known->next)

@@ -15,7 +15,7 @@ typedef struct berth_gpu_tuner {
 
 /* Changes launches to what is measured to be faster, for as long as the tuner lives. One that
  * cannot be measured, for whatever reason, stays as it is. Any thread. Measuring may wait
- * for the whole GPU: returns false if there is something to measure, but no leave to block. */
+ * for the whole GPU: returns false if there is something to measure, but `may_block` is false. */
 bool berth_gpu_tune(berth_gpu_tuner *tuner, berth_gpu_launch *launches, size_t count,
                     bool may_block);
 void berth_gpu_tuner_release(berth_gpu_tuner *tuner);

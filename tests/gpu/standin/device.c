@@ -246,8 +246,10 @@ int driver_function_set(void *function, int attribute, int value) {
 }
 
 uint32_t shared_limit_of(const kernel *function) {
+    if (STANDIN_HIP)
+        return most_shared_bytes(current_device());
     uint32_t asked = shared_limits[current_device()][function->id];
-    return STANDIN_HIP ? most_shared_bytes(current_device()) : asked ? asked : 48 << 10;
+    return asked ? asked : 48 << 10;
 }
 
 int driver_module_function(void **function, void *module, const char *name) {

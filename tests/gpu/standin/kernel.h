@@ -63,7 +63,7 @@ INLINE uint32_t pair_of_halves(float low, float high) {
 #define count_up(counter) ((*(counter))++)
 #define rough_exp2 exp2f
 #define rough_quotient(a, b) ((a) / (b))
-#define settled(x) (x)
+#define keep_in_order(x) (x)
 #define float_to_half berth_float_to_half
 #define prefetch(address) ((void)*(const volatile char *)(address))
 

@@ -378,7 +378,7 @@ static bool run_kernel(operation *self) {
 static operation launch_of(const berth_cuda_kernel_node *node) {
     operation launch = {.perform = run_kernel,
                         .kernel = node->function,
-                        .shape = {node->grid[0], node->block[0], node->shared_bytes, 1}};
+                        .shape = {node->grid[0], node->block[0], node->shared_bytes, 1, false}};
     RULE(node->grid[0] > 0 && node->grid[0] <= INT32_MAX && node->grid[1] * node->grid[2] == 1 &&
              node->block[0] > 0 && node->block[0] % BERTH_GPU_LANES == 0 &&
              node->block[0] <= launch.kernel->most_threads &&
@@ -446,7 +446,7 @@ int driver_graph_add(void **node, void *graph, void *const *before, size_t count
                      const berth_cuda_kernel_node *desc) {
     MAY_FAIL();
     object *list = object_of(graph, GRAPH);
-    RULE(!list->lacks_edge && (count == 0 || (count == 1 && *before == last_node(list))),
+    RULE(!list->lacks_edge && (count == 0 || (count == 1 && before && *before == last_node(list))),
          "a node does not follow the last");
     list->lacks_edge = count == 0 && list->operations;
     append(list, launch_of(desc));
@@ -465,7 +465,7 @@ int driver_graph_add_edges(void *graph, void *const *from, void *const *to,
                            const berth_cuda_edge *edge, size_t count) {
     MAY_FAIL();
     object *list = object_of(graph, GRAPH);
-    RULE(list->lacks_edge && count == 1 && *to == last_node(list) &&
+    RULE(list->lacks_edge && count == 1 && *to && *to == last_node(list) &&
              ((operation *)*from)->next == *to && edge->to_port == 0 &&
              edge->from_port == BERTH_CUDA_DEPENDENT_PORT &&
              edge->type == BERTH_CUDA_DEPENDENT_EDGE,
