@@ -30,9 +30,4 @@ static inline uint16_t berth_float_to_half(float x) {
     return (uint16_t)(sign | (bits + 0xfff + (bits >> 13 & 1)) >> 13);
 }
 
-static inline void berth_halves_to_floats(const void *halves, size_t count, float *floats) {
-    for (size_t i = 0; i < count; i++)
-        floats[i] = berth_half_to_float(((const uint16_t *)halves)[i]);
-}
-
 #endif

@@ -22,12 +22,11 @@ typedef struct berth_data_file {
 
 typedef struct berth_value {
     const char *name;
-    /* Also BERTH_OTHER_ELEMENT for what is no tensor, or has too high a rank. */
+    /* The model's, until berth_graph_choose_storage. BERTH_OTHER_ELEMENT also for what is no
+     * tensor, or has too high a rank. */
     berth_element type;
     int rank;                     /* or BERTH_UNKNOWN */
     int64_t dims[BERTH_MAX_RANK]; /* each may be BERTH_UNKNOWN */
-    /* Declared as float16. Inside a region it is a float like any other, and so is its data. */
-    bool half;
     bool constant;
     bool supplied;    /* the application has replaced its initializer */
     const void *data; /* of a constant; NULL once only packed copies of it are used */
@@ -86,8 +85,7 @@ struct berth_node {
 
 typedef struct berth_graph {
     berth_pool pool;    /* holds all but the constants' data */
-    berth_pool widened; /* the data of `half` constants, until they are packed */
-    bool takes_half; /* set before the graph is read; without it, float16 is a type that we lack */
+    berth_pool widened; /* the data of constants in their storage type, until they are packed */
     berth_value *values;
     size_t value_count;
     berth_node *nodes; /* each after its inputs' producers */

@@ -12,6 +12,8 @@ void berth_planner_copy(berth_planner *planner, berth_tensor from, berth_tensor 
 
 berth_tensor berth_planner_convert(berth_planner *planner, berth_tensor tensor,
                                    berth_element type) {
+    if (planner->folding || !planner->options->strided_casts)
+        tensor = berth_planner_arrange(planner, tensor, NULL);
     berth_step step = {.kind = BERTH_STEP_MAP,
                        .inputs = {tensor},
                        .output = berth_planner_new(planner, type, tensor.rank, tensor.dims, NULL),

@@ -1,13 +1,21 @@
 #include "graph/operator.h"
 
+#include "graph/storage.h"
+
 #include <string.h>
 
 const berth_operator *const berth_operator_families[] = {
-    berth_convolution_operators, berth_matrix_operators,
-    berth_attention_operators,   berth_elementwise_operators,
-    berth_reduction_operators,   berth_normalization_operators,
-    berth_shape_operators,       berth_movement_operators,
-    berth_resize_operators,      NULL,
+    berth_convolution_operators,
+    berth_matrix_operators,
+    berth_attention_operators,
+    berth_elementwise_operators,
+    berth_reduction_operators,
+    berth_normalization_operators,
+    berth_shape_operators,
+    berth_movement_operators,
+    berth_resize_operators,
+    berth_quantization_operators,
+    NULL,
 };
 
 static const berth_operator *find_operator(const berth_node *node) {
@@ -29,9 +37,10 @@ static const char *objection_to_values(const berth_node *node, const berth_opera
         const berth_value *value = output < 0 ? node->inputs[i] : node->outputs[output];
         if (!value)
             continue;
-        if (value->type == BERTH_OTHER_ELEMENT)
+        if (berth_storage_type(value->type) == BERTH_OTHER_ELEMENT)
             return "Berth lacks the type or the rank of one of its values";
-        if ((i == 0 || output == 0) && value->type != BERTH_F32 && !(op->flags & BERTH_ANY_TYPE))
+        if ((i == 0 || output == 0) && !berth_element_is_float(value->type) &&
+            !(op->flags & BERTH_ANY_TYPE))
             return "Berth runs this operator only on float";
         if (output > 0 && !(op->flags & BERTH_MANY_OUTPUTS))
             return "Berth makes only this operator's first output";

@@ -1,6 +1,7 @@
 #include "graph/partition.h"
 
 #include "graph/operator.h"
+#include "graph/storage.h"
 
 #include <string.h>
 
@@ -113,7 +114,7 @@ static berth_status decline_what_gains_nothing(const partition *state) {
         if (!placement->objection)
             region_work[placement->region] += work;
         /* ORT turns these, with the float nodes between them, into integer kernels. */
-        if (strstr(graph->nodes[i].type, "uantizeLinear")) {
+        if (placement->objection && strstr(graph->nodes[i].type, "uantizeLinear")) {
             decline_all(state, "the model is quantised, and ORT's integer kernels are faster");
             return BERTH_OK;
         }
@@ -132,24 +133,42 @@ static berth_status decline_what_gains_nothing(const partition *state) {
     return BERTH_OK;
 }
 
-static bool reads_quantised(const berth_node *node) {
+static bool is_quantized(const berth_node *node) {
     for (int i = 0; i < node->input_count; i++)
         if (node->inputs[i] && berth_node_is(node->inputs[i]->producer, "DequantizeLinear"))
             return true;
-    return false;
+    return node->op->flags & BERTH_QUANTIZED;
 }
 
-berth_status berth_graph_partition(berth_graph *graph, bool everything,
-                                   berth_placement *placements) {
+/* The host converts constants when the model loads. */
+static bool can_hold(const berth_abilities *abilities, const berth_value *value) {
+    return !value || value->constant || berth_storage_type(value->type) == value->type ||
+           abilities->converted_types >> value->type & 1;
+}
+
+static const char *objection_of_device(const berth_abilities *abilities, const berth_node *node) {
+    if (!abilities->quantized && is_quantized(node))
+        return "ORT runs it as an integer kernel";
+    for (int i = 0; i < node->input_count + node->output_count; i++)
+        if (!can_hold(abilities, i < node->input_count ? node->inputs[i]
+                                                       : node->outputs[i - node->input_count]))
+            return "this device lacks the type of one of its values";
+    return NULL;
+}
+
+berth_status berth_graph_partition(berth_graph *graph, const berth_abilities *abilities,
+                                   bool everything, berth_placement *placements) {
     partition state = {graph, placements,
                        berth_pool_allocate(&graph->pool, graph->node_count, sizeof(bool))};
     if (!state.plannable)
         return BERTH_OUT_OF_MEMORY;
     for (size_t i = 0; i < graph->node_count; i++) {
-        if (!placements[i].objection && reads_quantised(&graph->nodes[i]))
-            placements[i].objection = "ORT runs it as an integer kernel";
+        berth_node *node = &graph->nodes[i];
         if (!placements[i].objection)
-            placements[i].objection = berth_node_resolve(&graph->nodes[i]);
+            placements[i].objection = berth_node_resolve(node);
+        if (!placements[i].objection)
+            placements[i].objection = objection_of_device(abilities, node);
+        node->op = placements[i].objection ? NULL : node->op;
         place_node(&state, &graph->nodes[i]);
     }
     return everything ? BERTH_OK : decline_what_gains_nothing(&state);

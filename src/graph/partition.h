@@ -4,6 +4,14 @@
 
 #include "graph/graph.h"
 
+/* What a device runs, beyond what all do. */
+typedef struct berth_abilities {
+    /* A bit for each type that it converts to and from its storage type. */
+    uint32_t converted_types;
+    /* Quantised models, in floats. Without this, ORT's integer kernels are the faster. */
+    bool quantized;
+} berth_abilities;
+
 typedef struct berth_placement {
     /* Why ORT runs the node, or NULL. One that is already set is kept. */
     const char *objection;
@@ -17,8 +25,8 @@ typedef struct berth_placement {
 
 /* Fills in one placement for each node. Unless `everything` is set, it also declines what would
  * not make the model faster. */
-berth_status berth_graph_partition(berth_graph *graph, bool everything,
-                                   berth_placement *placements);
+berth_status berth_graph_partition(berth_graph *graph, const berth_abilities *abilities,
+                                   bool everything, berth_placement *placements);
 
 /* A rough count of multiply-adds, also for nodes that we don't run. */
 double berth_node_work(const berth_node *node);

@@ -34,9 +34,20 @@ berth_tensor berth_planner_tensor(berth_planner *planner, const berth_value *val
         *tensor =
             berth_planner_constant(planner, value->type, value->rank, value->dims, value->data);
     BERTH_EXPECT(planner, tensor->buffer, "nothing makes the value '%s'", value->name);
-    /* An input is widened when it is first read, unless only its shape is. */
-    if (tensor->type == BERTH_F16 && !(planner->node->op->flags & BERTH_READS_SHAPE_ONLY))
-        *tensor = berth_tensor_shared(berth_planner_convert(planner, *tensor, BERTH_F32));
+    if (!tensor->quantization)
+        return *tensor;
+    const berth_node *node = planner->node;
+    bool one_scale =
+        tensor->quantization->scale.rank == 0 && tensor->quantization->zero_point.rank == 0;
+    bool moves = one_scale && node->op->flags & BERTH_ONLY_MOVES;
+    if (value == node->inputs[0] && (moves || node->op->flags & BERTH_READS_SHAPE_ONLY)) {
+        berth_tensor integers = *tensor;
+        planner->inherited = moves ? tensor->quantization : NULL;
+        integers.quantization = NULL;
+        return integers;
+    }
+    *tensor = berth_lower_dequantize(planner, *tensor);
+    tensor->exclusive &= value->readers == 1;
     return *tensor;
 }
 
@@ -92,7 +103,10 @@ void berth_planner_output(berth_planner *planner, int index, berth_tensor tensor
     const berth_value *value = index < node->output_count ? node->outputs[index] : NULL;
     if (!value)
         return;
-    BERTH_EXPECT(planner, tensor.type == value->type, "output %d has the wrong type", index);
+    if (planner->inherited)
+        tensor.quantization = planner->inherited;
+    BERTH_EXPECT(planner, (tensor.quantization ? BERTH_F32 : tensor.type) == value->type,
+                 "output %d has the wrong type", index);
     tensor.exclusive &= value->readers == 1;
     planner->tensors[value - planner->graph->values] = tensor;
 }
@@ -112,6 +126,8 @@ void berth_planner_check_shape(berth_planner *planner, int rank, const int64_t *
 berth_tensor berth_planner_new(berth_planner *planner, berth_element type, int rank,
                                const int64_t *dims, const berth_order *order) {
     berth_planner_check_shape(planner, rank, dims);
+    BERTH_EXPECT(planner, berth_element_bytes(type) > 0, "no tensor can have the element type %d",
+                 (int)type);
     berth_tensor tensor = berth_tensor_dense(type, rank, dims, order);
     tensor.exclusive = true;
     tensor.buffer = berth_planner_allocate(planner, 1, sizeof *tensor.buffer);

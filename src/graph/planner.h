@@ -18,6 +18,8 @@ struct berth_planner {
     berth_tensor *tensors; /* one for each value of the graph */
     const berth_node *node;
     bool folding; /* the node is being evaluated now, and leaves no step */
+    /* That of the first input of a node that only moves elements, which its outputs inherit. */
+    const berth_quantization *inherited;
     berth_status status;
     jmp_buf failure;
 };
@@ -79,7 +81,7 @@ void berth_planner_cut_bands(berth_planner *planner);
 /* Layout: each of these copies only where a view won't do. */
 
 void berth_planner_copy(berth_planner *planner, berth_tensor from, berth_tensor to);
-/* A row-major copy, between float and float16. */
+/* A row-major copy, between fp32 and a narrower float. */
 berth_tensor berth_planner_convert(berth_planner *planner, berth_tensor tensor, berth_element type);
 /* Dense in this order. NULL is row-major. */
 berth_tensor berth_planner_arrange(berth_planner *planner, berth_tensor tensor,
@@ -106,6 +108,9 @@ berth_tensor berth_tensor_around(berth_tensor tensor, const berth_order *order, 
 berth_tensor berth_lower_map(berth_planner *planner, berth_function function, berth_element type,
                              int count, const berth_tensor *operands);
 berth_tensor berth_lower_unary(berth_planner *planner, berth_function function, berth_tensor x);
+berth_tensor berth_lower_cast(berth_planner *planner, berth_tensor x, berth_element type);
+/* The floats that a quantised tensor stands for. */
+berth_tensor berth_lower_dequantize(berth_planner *planner, berth_tensor x);
 berth_tensor berth_lower_binary(berth_planner *planner, berth_function_kind kind, berth_tensor a,
                                 berth_tensor b);
 berth_tensor berth_lower_scale(berth_planner *planner, berth_tensor x, float factor);

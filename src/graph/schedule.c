@@ -16,8 +16,8 @@ static void bind_input(berth_planner *planner, size_t index, const berth_operand
     BERTH_EXPECT(planner, value->rank == BERTH_UNKNOWN || value->rank == (int)input->rank,
                  "'%s' has rank %zu, but the model declares rank %d", value->name, input->rank,
                  value->rank);
-    berth_tensor tensor = berth_planner_new(planner, value->half ? BERTH_F16 : value->type,
-                                            (int)input->rank, input->dims, NULL);
+    berth_tensor tensor =
+        berth_planner_new(planner, value->type, (int)input->rank, input->dims, NULL);
     tensor.exclusive = false;
     tensor.buffer->place = index;
     tensor.buffer->kind = value->for_shapes ? BERTH_BUFFER_CONSTANT : BERTH_BUFFER_INPUT;
@@ -26,12 +26,6 @@ static void bind_input(berth_planner *planner, size_t index, const berth_operand
         tensor.buffer->data = memcpy(copy, input->data, tensor.buffer->bytes);
     }
     planner->schedule->inputs[index] = tensor;
-    if (value->for_shapes && value->half) {
-        size_t count = (size_t)berth_tensor_count(&tensor);
-        float *floats = berth_planner_allocate(planner, count, sizeof *floats);
-        berth_halves_to_floats(input->data, count, floats);
-        tensor = berth_planner_constant(planner, BERTH_F32, tensor.rank, tensor.dims, floats);
-    }
     planner->tensors[value - planner->graph->values] = tensor;
 }
 
@@ -53,8 +47,6 @@ static void bind_output(berth_planner *planner, size_t index) {
     const berth_value *value = planner->graph->outputs[index];
     planner->node = value->producer;
     berth_tensor tensor = berth_planner_tensor(planner, value);
-    if (value->half)
-        tensor = berth_planner_convert(planner, tensor, BERTH_F16);
     size_t bytes = (size_t)berth_tensor_count(&tensor) * berth_element_bytes(tensor.type);
     if (tensor.buffer->kind != BERTH_BUFFER_SCRATCH || tensor.buffer->bytes != bytes ||
         !berth_tensor_is_dense(&tensor, NULL)) {
@@ -78,6 +70,7 @@ static void lower_graph(berth_planner *planner, const berth_operand *inputs) {
         bind_input(planner, i, &inputs[i]);
     for (size_t i = 0; i < graph->node_count; i++) {
         planner->node = &graph->nodes[i];
+        planner->inherited = NULL;
         planner->folding = folds(planner, planner->node);
         planner->node->op->lower(planner, planner->node);
         planner->folding = false;

@@ -96,6 +96,8 @@ typedef struct berth_schedule_options {
     size_t band_bytes;
     /* The device has kernels for planar steps. */
     bool planes;
+    /* Its casts read any layout. */
+    bool strided_casts;
     /* Runs a step whose buffers are all constants, on the host. */
     berth_status (*evaluate)(const berth_step *step);
 } berth_schedule_options;

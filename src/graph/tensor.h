@@ -14,7 +14,15 @@ typedef struct berth_tensor {
     int64_t offset;
     /* Nothing else will read the buffer, so it may be changed in place. */
     bool exclusive;
+    /* Of integers that stand for floats. Otherwise NULL. */
+    const struct berth_quantization *quantization;
 } berth_tensor;
+
+/* An integer x stands for (x - zero_point) * scale. Both broadcast to the tensor, and the zero
+ * point may be left out. */
+typedef struct berth_quantization {
+    berth_tensor scale, zero_point;
+} berth_quantization;
 
 /* Axes from the outermost in memory to the innermost. */
 typedef struct berth_order {

@@ -1,6 +1,6 @@
 # What every instruction set has.
 set(BERTH_KERNEL_SOURCES
-  copy depthwise gather gemm_f32 gemv map mixed planes pool reduce table tile_pass winograd
+  convert copy depthwise gather gemm_f32 gemv map mixed planes pool reduce table tile_pass winograd
   CACHE INTERNAL "")
 
 # berth_add_kernel_variant(TARGET VARIANT SOURCES names... FLAGS flags...) compiles files of cpu/ as

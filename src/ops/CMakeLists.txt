@@ -44,6 +44,7 @@ add_library(berth_engine STATIC
   ../graph/lower/matrix.c
   ../graph/lower/movement.c
   ../graph/lower/normalization.c
+  ../graph/lower/quantization.c
   ../graph/lower/reduction.c
   ../graph/lower/resize.c
   ../graph/lower/shape.c
@@ -53,6 +54,7 @@ add_library(berth_engine STATIC
   ../graph/pool.c
   ../graph/schedule.c
   ../graph/scratch.c
+  ../graph/storage.c
   ../graph/tensor.c)
 target_link_libraries(berth_engine PUBLIC berth_kernels berth_weights)
 # Tables of operators leave out the fields that they have no use for.

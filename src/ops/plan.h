@@ -14,7 +14,8 @@ enum { BERTH_KEPT_PLANS = 16 };
 typedef struct berth_engine {
     /* As in berth_schedule_options. */
     size_t band_bytes;
-    bool planes;
+    bool planes, strided_casts;
+    berth_abilities abilities;
     bool (*has_16_bit_products)(const berth_program *program);
     /* Packs the graph's constants. */
     berth_status (*load)(berth_program *program);

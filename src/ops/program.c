@@ -1,6 +1,7 @@
 /* A program's life, and its cache of plans. */
 #include "backends/gpu/device.h"
 #include "core/stream.h"
+#include "graph/storage.h"
 #include "ops/cpu/crew.h"
 #include "ops/numerics.h"
 #include "ops/plan.h"
@@ -8,7 +9,16 @@
 
 #include <stdlib.h>
 
+static const berth_engine *engine_of(struct berth_device *device) {
+    return berth_gpu_of(device) ? &berth_gpu_engine : &berth_cpu_engine;
+}
+
+const berth_abilities *berth_program_abilities(struct berth_device *device) {
+    return &engine_of(device)->abilities;
+}
+
 static berth_status compile(berth_program *program, const berth_program_options *options) {
+    BERTH_TRY(berth_graph_choose_storage(program->graph));
     berth_graph_prune(program->graph);
     if (program->fusion)
         BERTH_TRY(berth_graph_fuse(program->graph));
@@ -28,7 +38,7 @@ berth_status berth_program_create(berth_graph *graph, const berth_program_option
     *made = (berth_program){
         .references = 1,
         .graph = graph,
-        .engine = berth_gpu_of(options->device) ? &berth_gpu_engine : &berth_cpu_engine,
+        .engine = engine_of(options->device),
         .device = options->device,
         .cpu = berth_cpu_select(options->cpu_features),
         .tuning = options->tuning,
@@ -130,7 +140,7 @@ static berth_status find_plan(berth_program *program, const berth_operand *input
 
 static berth_status fetch_values(const berth_program *program, berth_operand *input,
                                  const berth_value *value, berth_pool *pool) {
-    size_t bytes = berth_element_bytes(value->half ? BERTH_F16 : value->type);
+    size_t bytes = berth_element_bytes(value->type);
     for (size_t axis = 0; axis < input->rank; axis++)
         bytes *= (size_t)input->dims[axis];
     berth_copy copy = {berth_pool_allocate(pool, bytes, 1), input->data, bytes};

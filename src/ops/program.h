@@ -3,7 +3,7 @@
 #define BERTH_OPS_PROGRAM_H
 
 #include "base/status.h"
-#include "graph/graph.h"
+#include "graph/partition.h"
 #include "kernels/dispatch.h"
 #include "ops/workspace.h"
 #include "weights/weights.h"
@@ -68,6 +68,8 @@ typedef struct berth_run {
     /* On a GPU, where the run is queued: it has only begun when berth_plan_run returns. */
     struct berth_gpu_queue *queue;
 } berth_run;
+
+const berth_abilities *berth_program_abilities(struct berth_device *device);
 
 /* Takes the graph, also on failure. Constants that it borrows are not read after this returns. */
 berth_status berth_program_create(berth_graph *graph, const berth_program_options *options,

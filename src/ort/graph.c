@@ -1,6 +1,5 @@
 #include "ort/graph.h"
 
-#include "backends/gpu/device.h"
 #include "graph/partition.h"
 #include "ort/read_graph.h"
 #include "ort/supplied.h"
@@ -158,7 +157,8 @@ static OrtStatus *claim(const OrtGraph *source, berth_graph *graph, berth_ort_ep
     BERTH_ORT_TRY(check_supplied(graph, ep, placements));
     for (size_t i = 0; i < graph->node_count && !ep->options.program.fusion; i++)
         BERTH_ORT_TRY(has_kernel(support, nodes[i], &graph->nodes[i], &placements[i].alone));
-    BERTH_ORT_TRY(berth_ort_status(berth_graph_partition(graph, everything, placements)));
+    BERTH_ORT_TRY(berth_ort_status(berth_graph_partition(
+        graph, berth_program_abilities(ep->factory->device), everything, placements)));
     for (size_t i = 0; i < graph->node_count; i++)
         if (placements[i].objection)
             berth_ort_log(logger, ORT_LOGGING_LEVEL_INFO, "declines %.128s node '%.512s': %s",
@@ -176,7 +176,7 @@ OrtStatus *berth_ort_claim_regions(const OrtGraph *graph, berth_ort_ep *ep, bool
     BERTH_ORT_TRY(berth_ort->Graph_GetParentNode(graph, &parent));
     if (parent)
         return NULL;
-    berth_graph ours = {.takes_half = berth_gpu_of(ep->factory->device) != NULL};
+    berth_graph ours = {0};
     OrtStatus *status = claim(graph, &ours, ep, claim_everything, support, claimed_nodes);
     berth_graph_clear(&ours);
     return status;
@@ -189,7 +189,7 @@ static OrtStatus *read_region(const OrtGraph *source, const OrtNode *fused_node,
     BERTH_ORT_TRY(berth_ort_read_graph(source, graph, &nodes));
     BERTH_ORT_TRY(berth_ort_supplied_find(ep->session_options, graph, supplied));
     BERTH_ORT_TRY(berth_ort_supplied_fetch(ep->session_options, supplied));
-    BERTH_ORT_TRY(berth_ort_supplied_apply(supplied, graph));
+    BERTH_ORT_TRY(berth_ort_supplied_apply(supplied));
     BERTH_ORT_TRY(berth_ort_resolve_claimed(graph));
     return berth_ort_read_edges(fused_node, graph);
 }
@@ -199,7 +199,6 @@ OrtStatus *berth_ort_build_program(const OrtGraph *graph, const OrtNode *fused_n
     berth_graph *region = calloc(1, sizeof *region);
     if (!region)
         return berth_ort_error(BERTH_NO_MEMORY());
-    region->takes_half = berth_gpu_of(ep->factory->device) != NULL;
     berth_ort_supplied supplied = {0};
     OrtStatus *status = read_region(graph, fused_node, ep, &supplied, region);
     if (status)

@@ -2,7 +2,6 @@
  * again around the packed weight if ONNX Runtime offers to pre-pack it. */
 #include "ort/kernel.h"
 
-#include "backends/gpu/device.h"
 #include "core/stream.h"
 #include "graph/operator.h"
 #include "ort/read_kernel.h"
@@ -28,7 +27,6 @@ static OrtStatus *build(kernel *self, const berth_operand *weight,
     berth_graph *graph = calloc(1, sizeof *graph);
     if (!graph)
         return berth_ort_error(BERTH_NO_MEMORY());
-    graph->takes_half = berth_gpu_of(options->device) != NULL;
     OrtStatus *status = berth_ort_read_kernel(self->info, weight, graph);
     if (status) {
         berth_graph_free(graph);

@@ -1,6 +1,7 @@
 #include "ort/read_graph.h"
 
 #include "graph/operator.h"
+#include "graph/storage.h"
 #include "os/file.h"
 
 #include <stdlib.h>
@@ -42,29 +43,8 @@ static OrtStatus *read_node_edges(berth_graph *graph, const OrtNode *node, node_
     return berth_ort->Node_GetOutputs(node, edges->infos.at + edges->input_count, outputs);
 }
 
-static berth_element element_of(const berth_graph *graph, ONNXTensorElementDataType type) {
-    if (type == ONNX_TENSOR_ELEMENT_DATA_TYPE_FLOAT16 && graph->takes_half)
-        return BERTH_F32;
-    static const berth_element ours[] = {BERTH_F32, BERTH_U8,  BERTH_I8,
-                                         BERTH_I32, BERTH_I64, BERTH_BOOL};
-    for (size_t i = 0; i < sizeof ours / sizeof *ours; i++)
-        if ((int)ours[i] == (int)type)
-            return ours[i];
-    return BERTH_OTHER_ELEMENT;
-}
-
-static OrtStatus *widen(berth_pool *pool, size_t count, const void **data) {
-    float *floats = berth_pool_allocate(pool, count, sizeof *floats);
-    if (!floats)
-        return berth_ort_error(BERTH_OUT_OF_MEMORY);
-    berth_halves_to_floats(*data, count, floats);
-    *data = floats;
-    return NULL;
-}
-
-OrtStatus *berth_ort_widen_constant(berth_graph *graph, berth_value *value) {
-    return value->half ? widen(&graph->widened, (size_t)berth_value_count(value), &value->data)
-                       : NULL;
+static berth_element element_of(ONNXTensorElementDataType type) {
+    return berth_element_describe((int32_t)type) ? (berth_element)type : BERTH_OTHER_ELEMENT;
 }
 
 static OrtStatus *find_file(berth_graph *graph, const char *path, berth_data_file **file) {
@@ -99,33 +79,30 @@ static OrtStatus *locate_constant(const OrtGraph *source, berth_graph *graph,
     return status;
 }
 
-OrtStatus *berth_ort_read_tensor(berth_graph *graph, const OrtValue *tensor, berth_value *value) {
+OrtStatus *berth_ort_read_tensor(const OrtValue *tensor, berth_value *value) {
     ONNXTensorElementDataType type = ONNX_TENSOR_ELEMENT_DATA_TYPE_UNDEFINED;
     const int64_t *dims = NULL;
     size_t rank = 0;
     if (tensor)
         BERTH_ORT_TRY(
             berth_ort->GetTensorElementTypeAndShapeDataReference(tensor, &type, &dims, &rank));
-    value->type = rank <= BERTH_MAX_RANK ? element_of(graph, type) : BERTH_OTHER_ELEMENT;
+    value->type = rank <= BERTH_MAX_RANK ? element_of(type) : BERTH_OTHER_ELEMENT;
     if (value->type == BERTH_OTHER_ELEMENT)
         return NULL;
     for (value->rank = 0; value->rank < (int)rank; value->rank++)
         value->dims[value->rank] = dims[value->rank];
-    BERTH_ORT_TRY(berth_ort->GetTensorData(tensor, &value->data));
-    value->half = type == ONNX_TENSOR_ELEMENT_DATA_TYPE_FLOAT16;
-    return berth_ort_widen_constant(graph, value);
+    return berth_ort->GetTensorData(tensor, &value->data);
 }
 
 static OrtStatus *read_constant(const OrtGraph *source, berth_graph *graph,
                                 const OrtValueInfo *info, berth_value *value) {
     const OrtValue *tensor = NULL;
     BERTH_ORT_TRY(berth_ort->ValueInfo_GetInitializerValue(info, &tensor));
-    BERTH_ORT_TRY(berth_ort_read_tensor(graph, tensor, value));
-    return value->half ? NULL : locate_constant(source, graph, info, value);
+    BERTH_ORT_TRY(berth_ort_read_tensor(tensor, value));
+    return locate_constant(source, graph, info, value);
 }
 
-OrtStatus *berth_ort_read_type(const berth_graph *graph, const OrtTypeInfo *type_info,
-                               berth_value *value) {
+OrtStatus *berth_ort_read_type(const OrtTypeInfo *type_info, berth_value *value) {
     value->rank = BERTH_UNKNOWN;
     const OrtTensorTypeAndShapeInfo *shape = NULL;
     ONNXType kind = ONNX_TYPE_UNKNOWN;
@@ -141,8 +118,7 @@ OrtStatus *berth_ort_read_type(const berth_graph *graph, const OrtTypeInfo *type
     BERTH_ORT_TRY(berth_ort->GetDimensionsCount(shape, &rank));
     if (rank > BERTH_MAX_RANK)
         return NULL;
-    value->type = element_of(graph, type);
-    value->half = type == ONNX_TENSOR_ELEMENT_DATA_TYPE_FLOAT16;
+    value->type = element_of(type);
     value->rank = berth_ort->TensorTypeAndShape_HasShape(shape) ? (int)rank : BERTH_UNKNOWN;
     return berth_ort->GetDimensions(shape, value->dims, rank);
 }
@@ -152,9 +128,9 @@ static OrtStatus *read_value(const OrtGraph *source, berth_graph *graph, const O
     const OrtTypeInfo *type_info = NULL;
     /* This fails for a value that has no type. */
     berth_ort->ReleaseStatus(berth_ort->GetValueInfoTypeInfo(info, &type_info));
-    BERTH_ORT_TRY(berth_ort_read_type(graph, type_info, value));
+    BERTH_ORT_TRY(berth_ort_read_type(type_info, value));
     BERTH_ORT_TRY(berth_ort->ValueInfo_IsConstantInitializer(info, &value->constant));
-    return value->constant && value->type != BERTH_OTHER_ELEMENT
+    return value->constant && berth_storage_type(value->type) != BERTH_OTHER_ELEMENT
                ? read_constant(source, graph, info, value)
                : NULL;
 }
@@ -210,15 +186,13 @@ static OrtStatus *read_element(berth_graph *graph, const OrtValue *tensor,
     size_t rank = 0;
     BERTH_ORT_TRY(
         berth_ort->GetTensorElementTypeAndShapeDataReference(tensor, &type, &dims, &rank));
-    if (element_of(graph, type) == BERTH_OTHER_ELEMENT || rank > 1 || (rank == 1 && dims[0] != 1))
+    if (element_of(type) == BERTH_OTHER_ELEMENT || rank > 1 || (rank == 1 && dims[0] != 1))
         return NULL;
     const void *data = NULL;
     BERTH_ORT_TRY(berth_ort->GetTensorData(tensor, &data));
-    if (type == ONNX_TENSOR_ELEMENT_DATA_TYPE_FLOAT16)
-        BERTH_ORT_TRY(widen(&graph->pool, 1, &data));
     int64_t *element = NULL;
     BERTH_ORT_ALLOCATE(graph, element, 1);
-    attribute->data = memcpy(element, data, berth_element_bytes(element_of(graph, type)));
+    attribute->data = memcpy(element, data, berth_elements_bytes(element_of(type), 1));
     attribute->kind = BERTH_ATTRIBUTE_ELEMENT;
     return NULL;
 }

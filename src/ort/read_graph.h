@@ -17,10 +17,9 @@ OrtStatus *berth_ort_read_edges(const OrtNode *fused_node, berth_graph *graph);
 OrtStatus *berth_ort_resolve_claimed(berth_graph *graph);
 
 /* Sets a value's type and shape. Accepts no `type_info`. */
-OrtStatus *berth_ort_read_type(const berth_graph *graph, const OrtTypeInfo *type_info,
-                               berth_value *value);
+OrtStatus *berth_ort_read_type(const OrtTypeInfo *type_info, berth_value *value);
 /* Sets a constant's type, shape and data, which it borrows. Accepts no `tensor`. */
-OrtStatus *berth_ort_read_tensor(berth_graph *graph, const OrtValue *tensor, berth_value *value);
+OrtStatus *berth_ort_read_tensor(const OrtValue *tensor, berth_value *value);
 /* For a number, a list of numbers or a string. */
 berth_attribute_kind berth_ort_attribute_kind(OrtOpAttrType type);
 
@@ -31,7 +30,5 @@ berth_attribute_kind berth_ort_attribute_kind(OrtOpAttrType type);
         if (!(pointer))                                                                         \
             return berth_ort_error(BERTH_OUT_OF_MEMORY);                                        \
     } while (0)
-/* Turns its data to floats, if it is `half`. */
-OrtStatus *berth_ort_widen_constant(berth_graph *graph, berth_value *value);
 
 #endif

@@ -58,12 +58,12 @@ static OrtStatus *read_attributes(const OrtKernelInfo *info, berth_graph *graph,
         (text) = read_;                                               \
     } while (0)
 
-static OrtStatus *read_type(const berth_graph *graph, const OrtKernelInfo *info, bool output,
-                            size_t index, berth_value *value) {
+static OrtStatus *read_type(const OrtKernelInfo *info, bool output, size_t index,
+                            berth_value *value) {
     OrtTypeInfo *type = NULL;
     BERTH_ORT_TRY((output ? berth_ort->KernelInfo_GetOutputTypeInfo
                           : berth_ort->KernelInfo_GetInputTypeInfo)(info, index, &type));
-    OrtStatus *status = berth_ort_read_type(graph, type, value);
+    OrtStatus *status = berth_ort_read_type(type, value);
     berth_ort->ReleaseTypeInfo(type);
     return status;
 }
@@ -90,12 +90,11 @@ static OrtStatus *read_edges(const OrtKernelInfo *info, const berth_operand *wei
         READ_TEXT(graph, value->name, KernelInfo_GetInputName, info, i);
         if (!*value->name)
             break; /* only the last input is optional */
-        BERTH_ORT_TRY(read_type(graph, info, false, i, value));
+        BERTH_ORT_TRY(read_type(info, false, i, value));
         node->inputs[node->input_count++] = value;
-        if (weight && i == BERTH_ORT_WEIGHT_INPUT) {
+        if (weight && i == BERTH_ORT_WEIGHT_INPUT)
             make_constant(value, weight);
-            BERTH_ORT_TRY(berth_ort_widen_constant(graph, value));
-        } else
+        else
             graph->inputs[graph->input_count++] = value;
     }
     berth_value *output = &graph->values[node->input_count];
@@ -105,7 +104,7 @@ static OrtStatus *read_edges(const OrtKernelInfo *info, const berth_operand *wei
     graph->outputs = node->outputs = node->inputs + node->input_count;
     graph->output_count = node->output_count = 1;
     node->outputs[0] = output;
-    return read_type(graph, info, true, 0, output);
+    return read_type(info, true, 0, output);
 }
 
 OrtStatus *berth_ort_read_kernel(const OrtKernelInfo *info, const berth_operand *weight,

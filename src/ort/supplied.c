@@ -1,5 +1,6 @@
 #include "ort/supplied.h"
 
+#include "graph/storage.h"
 #include "ort/read_graph.h"
 
 #include <stdlib.h>
@@ -32,7 +33,7 @@ OrtStatus *berth_ort_supplied_find(const OrtSessionOptions *options, berth_graph
         status = create_placeholder(&placeholder);
     for (size_t i = 0; !status && i < graph->value_count; i++) {
         berth_value *value = &graph->values[i];
-        if (value->producer || value->type == BERTH_OTHER_ELEMENT)
+        if (value->producer || berth_storage_type(value->type) == BERTH_OTHER_ELEMENT)
             continue;
         OrtStatus *taken = berth_ort->AddInitializer(copy, value->name, placeholder);
         value->supplied = taken != NULL;
@@ -133,13 +134,13 @@ OrtStatus *berth_ort_supplied_fetch(const OrtSessionOptions *options,
     return status;
 }
 
-OrtStatus *berth_ort_supplied_apply(const berth_ort_supplied *supplied, berth_graph *graph) {
+OrtStatus *berth_ort_supplied_apply(const berth_ort_supplied *supplied) {
     for (size_t i = 0; i < supplied->count; i++) {
         berth_value *value = supplied->values[i];
         berth_value in_model = *value;
-        BERTH_ORT_TRY(berth_ort_read_tensor(graph, supplied->tensors[i], value));
+        BERTH_ORT_TRY(berth_ort_read_tensor(supplied->tensors[i], value));
         value->file = NULL;
-        if (value->type != in_model.type || value->half != in_model.half)
+        if (value->type != in_model.type)
             return BERTH_ORT_FAIL(BERTH_INVALID_ARGUMENT,
                                   "the tensor that AddInitializer gave for '%s' must be in the "
                                   "host's memory, and of the model's type",

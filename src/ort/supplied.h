@@ -24,7 +24,7 @@ OrtStatus *berth_ort_supplied_find(const OrtSessionOptions *options, berth_graph
 /* Copies them. Fails if the options suit no other model, as with AddExternalInitializers. */
 OrtStatus *berth_ort_supplied_fetch(const OrtSessionOptions *options, berth_ort_supplied *supplied);
 /* Makes the constants borrow those copies. */
-OrtStatus *berth_ort_supplied_apply(const berth_ort_supplied *supplied, berth_graph *graph);
+OrtStatus *berth_ort_supplied_apply(const berth_ort_supplied *supplied);
 void berth_ort_supplied_release(berth_ort_supplied *supplied);
 
 #endif

@@ -52,7 +52,9 @@ berth_status berth_weight_group_compute_key(berth_weight_group *group) {
     berth_digest *key = &group->key;
     BERTH_TRY(berth_os_sha256(berth_packer_digest, strlen(berth_packer_digest), key));
     for (const berth_weight *weight = group->list; weight < group->list + group->count; weight++) {
-        BERTH_TRY(berth_digest_extend(key, weight->source, weight->source_bytes));
+        for (const berth_weight_source *source = weight->sources;
+             source < weight->sources + BERTH_WEIGHT_SOURCES; source++)
+            BERTH_TRY(berth_digest_extend(key, source->bytes ? source->data : "", source->bytes));
         BERTH_TRY(berth_digest_extend(key, weight->recipe, weight->recipe_bytes));
         BERTH_TRY(berth_digest_extend(key, &weight->packed_bytes, sizeof weight->packed_bytes));
     }
@@ -63,7 +65,7 @@ berth_status berth_weight_pack(const berth_weight *weight, void *packed) {
     if (weight->pack)
         return weight->pack(weight, packed);
     if (weight->packed_bytes)
-        memcpy(packed, weight->source, weight->packed_bytes);
+        memcpy(packed, weight->sources[0].data, weight->packed_bytes);
     return BERTH_OK;
 }
 

@@ -9,15 +9,23 @@
 
 enum { BERTH_WEIGHT_ALIGNMENT = 64, BERTH_CACHE_DIR_CAPACITY = 1024 };
 
+/* Enough for a quantised filter, its scales, its zero points and a bias. */
+enum { BERTH_WEIGHT_SOURCES = 4 };
+
+typedef struct berth_weight_source {
+    const void *data;
+    size_t bytes;
+} berth_weight_source;
+
 typedef struct berth_weight {
-    const void *source;
-    size_t source_bytes;
-    /* With the source, decides every packed byte. Has no padding and no pointer. */
+    /* All are part of its key. Those that it lacks are empty. */
+    berth_weight_source sources[BERTH_WEIGHT_SOURCES];
+    /* With the sources, decides every packed byte. Has no padding and no pointer. */
     const void *recipe;
     size_t recipe_bytes;
     size_t packed_bytes;
     /* Writes all packed bytes, on any thread, while other weights are packed. NULL for a plain
-     * copy. */
+     * copy of the first source. */
     berth_status (*pack)(const struct berth_weight *weight, void *packed);
     const void *context;
     /* Receives the address of the packed bytes, which are aligned and read-only. */

@@ -113,7 +113,6 @@ def test_supplied_initializers_are_used(rng, device, fusion, names):
     assert_matches_cpu(session, case.replaced, case.feed)
 
 
-@pytest.mark.skipif(DEVICE == "cpu", reason="only a GPU takes float16")
 def test_supplied_halves_are_used(rng):
     case = Layers(rng, ["filter", "shift"], np.float16)
     (ours,) = berth_session(case.model, configure=case.supply).run(None, case.feed)

@@ -110,7 +110,7 @@ class NodeCase:
         if self.is_close(outputs, self.expected):
             return
         if np.dtype(np.float16) in self.dtypes():
-            # ONNX rounds to float16 after each node, and a GPU only at a region's edge. This comes
+            # ONNX rounds to float16 after each node, and Berth only at a region's edge. This comes
             # first because some versions of ORT can't load a Cast from float16 to float16.
             widened, floats = in_floats(model, feed)
             exact = cpu_session(widened, optimize=False).run(None, floats)

@@ -17,6 +17,8 @@ SEEDS = int(os.environ.get("BERTH_SEEDS", "60"))
 families = pytest.mark.parametrize("family", [ImageGraph, SequenceGraph, TensorGraph])
 seeds = pytest.mark.parametrize("seed", range(SEEDS))
 fewer_seeds = pytest.mark.parametrize("seed", range(SEEDS // 3))
+# `cpu` leaves most mixed models whole, and the other devices take all that they can.
+CLAIMS_ALL = "cpu-stream" if DEVICE == "cpu" else DEVICE
 
 
 @seeds
@@ -49,21 +51,20 @@ def test_without_fusion(family, seed):
 @pytest.mark.parametrize("fusion", ["on", "off"])
 def test_among_nodes_that_are_left_to_ort(family, seed, fusion, capfd):
     case = family(seed, mixed=True)
-    # `cpu` would leave most of these models whole, and the other devices take all that they can.
-    device = "cpu-stream" if DEVICE == "cpu" else DEVICE
-    session = berth_session(case.model, 1, {"fusion": fusion}, seed % 2 == 0, device)
+    session = berth_session(case.model, 1, {"fusion": fusion}, seed % 2 == 0, CLAIMS_ALL)
     assert placement(session)[0]
     assert_matches_cpu(session, case.model, *case.feeds)
     assert capfd.readouterr().err == ""  # ORT only logs a claim that it turns down
 
 
-@pytest.mark.skipif(DEVICE == "cpu", reason="only a GPU takes float16")
 @fewer_seeds
 @families
 def test_halves_among_nodes_that_are_left_to_ort(family, seed):
     case = family(seed, mixed=True)
     model, feed = in_half(case.model, case.feeds[0])
-    session = berth_session(model, 1, {"fusion": "on" if seed % 4 else "off"}, seed % 2 == 0)
+    session = berth_session(
+        model, 1, {"fusion": "on" if seed % 4 else "off"}, seed % 2 == 0, CLAIMS_ALL
+    )
     assert placement(session)[0]
     widened, floats = in_floats(model, feed)
     expected = cpu_session(widened, optimize=False).run(None, floats)

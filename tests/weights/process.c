@@ -65,10 +65,21 @@ static void models_that_differ_in_one_byte_share_only_the_rest(void **state) {
     (void)state;
     sample *first = loaded(sample_create(0, BERTH_SHARING_USER));
     sample *second = sample_create(0, BERTH_SHARING_USER);
-    ((uint8_t *)second->list[1].source)[second->list[1].source_bytes - 1]++;
+    ((uint8_t *)second->list[1].sources[0].data)[second->list[1].sources[0].bytes - 1]++;
     loaded(second);
     assert_ptr_not_equal(first->packed[1], second->packed[1]);
     assert_ptr_equal(first->packed[SAMPLE_LARGE], second->packed[SAMPLE_LARGE]);
+    sample_free(first);
+    sample_free(second);
+}
+
+static void every_source_is_part_of_the_key(void **state) {
+    (void)state;
+    sample *first = sample_create(0, BERTH_SHARING_USER);
+    sample *second = sample_create(0, BERTH_SHARING_USER);
+    first->list[1].sources[BERTH_WEIGHT_SOURCES - 1] = (berth_weight_source){"scale", 5};
+    second->list[1].sources[BERTH_WEIGHT_SOURCES - 1] = (berth_weight_source){"scalE", 5};
+    assert_ptr_not_equal(loaded(first)->packed[1], loaded(second)->packed[1]);
     sample_free(first);
     sample_free(second);
 }
@@ -148,6 +159,7 @@ int main(void) {
         cmocka_unit_test(keys_are_made_with_sha256),
         cmocka_unit_test_setup(another_recipe_is_packed_anew, sample_reset),
         cmocka_unit_test_setup(models_that_differ_in_one_byte_share_only_the_rest, sample_reset),
+        cmocka_unit_test_setup(every_source_is_part_of_the_key, sample_reset),
         cmocka_unit_test_setup(a_failed_packing_leaves_nothing_to_find, sample_reset),
         cmocka_unit_test_setup(each_device_holds_one_copy, sample_reset),
         cmocka_unit_test_setup(threads_that_start_together_pack_once, sample_reset),

@@ -26,7 +26,7 @@ int sample_reset(void **state) {
 static berth_status pack(const berth_weight *weight, void *packed) {
     const sample *self = weight->context;
     ++*sample_packs;
-    memcpy(packed, weight->source, weight->packed_bytes);
+    memcpy(packed, weight->sources[0].data, weight->packed_bytes);
     if (self->signal_while_packing && weight == &self->list[SAMPLE_LARGE])
         (void)raise(self->signal_while_packing);
     usleep(10000); /* so that loads which start together overlap */
@@ -43,15 +43,16 @@ sample *sample_create(int model, berth_sharing sharing) {
         assert_non_null(source);
         memset(source, model + 1, sizes[i]);
         memcpy(source, &salt, sizeof salt);
-        self->list[i] = (berth_weight){source,   sizes[i], &self->recipe, sizeof self->recipe,
-                                       sizes[i], pack,     self,          &self->packed[i]};
+        self->list[i] = (berth_weight){
+            {{source, sizes[i]}}, &self->recipe, sizeof self->recipe, sizes[i], pack, self,
+            &self->packed[i]};
     }
     return self;
 }
 
 bool sample_is_right(const sample *self) {
     for (size_t i = 0; i < SAMPLE_WEIGHTS; i++) {
-        const uint8_t *source = self->list[i].source;
+        const uint8_t *source = self->list[i].sources[0].data;
         const uint8_t *packed = self->packed[i];
         if ((uintptr_t)packed % BERTH_WEIGHT_ALIGNMENT || *packed != (*source ^ self->recipe) ||
             memcmp(packed + 1, source + 1, sizes[i] - 1) != 0)
@@ -70,6 +71,6 @@ bool sample_load(sample *self) {
 void sample_free(sample *self) {
     berth_weights_release(&self->weights);
     for (size_t i = 0; i < SAMPLE_WEIGHTS; i++)
-        free((void *)self->list[i].source);
+        free((void *)self->list[i].sources[0].data);
     free(self);
 }

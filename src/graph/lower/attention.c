@@ -157,7 +157,7 @@ static const char *objection_to_onnx(const berth_node *node) {
     const berth_value *mask = berth_node_input(node, BERTH_ATTENTION_MASK);
     if (has_inputs_from(node, BERTH_ATTENTION_INPUTS))
         return "Berth keeps no cache of keys and values";
-    if (mask && mask->type != BERTH_F32 && mask->type != BERTH_BOOL)
+    if (mask && !berth_element_is_float(mask->type) && mask->type != BERTH_BOOL)
         return "its mask is neither float nor boolean";
     bool plain = berth_node_float(node, "softcap", 0) == 0 &&
                  berth_node_int(node, "left_window_size", -1) < 0 &&

@@ -97,20 +97,9 @@ static void lower_greater(berth_planner *planner, const berth_node *node) {
                          berth_lower_binary(planner, (berth_function_kind)node->op->variant, b, a));
 }
 
-static berth_tensor cast(berth_planner *planner, berth_tensor x, berth_element type) {
-    return x.type == type
-               ? x
-               : berth_lower_map(planner, (berth_function){.kind = BERTH_CAST}, type, 1, &x);
-}
-
 static void lower_cast(berth_planner *planner, const berth_node *node) {
     berth_tensor x = berth_planner_input(planner, 0);
-    /* To float16 it must round, unless every value fits. The host, which folds, has no float16. */
-    bool rounds = node->outputs[0]->half && !node->inputs[0]->half &&
-                  berth_element_bytes(x.type) > 1 && !planner->folding;
-    if (rounds)
-        x = cast(planner, x, BERTH_F16);
-    berth_planner_output(planner, 0, cast(planner, x, node->outputs[0]->type));
+    berth_planner_output(planner, 0, berth_lower_cast(planner, x, node->outputs[0]->type));
 }
 
 /* As a float, a large odd exponent is even. This gives the power of a negative x its sign back. */
@@ -118,12 +107,13 @@ static berth_tensor restore_sign(berth_planner *planner, berth_tensor power, ber
                                  berth_tensor exponent) {
     static const int64_t two = 2;
     berth_tensor odd =
-        berth_lower_binary(planner, BERTH_MODULO, cast(planner, exponent, BERTH_I64),
+        berth_lower_binary(planner, BERTH_MODULO, berth_lower_cast(planner, exponent, BERTH_I64),
                            berth_planner_constant(planner, BERTH_I64, 0, NULL, &two));
     berth_tensor negative =
         berth_lower_binary(planner, BERTH_LESS, x, berth_planner_zero(planner, BERTH_F32));
     berth_tensor operands[] = {
-        berth_lower_binary(planner, BERTH_AND, cast(planner, odd, BERTH_BOOL), negative),
+        berth_lower_binary(planner, BERTH_AND, berth_lower_cast(planner, odd, BERTH_BOOL),
+                           negative),
         berth_lower_unary(planner, (berth_function){.kind = BERTH_ABS}, berth_tensor_shared(power)),
         power,
     };
@@ -156,16 +146,18 @@ static void lower_power(berth_planner *planner, const berth_node *node) {
         x = berth_lower_binary(planner, BERTH_MULTIPLY, squared, x);
     } else if (may_be_rounded(node->inputs[1])) {
         berth_tensor y = berth_lower_binary(planner, BERTH_POWER, berth_tensor_shared(x),
-                                            cast(planner, exponent, BERTH_F32));
+                                            berth_lower_cast(planner, exponent, BERTH_F32));
         x = restore_sign(planner, y, x, exponent);
     } else {
-        x = berth_lower_binary(planner, BERTH_POWER, x, cast(planner, exponent, BERTH_F32));
+        x = berth_lower_binary(planner, BERTH_POWER, x,
+                               berth_lower_cast(planner, exponent, BERTH_F32));
     }
     berth_planner_output(planner, 0, x);
 }
 
 static const char *objection_to_modulo(const berth_node *node) {
-    bool floored = node->inputs[0]->type != BERTH_F32 && !berth_node_int(node, "fmod", 0);
+    bool floored =
+        !berth_element_is_float(node->inputs[0]->type) && !berth_node_int(node, "fmod", 0);
     return floored ? NULL : "Berth has only the integer modulus with the divisor's sign";
 }
 

@@ -140,6 +140,12 @@ berth_tensor berth_lower_unary(berth_planner *planner, berth_function function, 
     return function.kind == BERTH_IDENTITY ? x : berth_lower_map(planner, function, x.type, 1, &x);
 }
 
+berth_tensor berth_lower_cast(berth_planner *planner, berth_tensor x, berth_element type) {
+    return x.type == type
+               ? x
+               : berth_lower_map(planner, (berth_function){.kind = BERTH_CAST}, type, 1, &x);
+}
+
 berth_tensor berth_lower_binary(berth_planner *planner, berth_function_kind kind, berth_tensor a,
                                 berth_tensor b) {
     BERTH_EXPECT(planner, a.type == b.type, "its operands differ in type");

@@ -196,7 +196,7 @@ static void lower_pad(berth_planner *planner, const berth_node *node) {
 }
 
 static const char *objection_to_pad(const berth_node *node) {
-    if (node->version < 11 && node->inputs[0]->type != BERTH_F32)
+    if (node->version < 11 && !berth_element_is_float(node->inputs[0]->type))
         return "this version pads only floats";
     return berth_node_choice(node, "mode", PAD_MODES) < 0 ? "its mode is unknown" : NULL;
 }
@@ -260,7 +260,7 @@ enum { ANY = BERTH_ANY_TYPE | BERTH_FOLDS };
 
 const berth_operator berth_movement_operators[] = {
     {"Concat", 4, "axis", ANY, .lower = lower_concat},
-    {"Gather", 1, "axis", ANY, .lower = lower_gather},
+    {"Gather", 1, "axis", ANY | BERTH_ONLY_MOVES, .lower = lower_gather},
     {"Pad", 2, "mode pads value", BERTH_ANY_TYPE, 0xA, lower_pad, .objection = objection_to_pad},
     {"Tile", 6, "", BERTH_ANY_TYPE, 0x2, .lower = lower_tile},
     {"DepthToSpace", 1, "blocksize mode", BERTH_ANY_TYPE, .lower = lower_blocks,

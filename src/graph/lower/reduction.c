@@ -88,7 +88,7 @@ static void lower_reduction(berth_planner *planner, const berth_node *node) {
 }
 
 static const char *objection_to_reduction(const berth_node *node) {
-    return berth_element_bytes(node->inputs[0]->type) == 1 ? "Berth doesn't reduce bytes" : NULL;
+    return berth_element_bits(node->inputs[0]->type) <= 8 ? "Berth doesn't reduce bytes" : NULL;
 }
 
 static void lower_global_pool(berth_planner *planner, const berth_node *node) {

@@ -244,19 +244,19 @@ static void lower_range(berth_planner *planner, const berth_node *node) {
     berth_planner_output(planner, 0, berth_planner_constant(planner, type, 1, &count, data));
 }
 
-enum { ANY = BERTH_ANY_TYPE | BERTH_FOLDS, SECOND = 1 << 1 };
+enum { ANY = BERTH_ANY_TYPE | BERTH_FOLDS, VIEW = ANY | BERTH_ONLY_MOVES, SECOND = 1 << 1 };
 
 const berth_operator berth_shape_operators[] = {
-    {"Identity", 1, "", ANY, .lower = lower_identity},
+    {"Identity", 1, "", VIEW, .lower = lower_identity},
     {"Dropout", 7, "ratio seed", .lower = lower_identity, .objection = objection_to_dropout},
-    {"Reshape", 5, "allowzero", ANY, SECOND, .lower = lower_reshape},
-    {"Flatten", 1, "axis", ANY, .lower = lower_flatten},
-    {"Squeeze", 1, "axes", ANY, SECOND, .lower = lower_squeeze},
-    {"Unsqueeze", 1, "axes", ANY, SECOND, .lower = lower_unsqueeze},
-    {"Transpose", 1, "perm", ANY, .lower = lower_transpose},
-    {"Expand", 8, "", ANY, SECOND, .lower = lower_expand},
-    {"Slice", 1, "starts ends axes", ANY, 0x1E, .lower = lower_slice},
-    {"Split", 2, "axis num_outputs split", ANY | BERTH_MANY_OUTPUTS, SECOND, .lower = lower_split},
+    {"Reshape", 5, "allowzero", VIEW, SECOND, .lower = lower_reshape},
+    {"Flatten", 1, "axis", VIEW, .lower = lower_flatten},
+    {"Squeeze", 1, "axes", VIEW, SECOND, .lower = lower_squeeze},
+    {"Unsqueeze", 1, "axes", VIEW, SECOND, .lower = lower_unsqueeze},
+    {"Transpose", 1, "perm", VIEW, .lower = lower_transpose},
+    {"Expand", 8, "", VIEW, SECOND, .lower = lower_expand},
+    {"Slice", 1, "starts ends axes", VIEW, 0x1E, .lower = lower_slice},
+    {"Split", 2, "axis num_outputs split", VIEW | BERTH_MANY_OUTPUTS, SECOND, .lower = lower_split},
     {"Shape", 1, "start end", ANY | BERTH_READS_SHAPE_ONLY, .lower = lower_shape},
     {"Size", 1, "", ANY | BERTH_READS_SHAPE_ONLY, .lower = lower_size},
     {"ConstantOfShape", 9, "value", ANY, 0x1, .lower = lower_constant_of_shape},

@@ -140,6 +140,8 @@ void KERNEL(copy)(berth_matrix from, berth_matrix to, int64_t rows, int64_t colu
         copy_elements(from, to, rows, columns, 8);
     else if (bytes == 4)
         copy_elements(from, to, rows, columns, 4);
+    else if (bytes == 2)
+        copy_elements(from, to, rows, columns, 2);
     else
         copy_elements(from, to, rows, columns, 1);
 }

@@ -204,6 +204,8 @@ static void map_short_rows(const berth_map *map) {
 }
 
 bool KERNEL(map)(const berth_map *map) {
+    if (map->function.kind == BERTH_CAST && KERNEL(convert)(map))
+        return true;
     if (map->function.kind > BERTH_MULTIPLY_ADD || map->output_type != BERTH_F32)
         return KERNEL(map_mixed)(map);
     if (has_short_rows(map))

@@ -22,6 +22,8 @@ extern const berth_gemm_config OWN_KERNEL(gemm_f32);
 #define QUOTE(word) QUOTE_(word)
 #define VARIANT_NAME QUOTE(BERTH_VARIANT)
 
+/* The part of `map` that casts to or from a 16-bit float. False for any other types. */
+bool KERNEL(convert)(const berth_map *map);
 /* The part of `map` that involves integers. */
 bool KERNEL(map_mixed)(const berth_map *map);
 

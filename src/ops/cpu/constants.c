@@ -97,9 +97,16 @@ static berth_status pack_filter(const berth_weight *weight, void *packed) {
         return BERTH_NO_MEMORY();
     for (int64_t part = 0; part < berth_packing_parts(packing); part++)
         berth_filter_pack(use->cpu->kernels, packing, &use->node->numerics, &use->filter,
-                          weight->source, part, scratch, packed);
+                          weight->sources[0].data, part, scratch, packed);
     free(scratch);
     return BERTH_OK;
+}
+
+static berth_weight_source balance_of(const filter_use *use) {
+    const float *balance = use->packing.gemm->pack_a ? use->node->numerics.balance : NULL;
+    int64_t count =
+        use->packing.groups * berth_tensor_span(&use->filter, BERTH_FILTER_Y, BERTH_FILTER_RANK);
+    return (berth_weight_source){balance, balance ? (size_t)count * sizeof *balance : 0};
 }
 
 static void write_recipe(filter_use *use) {
@@ -128,8 +135,7 @@ static berth_status list_filter(loader *state, filter_use *use) {
     use->node->packed = packed;
     uses->packed_by = use;
     state->list[state->count++] = (berth_weight){
-        .source = value->data,
-        .source_bytes = bytes_of(value),
+        .sources = {{value->data, bytes_of(value)}, balance_of(use)},
         .recipe = &use->recipe,
         .recipe_bytes = sizeof use->recipe,
         .packed_bytes = berth_packing_bytes(&packed->packing),
@@ -152,10 +158,10 @@ static berth_status load(const berth_cpu *cpu, loader *state, const berth_weight
         bool plain = value->constant && value->readers > state->values[i].packed_readers;
         const void *mapped = plain ? berth_value_map(value) : NULL;
         if (plain && !mapped)
-            state->list[state->count++] = (berth_weight){.source = value->data,
-                                                         .source_bytes = bytes_of(value),
-                                                         .packed_bytes = bytes_of(value),
-                                                         .packed = &value->data};
+            state->list[state->count++] =
+                (berth_weight){.sources = {{value->data, bytes_of(value)}},
+                               .packed_bytes = bytes_of(value),
+                               .packed = &value->data};
         value->data = mapped;
     }
     return berth_weights_load(state->list, state->count, options, weights);
@@ -175,5 +181,6 @@ berth_status berth_constants_load(const berth_cpu *cpu, berth_graph *graph,
                               ? load(cpu, &state, options, weights)
                               : BERTH_OUT_OF_MEMORY;
     berth_pool_free(&pool);
+    berth_pool_free(&graph->widened);
     return status;
 }

@@ -113,9 +113,11 @@ static berth_status run_plan(berth_plan *plan, const berth_run *run) {
     return status;
 }
 
-const berth_engine berth_cpu_engine = {.band_bytes = BAND_BYTES,
-                                       .planes = true,
-                                       .has_16_bit_products = has_16_bit_products,
-                                       .load = load,
-                                       .prepare = prepare,
-                                       .run = run_plan};
+const berth_engine berth_cpu_engine = {
+    .band_bytes = BAND_BYTES,
+    .planes = true,
+    .abilities = {.converted_types = 1U << BERTH_F16 | 1U << BERTH_BF16},
+    .has_16_bit_products = has_16_bit_products,
+    .load = load,
+    .prepare = prepare,
+    .run = run_plan};

@@ -45,15 +45,16 @@ static void discard(void *device, void *address) {
 
 static berth_status pack_depthwise(const berth_weight *weight, void *packed) {
     size_t taps = ((const berth_gpu_pack *)weight->recipe)->vec4s;
-    size_t channels = weight->source_bytes / sizeof(float) / taps;
+    size_t channels = weight->sources[0].bytes / sizeof(float) / taps;
     for (size_t i = 0; i < channels * taps; i++)
-        ((float *)packed)[i % taps * channels + i / taps] = ((const float *)weight->source)[i];
+        ((float *)packed)[i % taps * channels + i / taps] =
+            ((const float *)weight->sources[0].data)[i];
     return BERTH_OK;
 }
 
 static berth_weight plain_weight(const berth_value *value, const void **address) {
     size_t bytes = (size_t)berth_value_count(value) * berth_element_bytes(value->type);
-    return (berth_weight){value->data, bytes, .packed_bytes = bytes, .packed = address};
+    return (berth_weight){{{value->data, bytes}}, .packed_bytes = bytes, .packed = address};
 }
 
 static berth_status list_filter(loader *state, berth_node *node) {

@@ -154,9 +154,12 @@ static berth_status run_plan(berth_plan *plan, const berth_run *edges) {
     return status;
 }
 
-const berth_engine berth_gpu_engine = {.has_16_bit_products = has_16_bit_products,
-                                       .load = load,
-                                       .prepare = prepare,
-                                       .run = run_plan,
-                                       .unload = unload,
-                                       .discard = discard};
+const berth_engine berth_gpu_engine = {
+    .strided_casts = true,
+    .abilities = {.converted_types = 1U << BERTH_F16, .quantized = true},
+    .has_16_bit_products = has_16_bit_products,
+    .load = load,
+    .prepare = prepare,
+    .run = run_plan,
+    .unload = unload,
+    .discard = discard};

@@ -9,8 +9,8 @@ static berth_status pack_matrix(const berth_weight *weight, void *packed) {
     const berth_gpu_pack *pack = weight->recipe;
     for (uint32_t index = 0; index < pack->count; index++) {
         packed_column column = column_at(pack, index);
-        pack_column(pack, weight->source, column, 0, 1,
-                    peak_of_column(pack, weight->source, column, 0, 1), packed);
+        pack_column(pack, weight->sources[0].data, column, 0, 1,
+                    peak_of_column(pack, weight->sources[0].data, column, 0, 1), packed);
     }
     return BERTH_OK;
 }

@@ -1,0 +1,206 @@
+#include "graph/storage.h"
+
+#include "graph/planner.h"
+
+#include <string.h>
+
+static void widen_float16(const void *from, size_t count, void *to) {
+    for (size_t i = 0; i < count; i++)
+        ((float *)to)[i] = berth_half_to_float(((const uint16_t *)from)[i]);
+}
+
+static void widen_bfloat16(const void *from, size_t count, void *to) {
+    for (size_t i = 0; i < count; i++)
+        ((uint32_t *)to)[i] = (uint32_t)((const uint16_t *)from)[i] << 16;
+}
+
+/* The first of each pair is in the low bits. */
+static void widen_uint4(const void *from, size_t count, void *to) {
+    for (size_t i = 0; i < count; i++)
+        ((uint8_t *)to)[i] = ((const uint8_t *)from)[i / 2] >> i % 2 * 4 & 15;
+}
+
+static void widen_int4(const void *from, size_t count, void *to) {
+    widen_uint4(from, count, to);
+    for (size_t i = 0; i < count; i++)
+        ((int8_t *)to)[i] = (int8_t)((((uint8_t *)to)[i] ^ 8) - 8);
+}
+
+static const struct {
+    berth_element stored;
+    void (*widen)(const void *from, size_t count, void *to); /* a constant, if it needs that */
+} storage[BERTH_ELEMENT_END] = {
+    [BERTH_F32] = {BERTH_F32},
+    [BERTH_U8] = {BERTH_U8},
+    [BERTH_I8] = {BERTH_I8},
+    [BERTH_I32] = {BERTH_I32},
+    [BERTH_I64] = {BERTH_I64},
+    [BERTH_BOOL] = {BERTH_BOOL},
+    [BERTH_F16] = {BERTH_F32, widen_float16},
+    [BERTH_BF16] = {BERTH_F32, widen_bfloat16},
+    [BERTH_U4] = {BERTH_U8, widen_uint4},
+    [BERTH_I4] = {BERTH_I8, widen_int4},
+};
+
+berth_element berth_storage_type(berth_element type) {
+    return storage[type].stored;
+}
+
+static bool is_widened(const berth_value *value) {
+    return value && storage[value->type].widen;
+}
+
+static berth_status widen(berth_pool *pool, berth_element type, size_t count, const void **data) {
+    void *wide = berth_pool_allocate(pool, count, berth_element_bytes(storage[type].stored));
+    if (!wide)
+        return BERTH_OUT_OF_MEMORY;
+    storage[type].widen(*data, count, wide);
+    *data = wide;
+    return BERTH_OK;
+}
+
+static void lower_conversion(berth_planner *planner, const berth_node *node) {
+    berth_tensor x = berth_planner_input(planner, 0);
+    berth_planner_output(planner, 0, berth_planner_convert(planner, x, node->outputs[0]->type));
+}
+
+static const berth_operator conversion = {"Cast", .flags = BERTH_FOLDS, .lower = lower_conversion};
+
+static void move_references(berth_value **list, size_t count, const berth_value *from,
+                            berth_value *to) {
+    for (size_t i = 0; i < count; i++)
+        list[i] = list[i] ? to + (list[i] - from) : NULL;
+}
+
+/* For two more values and two more nodes beside each of `count` values. The graph is left with no
+ * nodes, to be appended again. */
+static berth_status make_room(berth_graph *graph, size_t count, berth_value ***edges) {
+    berth_value *values =
+        berth_pool_allocate(&graph->pool, graph->value_count + 2 * count, sizeof *values);
+    berth_node *nodes =
+        berth_pool_allocate(&graph->pool, graph->node_count + 2 * count, sizeof *nodes);
+    *edges = berth_pool_allocate(&graph->pool, 2 * count, 2 * sizeof(berth_value *));
+    /* A graph of one node may share these lists with that node. */
+    berth_value **outputs =
+        berth_pool_copy(&graph->pool, graph->outputs, graph->output_count * sizeof(berth_value *));
+    berth_value **inputs =
+        berth_pool_copy(&graph->pool, graph->inputs, graph->input_count * sizeof(berth_value *));
+    if (!values || !nodes || !*edges || !outputs || !inputs)
+        return BERTH_OUT_OF_MEMORY;
+    memcpy(values, graph->values, graph->value_count * sizeof *values);
+    move_references(inputs, graph->input_count, graph->values, values);
+    move_references(outputs, graph->output_count, graph->values, values);
+    for (berth_node *node = graph->nodes; node < graph->nodes + graph->node_count; node++) {
+        move_references(node->inputs, (size_t)node->input_count, graph->values, values);
+        move_references(node->outputs, (size_t)node->output_count, graph->values, values);
+    }
+    graph->inputs = inputs;
+    graph->outputs = outputs;
+    graph->values = values;
+    graph->nodes = nodes;
+    graph->node_count = 0;
+    return BERTH_OK;
+}
+
+typedef struct rewrite {
+    berth_graph *graph;
+    berth_value **edges; /* room for the inputs and outputs of new nodes */
+    berth_value **twins; /* for each original value, the one that has the model's type, or NULL */
+} rewrite;
+
+static berth_value *add_value(berth_graph *graph, const berth_value *like, berth_element type) {
+    berth_value *value = &graph->values[graph->value_count++];
+    *value = *like;
+    value->type = type;
+    value->is_output = false;
+    return value;
+}
+
+static berth_value *add_twin(rewrite *state, const berth_value *value) {
+    return state->twins[value - state->graph->values] = add_value(state->graph, value, value->type);
+}
+
+static void add_conversion(rewrite *state, berth_value *from, berth_value *to) {
+    state->edges[0] = from;
+    state->edges[1] = to;
+    state->graph->nodes[state->graph->node_count++] = (berth_node){
+        .name = to->name,
+        .domain = "",
+        .type = conversion.type,
+        .op = &conversion,
+        .inputs = state->edges,
+        .outputs = state->edges + 1,
+        .input_count = 1,
+        .output_count = 1,
+    };
+    state->edges += 2;
+}
+
+/* Bytes fit every 16-bit float. */
+static bool must_round(const berth_node *node) {
+    berth_element from = node->inputs[0]->type;
+    return berth_node_is(node, "Cast") && is_widened(node->outputs[0]) &&
+           from != node->outputs[0]->type && berth_element_bits(from) > 8;
+}
+
+static berth_status add_node(rewrite *state, const berth_node *node) {
+    berth_graph *graph = state->graph;
+    graph->nodes[graph->node_count++] = *node;
+    for (int i = 0; i < node->attribute_count; i++)
+        if (node->attributes[i].kind == BERTH_ATTRIBUTE_ELEMENT && is_widened(node->outputs[0]))
+            BERTH_TRY(widen(&graph->pool, node->outputs[0]->type, 1, &node->attributes[i].data));
+    /* An input of which only the shape is read is not converted. */
+    berth_value *twin = state->twins[node->inputs[0] - graph->values];
+    if (twin && node->op->flags & BERTH_READS_SHAPE_ONLY)
+        node->inputs[0] = twin;
+    if (must_round(node)) {
+        berth_value *value = node->outputs[0];
+        node->outputs[0] = add_value(graph, value, storage[value->type].stored);
+        berth_value *rounded = add_twin(state, value);
+        add_conversion(state, node->outputs[0], rounded);
+        add_conversion(state, rounded, value);
+    }
+    return BERTH_OK;
+}
+
+berth_status berth_graph_choose_storage(berth_graph *graph) {
+    const size_t value_count = graph->value_count;
+    size_t widened = 0;
+    for (size_t i = 0; i < value_count; i++)
+        widened += is_widened(&graph->values[i]);
+    if (widened == 0)
+        return BERTH_OK;
+    const berth_node *nodes = graph->nodes;
+    const size_t node_count = graph->node_count;
+    rewrite state = {
+        graph, .twins = berth_pool_allocate(&graph->pool, value_count, sizeof(berth_value *))};
+    BERTH_TRY(state.twins ? make_room(graph, widened, &state.edges) : BERTH_OUT_OF_MEMORY);
+
+    for (berth_value **input = graph->inputs; input < graph->inputs + graph->input_count; input++)
+        if (is_widened(*input)) {
+            berth_value *value = *input;
+            *input = add_twin(&state, value);
+            add_conversion(&state, *input, value);
+        }
+    for (size_t i = 0; i < node_count; i++)
+        BERTH_TRY(add_node(&state, &nodes[i]));
+    for (size_t i = 0; i < graph->output_count; i++) {
+        berth_value *value = graph->outputs[i];
+        if (!is_widened(value))
+            continue;
+        if (!state.twins[value - graph->values])
+            add_conversion(&state, value, add_twin(&state, value));
+        value->is_output = false;
+        graph->outputs[i] = state.twins[value - graph->values];
+        graph->outputs[i]->is_output = true;
+    }
+    for (berth_value *value = graph->values; value < graph->values + value_count; value++) {
+        if (value->constant && is_widened(value)) {
+            BERTH_TRY(widen(&graph->widened, value->type, (size_t)berth_value_count(value),
+                            &value->data));
+            value->file = NULL;
+        }
+        value->type = storage[value->type].stored;
+    }
+    return BERTH_OK;
+}
