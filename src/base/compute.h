@@ -56,6 +56,9 @@ typedef enum berth_function_kind {
     BERTH_WHERE,
 } berth_function_kind;
 
+/* The most operands of a function. */
+enum { BERTH_MAP_INPUTS = 3 };
+
 static inline int berth_function_arity(berth_function_kind kind) {
     if (kind < BERTH_ADD || kind == BERTH_CAST)
         return 1;

@@ -6,7 +6,8 @@
 
 enum {
     LONGEST_CHAIN = 24,
-    OUTPUT = BERTH_STEP_INPUTS,
+    /* No step that runs in bands has more inputs than a convolution, or a second output. */
+    OUTPUT = BERTH_CONVOLVE_ADDEND + 1,
     OPERANDS,
     /* A multiple of every kernel's tile. */
     ROW_UNIT = 12,
@@ -39,18 +40,18 @@ typedef struct chain {
     size_t row_bytes; /* of all windows */
 } chain;
 
-static berth_tensor *operand_of(berth_step *step, int index) {
-    return index == OUTPUT ? &step->output : &step->inputs[index];
+static const berth_tensor *operand_of(const berth_step *step, int index) {
+    return index == OUTPUT ? step->outputs : berth_step_input(step, index);
 }
 
-static bool has_rows(berth_step *step, int index) {
+static bool has_rows(const berth_step *step, int index) {
     return operand_of(step, index)->buffer &&
            (step->kind == BERTH_STEP_MAP || index == OUTPUT || index == BERTH_CONVOLVE_IMAGE ||
             index == BERTH_CONVOLVE_ADDEND);
 }
 
 static berth_window_axis row_window(const berth_step *step, int index, int row_axis) {
-    int64_t rows = step->output.dims[row_axis];
+    int64_t rows = step->outputs->dims[row_axis];
     bool slides = step->kind != BERTH_STEP_MAP && index == BERTH_CONVOLVE_IMAGE;
     return slides ? step->window.y : (berth_window_axis){rows, rows, 1, 1, 1, 0, 0};
 }
@@ -99,13 +100,13 @@ static bool find_axes_of_copy(chain *c, link *l) {
     if (step->kind != BERTH_STEP_MAP || step->function.kind != BERTH_IDENTITY ||
         step->inputs->buffer->kind != BERTH_BUFFER_INPUT || !next ||
         next->kind != BERTH_STEP_CONVOLVE || next->window.y.stride != 1 ||
-        next->inputs[BERTH_CONVOLVE_IMAGE].buffer != step->output.buffer)
+        next->inputs[BERTH_CONVOLVE_IMAGE].buffer != step->outputs->buffer)
         return false;
     const berth_tensor *image = &next->inputs[BERTH_CONVOLVE_IMAGE];
     c->images = image->dims[0];
-    l->row_axis = axis_with(&step->output, image->dims[2], image->strides[2]);
+    l->row_axis = axis_with(step->outputs, image->dims[2], image->strides[2]);
     l->image_axis =
-        c->images == 1 ? BERTH_UNKNOWN : axis_with(&step->output, c->images, image->strides[0]);
+        c->images == 1 ? BERTH_UNKNOWN : axis_with(step->outputs, c->images, image->strides[0]);
     return l->row_axis != BERTH_UNKNOWN && (c->images == 1 || l->image_axis != BERTH_UNKNOWN);
 }
 
@@ -114,10 +115,10 @@ static bool find_axes(chain *c, link *l) {
     berth_step *step = l->step;
     if (step->kind == BERTH_STEP_CONVOLVE || step->kind == BERTH_STEP_POOL) {
         l->row_axis = 2;
-        c->images = c->length ? c->images : step->output.dims[0];
+        c->images = c->length ? c->images : step->outputs->dims[0];
         /* Widely dilated rows would not fit a band. */
-        return step->output.dims[2] > 1 && step->window.y.dilation <= 2 &&
-               step->output.dims[0] == c->images;
+        return step->outputs->dims[2] > 1 && step->window.y.dilation <= 2 &&
+               step->outputs->dims[0] == c->images;
     }
     if (c->length == 0)
         return find_axes_of_copy(c, l);
@@ -135,7 +136,7 @@ static bool find_axes(chain *c, link *l) {
 }
 
 static window window_for(const chain *c, const link *l) {
-    const berth_tensor *view = &l->step->output;
+    const berth_tensor *view = l->step->outputs;
     window w = {view->buffer, view->dims[l->row_axis], view->strides[l->row_axis], view->type,
                 l->step};
     size_t bytes = (size_t)(c->images * w.rows * w.row_length) * berth_element_bytes(w.type);
@@ -151,10 +152,10 @@ static size_t row_bytes_of(const window *w) {
 static bool extend(chain *c, berth_step *step, size_t band_bytes) {
     link l = {step};
     /* The addend has the output's layout, but may have come with other axes. */
-    berth_tensor *addend = &step->inputs[BERTH_CONVOLVE_ADDEND];
-    if (step->kind == BERTH_STEP_CONVOLVE && addend->buffer) {
+    if (step->kind == BERTH_STEP_CONVOLVE && step->inputs[BERTH_CONVOLVE_ADDEND].buffer) {
+        berth_tensor *addend = &step->inputs[BERTH_CONVOLVE_ADDEND];
         berth_tensor given = *addend;
-        *addend = step->output;
+        *addend = step->outputs[0];
         addend->buffer = given.buffer;
         addend->offset = given.offset;
     }
@@ -172,7 +173,7 @@ static bool extend(chain *c, berth_step *step, size_t band_bytes) {
     /* A step that writes over what the chain reads would run ahead of the reader. */
     for (int i = 0; i < c->length && !l.windows[OUTPUT]; i++)
         for (int j = 0; j < OUTPUT; j++)
-            takes_large &= c->links[i].step->inputs[j].buffer != step->output.buffer;
+            takes_large &= operand_of(c->links[i].step, j)->buffer != step->outputs->buffer;
     if (!takes_large)
         return false;
     if (!l.windows[OUTPUT]) {
@@ -185,7 +186,7 @@ static bool extend(chain *c, berth_step *step, size_t band_bytes) {
 }
 
 static int64_t rows_of(const link *l) {
-    return l->step->output.dims[l->row_axis];
+    return l->step->outputs->dims[l->row_axis];
 }
 
 /* Rows are counted as the first step makes them. */
@@ -209,9 +210,7 @@ static bool want_rows(chain *c, int64_t end) {
     return unfinished;
 }
 
-static void append(berth_planner *planner, const berth_step *step, const berth_step *whole) {
-    berth_step *part = berth_planner_allocate(planner, 1, sizeof *part);
-    *part = *step;
+static void append(berth_planner *planner, berth_step *part, const berth_step *whole) {
     part->whole = whole;
     part->node = whole->node;
     *planner->end_of_steps = part;
@@ -219,14 +218,14 @@ static void append(berth_planner *planner, const berth_step *step, const berth_s
 }
 
 static void emit_band(berth_planner *planner, link *l, int64_t image, int64_t images) {
-    berth_step part = *l->step;
+    berth_step *part = berth_planner_copy_step(planner, l->step);
     for (int i = 0; i < OPERANDS; i++) {
-        if (!has_rows(&part, i))
+        if (!has_rows(part, i))
             continue;
         berth_window_axis axis = row_window(l->step, i, l->row_axis);
         int64_t first = first_needed(&axis, l->done);
         int64_t end = berth_max(end_needed(&axis, l->wanted), first);
-        berth_tensor *view = operand_of(&part, i);
+        berth_tensor *view = i == OUTPUT ? part->outputs : &part->inputs[i];
         *view = berth_tensor_slice(*view, l->row_axis, first, end - first, 1);
         if (l->image_axis != BERTH_UNKNOWN)
             *view = berth_tensor_slice(*view, l->image_axis, image, images, 1);
@@ -238,14 +237,14 @@ static void emit_band(berth_planner *planner, link *l, int64_t image, int64_t im
                 (size_t)berth_max((images - 1) * w->rows + end - w->top, 0) * row_bytes_of(w);
             w->buffer->bytes = bytes > w->buffer->bytes ? bytes : w->buffer->bytes;
         }
-        if (i == BERTH_CONVOLVE_IMAGE && part.kind != BERTH_STEP_MAP) {
-            part.window.y.input = end - first;
-            part.window.y.output = l->wanted - l->done;
-            part.window.y.before = first + axis.before - l->done * axis.stride;
-            part.window.y.after = axis.input + axis.after - end;
+        if (i == BERTH_CONVOLVE_IMAGE && part->kind != BERTH_STEP_MAP) {
+            part->window.y.input = end - first;
+            part->window.y.output = l->wanted - l->done;
+            part->window.y.before = first + axis.before - l->done * axis.stride;
+            part->window.y.after = axis.input + axis.after - end;
         }
     }
-    append(planner, &part, l->step);
+    append(planner, part, l->step);
     l->done = l->wanted;
 }
 
@@ -263,13 +262,13 @@ static void slide(berth_planner *planner, chain *c, window *w) {
     /* In pieces that do not overlap their own targets. */
     for (int64_t row = top; top > w->top && row < end; row += top - w->top) {
         int64_t count = berth_min(top - w->top, end - row) * w->row_length;
-        berth_step move = {.kind = BERTH_STEP_MAP,
-                           .output = berth_tensor_dense(w->type, 1, &count, NULL)};
-        move.output.buffer = w->buffer;
-        move.inputs[0] = move.output;
-        move.inputs[0].offset = (row - w->top) * w->row_length;
-        move.output.offset = (row - top) * w->row_length;
-        append(planner, &move, w->moves);
+        berth_tensor from = berth_tensor_dense(w->type, 1, &count, NULL);
+        from.buffer = w->buffer;
+        berth_tensor to = from;
+        from.offset = (row - w->top) * w->row_length;
+        to.offset = (row - top) * w->row_length;
+        const berth_step move = {.kind = BERTH_STEP_MAP, BERTH_INPUTS(from), BERTH_OUTPUTS(to)};
+        append(planner, berth_planner_copy_step(planner, &move), w->moves);
     }
     w->top = top;
 }
@@ -322,16 +321,16 @@ static bool run_in_bands(berth_planner *planner, chain *c, size_t band_bytes) {
 
 static void renumber(berth_schedule *schedule) {
     for (berth_step *step = schedule->steps; step; step = step->next)
-        for (int i = 0; i < OPERANDS; i++) {
-            berth_buffer *buffer = operand_of(step, i)->buffer;
+        for (int i = 0; i < step->input_count + step->output_count; i++) {
+            /* A step's outputs lie behind its inputs. */
+            berth_buffer *buffer = step->inputs[i].buffer;
             if (buffer)
                 buffer->first_step = buffer->last_step = BERTH_UNKNOWN;
         }
     schedule->step_count = 0;
     for (berth_step *step = schedule->steps; step; step = step->next) {
         step->index = schedule->step_count++;
-        for (int i = 0; i < OPERANDS; i++)
-            berth_planner_touch(step, operand_of(step, i));
+        berth_planner_touch_operands(step);
     }
 }
 
@@ -351,7 +350,7 @@ void berth_planner_cut_bands(berth_planner *planner) {
         c.length = c.window_count = 0;
         c.row_bytes = 0;
         berth_step *end = step;
-        bool open = step->output.buffer->bytes > band_bytes;
+        bool open = step->outputs->buffer->bytes > band_bytes;
         for (; open && end && extend(&c, end, band_bytes); end = end->next)
             open = stays_open(&c, band_bytes);
         if (c.length > 1 && run_in_bands(planner, &c, band_bytes)) {

@@ -82,7 +82,7 @@ static bool compresses(const berth_node *node) {
     "Softmax Sigmoid Exp Softplus Relu LeakyRelu PRelu Elu Gelu Erf Tanh HardSwish HardSigmoid " \
     "LayerNormalization"
 
-void berth_graph_find_delicate(berth_graph *graph) {
+void berth_graph_find_sensitive(berth_graph *graph) {
     for (berth_node *node = graph->nodes + graph->node_count; node-- > graph->nodes;) {
         if (berth_word_index(node->type, "Shape Size") != BERTH_UNKNOWN)
             continue;

@@ -109,7 +109,7 @@ void berth_graph_free(berth_graph *graph);
 /* Drops the nodes that no output needs, and brings producers, readers and for_shapes up to date. */
 void berth_graph_prune(berth_graph *graph);
 /* Sets rounded_to_shape and compressed, for a whole model once it is partitioned. */
-void berth_graph_find_delicate(berth_graph *graph);
+void berth_graph_find_sensitive(berth_graph *graph);
 /* Rewrites the patterns that exporters spell out (GELU, layer norm, attention) as single nodes. */
 berth_status berth_graph_fuse(berth_graph *graph);
 

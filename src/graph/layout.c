@@ -6,18 +6,19 @@
 
 void berth_planner_copy(berth_planner *planner, berth_tensor from, berth_tensor to) {
     from = berth_planner_broadcast(planner, from, to.rank, to.dims);
-    berth_planner_emit(planner,
-                       &(berth_step){.kind = BERTH_STEP_MAP, .inputs = {from}, .output = to});
+    berth_planner_emit(
+        planner, &(berth_step){.kind = BERTH_STEP_MAP, BERTH_INPUTS(from), BERTH_OUTPUTS(to)});
 }
 
 berth_tensor berth_planner_convert(berth_planner *planner, berth_tensor tensor,
                                    berth_element type) {
     if (planner->folding || !planner->options->strided_casts)
         tensor = berth_planner_arrange(planner, tensor, NULL);
-    berth_step step = {.kind = BERTH_STEP_MAP,
-                       .inputs = {tensor},
-                       .output = berth_planner_new(planner, type, tensor.rank, tensor.dims, NULL),
-                       .function = {.kind = BERTH_CAST}};
+    berth_step step = {
+        .kind = BERTH_STEP_MAP,
+        BERTH_INPUTS(tensor),
+        BERTH_OUTPUTS(berth_planner_new(planner, type, tensor.rank, tensor.dims, NULL)),
+        .function = {.kind = BERTH_CAST}};
     return berth_planner_emit(planner, &step);
 }
 

@@ -3,6 +3,7 @@
 
 #include <inttypes.h>
 #include <stdio.h>
+#include <string.h>
 
 void berth_planner_abandon(berth_planner *planner, berth_status status) {
     planner->status = status;
@@ -174,7 +175,25 @@ void berth_planner_touch(const berth_step *step, const berth_tensor *tensor) {
         buffer->first_step = step->index;
     if (step->index > buffer->last_step)
         buffer->last_step = step->index;
-    buffer->maker = NULL;
+    buffer->producer = NULL;
+}
+
+void berth_planner_touch_operands(const berth_step *step) {
+    for (int i = 0; i < step->input_count; i++)
+        berth_planner_touch(step, &step->inputs[i]);
+    for (int i = 0; i < step->output_count; i++)
+        berth_planner_touch(step, &step->outputs[i]);
+}
+
+berth_step *berth_planner_copy_step(berth_planner *planner, const berth_step *step) {
+    berth_step *copy = berth_planner_allocate(planner, 1, sizeof *copy);
+    *copy = *step;
+    copy->inputs = berth_planner_allocate(
+        planner, (size_t)step->input_count + (size_t)step->output_count, sizeof(berth_tensor));
+    copy->outputs = copy->inputs + step->input_count;
+    memcpy(copy->inputs, step->inputs, (size_t)step->input_count * sizeof(berth_tensor));
+    memcpy(copy->outputs, step->outputs, (size_t)step->output_count * sizeof(berth_tensor));
+    return copy;
 }
 
 static void append(berth_planner *planner, berth_step *step) {
@@ -183,14 +202,13 @@ static void append(berth_planner *planner, berth_step *step) {
     step->next = NULL;
     *planner->end_of_steps = step;
     planner->end_of_steps = &step->next;
-    for (int i = 0; i < BERTH_STEP_INPUTS; i++)
-        berth_planner_touch(step, &step->inputs[i]);
-    berth_planner_touch(step, &step->output);
-    step->output.buffer->last_write = step->index;
+    berth_planner_touch_operands(step);
+    for (int i = 0; i < step->output_count; i++)
+        step->outputs[i].buffer->last_write = step->index;
 }
 
 bool berth_planner_postpone(berth_planner *planner, berth_step *step) {
-    for (const berth_tensor *input = step->inputs; input < step->inputs + BERTH_STEP_INPUTS;
+    for (const berth_tensor *input = step->inputs; input < step->inputs + step->input_count;
          input++)
         if (input->buffer && input->buffer->last_write >= step->index)
             return false;
@@ -198,29 +216,28 @@ bool berth_planner_postpone(berth_planner *planner, berth_step *step) {
         return true;
     *step->link = step->next;
     step->next->link = step->link;
-    step->output.buffer->first_step = BERTH_UNKNOWN;
+    step->outputs->buffer->first_step = BERTH_UNKNOWN;
     append(planner, step);
-    step->output.buffer->maker = step;
+    step->outputs->buffer->producer = step;
     return true;
 }
 
 berth_tensor berth_planner_emit(berth_planner *planner, const berth_step *step) {
-    int64_t count = berth_tensor_count(&step->output);
+    int64_t count = berth_tensor_count(step->outputs);
     if (count == 0)
-        return step->output;
-    berth_step *added = berth_planner_allocate(planner, 1, sizeof *added);
-    *added = *step;
+        return step->outputs[0];
+    berth_step *added = berth_planner_copy_step(planner, step);
     added->node = planner->node;
     if (planner->folding) {
         berth_status status = planner->options->evaluate(added);
         if (status != BERTH_OK)
             berth_planner_abandon(planner, status);
-        return step->output;
+        return step->outputs[0];
     }
     append(planner, added);
-    berth_buffer *buffer = added->output.buffer;
-    if (planner->options->fusion &&
-        (size_t)count * berth_element_bytes(step->output.type) == buffer->bytes)
-        buffer->maker = added;
-    return step->output;
+    berth_buffer *buffer = added->outputs->buffer;
+    if (planner->options->fusion && step->output_count == 1 &&
+        (size_t)count * berth_element_bytes(step->outputs->type) == buffer->bytes)
+        buffer->producer = added;
+    return step->outputs[0];
 }

@@ -68,12 +68,15 @@ berth_tensor berth_planner_constant(berth_planner *planner, berth_element type, 
                                     const int64_t *dims, const void *data);
 berth_tensor berth_planner_scalar(berth_planner *planner, float value);
 berth_tensor berth_planner_zero(berth_planner *planner, berth_element type);
-/* Returns the step's output. */
+/* Appends a copy of the step, and returns its first output. Where that is empty, all must be. */
 berth_tensor berth_planner_emit(berth_planner *planner, const berth_step *step);
-/* Moves a buffer's maker behind all other steps, unless one of them changes what it reads. */
+/* Moves a buffer's producer behind all other steps, unless one of them changes what it reads. */
 bool berth_planner_postpone(berth_planner *planner, berth_step *step);
 /* Records that a step which is already there now also reads this. */
 void berth_planner_touch(const berth_step *step, const berth_tensor *tensor);
+void berth_planner_touch_operands(const berth_step *step);
+/* With operands of its own, in one list: the inputs, and then the outputs. */
+berth_step *berth_planner_copy_step(berth_planner *planner, const berth_step *step);
 
 /* Once all steps are there: runs chains of them over large images band by band. */
 void berth_planner_cut_bands(berth_planner *planner);

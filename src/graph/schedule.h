@@ -21,7 +21,7 @@ typedef struct berth_buffer {
     size_t place;     /* the offset in the scratch arena, or the index of the input or output */
     const void *data; /* of a constant */
     /* The step that made all of it, while more work can still be folded into that step. */
-    struct berth_step *maker;
+    struct berth_step *producer;
     int first_step, last_step; /* BERTH_UNKNOWN while no step touches it */
     int last_write;
     struct berth_buffer *next_live; /* for placing scratch */
@@ -49,7 +49,6 @@ typedef enum berth_step_kind {
     BERTH_STEP_NORMALIZE, /* with an optional scale and shift */
 } berth_step_kind;
 
-enum { BERTH_STEP_INPUTS = 4 };
 /* The inputs of CONVOLVE and OVERLAP. The addend has the output's layout. */
 enum { BERTH_CONVOLVE_IMAGE, BERTH_CONVOLVE_FILTER, BERTH_CONVOLVE_BIAS, BERTH_CONVOLVE_ADDEND };
 
@@ -61,8 +60,9 @@ typedef struct berth_step {
     const berth_node *node;
     /* Where this is one band of a step, what all its bands have in common. Else NULL. */
     const struct berth_step *whole;
-    berth_tensor inputs[BERTH_STEP_INPUTS];
-    berth_tensor output;
+    berth_tensor *inputs, *outputs;
+    int input_count, output_count;
+    berth_element sum_type;    /* of a step that sums: the narrowest that its sums may have */
     berth_function activation; /* applied last, by MAP, CONVOLVE and OVERLAP */
 
     berth_function function;
@@ -81,6 +81,22 @@ typedef struct berth_step {
         bool zero_nan; /* a query whose weights are not numbers gives zeros */
     } attend;
 } berth_step;
+
+/* For a step's initializer. BERTH_ABSENT keeps the place of an operand that comes later, or never.
+ */
+#define BERTH_TENSORS(...) ((berth_tensor[]){__VA_ARGS__})
+#define BERTH_INPUTS(...) \
+    .inputs = BERTH_TENSORS(__VA_ARGS__), .input_count = BERTH_COUNT_OF(BERTH_TENSORS(__VA_ARGS__))
+#define BERTH_OUTPUTS(...)                 \
+    .outputs = BERTH_TENSORS(__VA_ARGS__), \
+    .output_count = BERTH_COUNT_OF(BERTH_TENSORS(__VA_ARGS__))
+#define BERTH_ABSENT ((berth_tensor){0})
+
+/* Past the step's last input, one that is left out. */
+static inline const berth_tensor *berth_step_input(const berth_step *step, int index) {
+    static const berth_tensor absent = {0};
+    return index < step->input_count ? &step->inputs[index] : &absent;
+}
 
 typedef struct berth_schedule {
     berth_pool pool;

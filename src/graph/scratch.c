@@ -26,13 +26,14 @@ static void place(berth_buffer **link, berth_buffer *buffer) {
 
 void berth_schedule_place_scratch(berth_schedule *schedule) {
     berth_buffer *live = NULL; /* by place */
-    for (const berth_step *step = schedule->steps; step; step = step->next) {
-        berth_buffer *buffer = step->output.buffer;
-        if (buffer->kind != BERTH_BUFFER_SCRATCH || buffer->first_step != step->index)
-            continue;
-        retire(&live, step->index);
-        place(&live, buffer);
-        if (end_of(buffer) > schedule->scratch_bytes)
-            schedule->scratch_bytes = end_of(buffer);
-    }
+    for (const berth_step *step = schedule->steps; step; step = step->next)
+        for (int i = 0; i < step->output_count; i++) {
+            berth_buffer *buffer = step->outputs[i].buffer;
+            if (buffer->kind != BERTH_BUFFER_SCRATCH || buffer->first_step != step->index)
+                continue;
+            retire(&live, step->index);
+            place(&live, buffer);
+            if (end_of(buffer) > schedule->scratch_bytes)
+                schedule->scratch_bytes = end_of(buffer);
+        }
 }

@@ -32,16 +32,17 @@ typedef struct berth_matrix {
     int64_t row_stride, column_stride;
 } berth_matrix;
 
-typedef struct berth_image {
+/* One image of a batch. */
+typedef struct berth_feature_map {
     const float *data;
     int64_t channels;
     int64_t y_stride, x_stride, channel_stride;
-} berth_image;
+} berth_feature_map;
 
 /* A run of output pixels, row after row, whose channels are dense. */
 typedef struct berth_pixels {
     const berth_window *window;
-    berth_image input;
+    berth_feature_map input;
     int64_t first, count;
     float *output; /* of the first */
     int64_t output_stride;
@@ -113,7 +114,7 @@ typedef struct berth_rows {
  * input and in the output, lie `stride` apart. */
 typedef struct berth_reduce {
     berth_reduction reduction;
-    berth_element type;
+    berth_element type, sum_type;
     const void *input;
     int64_t count, rows, columns, stride;
     void *output;
@@ -132,7 +133,7 @@ typedef struct berth_kernels {
     /* Writes `count` strips one after another: columns x, x + step and so on of the windows of
      * output row y, each as [tap][channel], with zeros for padding. Needs a vector of room past the
      * end. */
-    void (*gather_strips)(const berth_window *window, const berth_image *image, int64_t y,
+    void (*gather_strips)(const berth_window *window, const berth_feature_map *image, int64_t y,
                           int64_t x, int64_t step, int64_t count, float *out);
     /* For an input and an output in planes, and a stride of 1 or 2 along the rows. */
     void (*filter_planes)(const berth_pixels *pixels, int64_t plane_stride,
@@ -145,7 +146,7 @@ typedef struct berth_kernels {
     void (*overlap)(const berth_pixels *pixels, const berth_epilogue *epilogue);
 
     /* Begins a pass of each tile. */
-    void (*winograd_input)(const berth_tiles *tiles, const berth_image *image);
+    void (*winograd_input)(const berth_tiles *tiles, const berth_feature_map *image);
     /* Writes each pass's outputs, and may overwrite the points. `image` and the addend are those of
      * pixel 0. */
     void (*winograd_output)(const berth_tiles *tiles, float *image, int64_t channels,

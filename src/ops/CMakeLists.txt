@@ -4,7 +4,7 @@ add_library(berth_engine STATIC
   cpu/choose.c
   cpu/constants.c
   cpu/convolve.c
-  cpu/crew.c
+  cpu/scheduler.c
   cpu/engine.c
   cpu/image.c
   cpu/job.c

@@ -204,19 +204,20 @@ static berth_status choose_for_filter(berth_graph *graph, berth_node *node, bool
     return try_16_bits(graph, &filter, data, &node->numerics);
 }
 
-static const berth_delicate_value *find_delicate(const berth_node *node,
-                                                 const berth_program_options *options) {
-    if (options->delicate_count == 0)
+static const berth_sensitive_value *find_sensitive(const berth_node *node,
+                                                   const berth_program_options *options) {
+    if (options->sensitive_count == 0)
         return NULL;
-    return bsearch(&node->outputs[0]->name, options->delicate, options->delicate_count,
-                   sizeof *options->delicate, berth_compare_names);
+    return bsearch(&node->outputs[0]->name, options->sensitive, options->sensitive_count,
+                   sizeof *options->sensitive, berth_compare_names);
 }
 
 /* A region that predicts a shape, such as a speech model's durations, also makes the features that
  * fill it. What follows is as sensitive to those. */
 static bool predicts_a_shape(const berth_graph *graph, const berth_program_options *options) {
     for (const berth_node *node = graph->nodes; node < graph->nodes + graph->node_count; node++) {
-        const berth_delicate_value *value = node->op->filter ? find_delicate(node, options) : NULL;
+        const berth_sensitive_value *value =
+            node->op->filter ? find_sensitive(node, options) : NULL;
         if (value && value->rounded_to_shape)
             return true;
     }
@@ -242,11 +243,11 @@ berth_status berth_numerics_choose(berth_graph *graph, const berth_program_optio
     berth_node *const end = graph->nodes + graph->node_count;
     bool uneven = false;
     for (berth_node *node = graph->nodes; node < end; node++)
-        if (node->op->filter && !find_delicate(node, options)) {
+        if (node->op->filter && !find_sensitive(node, options)) {
             BERTH_TRY(choose_for_filter(graph, node, narrow));
             uneven |= is_very_uneven(node);
         }
     for (berth_node *node = graph->nodes; node < end; node++)
-        node->numerics.narrow_dynamic = narrow && !uneven && !find_delicate(node, options);
+        node->numerics.narrow_dynamic = narrow && !uneven && !find_sensitive(node, options);
     return BERTH_OK;
 }

@@ -5,11 +5,11 @@
 #include <string.h>
 
 size_t berth_step_copied_bytes(const berth_step *step) {
-    bool at_edge = step->output.buffer->kind == BERTH_BUFFER_OUTPUT ||
+    bool at_edge = step->outputs->buffer->kind == BERTH_BUFFER_OUTPUT ||
                    step->inputs->buffer->kind == BERTH_BUFFER_INPUT;
     if (step->kind != BERTH_STEP_MAP || step->function.kind != BERTH_IDENTITY || !at_edge)
         return 0;
-    return (size_t)berth_tensor_count(&step->output) * berth_element_bytes(step->output.type);
+    return (size_t)berth_tensor_count(step->outputs) * berth_element_bytes(step->outputs->type);
 }
 
 static berth_status build(berth_plan *plan, const berth_operand *inputs) {

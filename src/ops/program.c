@@ -2,7 +2,7 @@
 #include "backends/gpu/device.h"
 #include "core/stream.h"
 #include "graph/storage.h"
-#include "ops/cpu/crew.h"
+#include "ops/cpu/scheduler.h"
 #include "ops/numerics.h"
 #include "ops/plan.h"
 #include "os/cpu.h"

@@ -20,19 +20,19 @@ typedef enum berth_precision { BERTH_PRECISION_EXACT, BERTH_PRECISION_FAST } ber
 typedef enum berth_tuning { BERTH_TUNING_ALL, BERTH_TUNING_KERNELS, BERTH_TUNING_OFF } berth_tuning;
 
 /* A value whose errors the rest of the model magnifies. It is computed in plain fp32. */
-typedef struct berth_delicate_value {
+typedef struct berth_sensitive_value {
     const char *name;
     bool rounded_to_shape;
-} berth_delicate_value;
+} berth_sensitive_value;
 
 typedef struct berth_program_options {
     struct berth_device *device; /* NULL for the CPU */
     berth_precision precision;
     berth_tuning tuning;
     bool fusion;
-    berth_cpu_features cpu_features; /* that may be used */
-    berth_delicate_value *delicate;  /* of the whole model, sorted by name */
-    size_t delicate_count;
+    berth_cpu_features cpu_features;  /* that may be used */
+    berth_sensitive_value *sensitive; /* of the whole model, sorted by name */
+    size_t sensitive_count;
     berth_weight_options weights;
     berth_workspaces *workspaces; /* needed to run on the CPU */
 } berth_program_options;

@@ -19,7 +19,7 @@ typedef struct berth_ort_ep {
     berth_ort_workers *workers;         /* on a device that has streams */
     berth_ort_trimmer trimmer;
     berth_ort_results inputs, results;
-    berth_pool names; /* holds options.program.delicate */
+    berth_pool names; /* holds options.program.sensitive */
     bool compiled_in_main_graph;
     bool declined_a_node;
     bool refusing;               /* our latest claim was made only to fail the session */

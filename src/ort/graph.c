@@ -114,13 +114,13 @@ static OrtStatus *fuse_regions(berth_graph *graph, const OrtNode **nodes,
 }
 
 /* A region is compiled with no view of the nodes that follow it. */
-static OrtStatus *note_delicate(berth_graph *graph, berth_ort_ep *ep) {
-    berth_graph_find_delicate(graph);
+static OrtStatus *note_sensitive(berth_graph *graph, berth_ort_ep *ep) {
+    berth_graph_find_sensitive(graph);
     berth_program_options *options = &ep->options.program;
-    options->delicate_count = 0;
-    options->delicate =
-        berth_pool_allocate(&ep->names, graph->value_count, sizeof *options->delicate);
-    if (!options->delicate)
+    options->sensitive_count = 0;
+    options->sensitive =
+        berth_pool_allocate(&ep->names, graph->value_count, sizeof *options->sensitive);
+    if (!options->sensitive)
         return berth_ort_error(BERTH_OUT_OF_MEMORY);
     for (const berth_value *value = graph->values; value < graph->values + graph->value_count;
          value++) {
@@ -129,8 +129,8 @@ static OrtStatus *note_delicate(berth_graph *graph, berth_ort_ep *ep) {
         const char *name = berth_pool_copy(&ep->names, value->name, strlen(value->name) + 1);
         if (!name)
             return berth_ort_error(BERTH_OUT_OF_MEMORY);
-        options->delicate[options->delicate_count++] =
-            (berth_delicate_value){name, value->rounded_to_shape};
+        options->sensitive[options->sensitive_count++] =
+            (berth_sensitive_value){name, value->rounded_to_shape};
     }
     return NULL;
 }
@@ -163,7 +163,7 @@ static OrtStatus *claim(const OrtGraph *source, berth_graph *graph, berth_ort_ep
         if (placements[i].objection)
             berth_ort_log(logger, ORT_LOGGING_LEVEL_INFO, "declines %.128s node '%.512s': %s",
                           graph->nodes[i].type, graph->nodes[i].name, placements[i].objection);
-    BERTH_ORT_TRY(note_delicate(graph, ep));
+    BERTH_ORT_TRY(note_sensitive(graph, ep));
     BERTH_ORT_TRY(fuse_regions(graph, nodes, placements, logger, support, claimed_nodes));
     ep->declined_a_node = *claimed_nodes < graph->node_count;
     return NULL;

@@ -12,6 +12,7 @@ berth_add_ort_test(steady_state SOURCES steady_state.c LIBRARIES interop_host)
 target_compile_definitions(test_steady_state PRIVATE COUNTED_PLUGIN="$<TARGET_FILE:counted_plugin>")
 add_dependencies(test_steady_state counted_plugin)
 
+berth_add_test(steps SOURCES steps.c LIBRARIES berth_base berth_engine)
 berth_add_test(newest_opset SOURCES newest_opset.c LIBRARIES berth_base berth_engine)
 
 # The table that ends docs/operators.md.

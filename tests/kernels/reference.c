@@ -98,7 +98,7 @@ static int64_t stride_over(int64_t span) {
     return PICK(span, span, span + 3, -span);
 }
 
-berth_image random_image(const berth_window *window, int64_t channels, bool planar) {
+berth_feature_map random_image(const berth_window *window, int64_t channels, bool planar) {
     int64_t dense = planar ? window->x.input : channels;
     int64_t middle = planar ? window->y.input : window->x.input;
     int64_t outer = planar ? channels : window->y.input;
@@ -108,8 +108,8 @@ berth_image random_image(const berth_window *window, int64_t channels, bool plan
         stride_over(matrix_span(middle, middle_stride, 1, 0, &origin) + dense - 1);
     int64_t span = matrix_span(outer, outer_stride, middle, middle_stride, &origin) + dense - 1;
     const float *data = spoiled_noise(span) + origin;
-    return planar ? (berth_image){data, channels, middle_stride, 1, outer_stride}
-                  : (berth_image){data, channels, outer_stride, middle_stride, 1};
+    return planar ? (berth_feature_map){data, channels, middle_stride, 1, outer_stride}
+                  : (berth_feature_map){data, channels, outer_stride, middle_stride, 1};
 }
 
 int64_t tap_place(const berth_window_axis *axis, int64_t output, int64_t tap) {
@@ -117,7 +117,7 @@ int64_t tap_place(const berth_window_axis *axis, int64_t output, int64_t tap) {
     return place >= 0 && place < axis->input ? place : -1;
 }
 
-const float *tap_of(const berth_window *window, const berth_image *image, int64_t pixel,
+const float *tap_of(const berth_window *window, const berth_feature_map *image, int64_t pixel,
                     int64_t tap, int64_t channel) {
     int64_t y = tap_place(&window->y, pixel / window->x.output, tap / window->x.taps);
     int64_t x = tap_place(&window->x, pixel % window->x.output, tap % window->x.taps);

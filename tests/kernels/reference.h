@@ -28,11 +28,11 @@ void expect_finished(const result *output, int64_t index, const berth_epilogue *
 /* Has at least one output. */
 berth_window_axis random_axis(int64_t taps, int64_t stride, int64_t dilation, int64_t longest);
 /* Either its rows or its channels are dense. The other strides may have gaps, or be negative. */
-berth_image random_image(const berth_window *window, int64_t channels, bool planar);
+berth_feature_map random_image(const berth_window *window, int64_t channels, bool planar);
 /* Where a tap of an output lies in the input, or -1 in the padding. */
 int64_t tap_place(const berth_window_axis *axis, int64_t output, int64_t tap);
 /* A tap, counted row by row, of an output pixel's window. NULL in the padding. */
-const float *tap_of(const berth_window *window, const berth_image *image, int64_t pixel,
+const float *tap_of(const berth_window *window, const berth_feature_map *image, int64_t pixel,
                     int64_t tap, int64_t channel);
 
 /* An element of a 16-bit row or column whose words lie `stride` apart. */

@@ -68,7 +68,7 @@ void check_reduce(void) {
 void check_reduce_of_integers(void) {
     berth_reduce task = {(berth_reduction)PICK(BERTH_REDUCE_SUM, BERTH_REDUCE_PRODUCT,
                                                BERTH_REDUCE_MAX, BERTH_REDUCE_MIN),
-                         .type = BERTH_I64};
+                         .sum_type = BERTH_I64};
     bool wide = one_in(2);
     task.type = wide ? BERTH_I64 : BERTH_I32;
     task.count = between(1, 3);

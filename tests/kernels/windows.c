@@ -22,7 +22,7 @@ static int64_t taps_in(const berth_window *window) {
 }
 
 /* Some of `total` pixels, with no output yet. */
-static berth_pixels random_run(const berth_window *window, berth_image input, int64_t total) {
+static berth_pixels random_run(const berth_window *window, berth_feature_map input, int64_t total) {
     berth_pixels pixels = {window, input, .first = one_in(2) ? 0 : between(0, total - 1)};
     pixels.count = one_in(2) ? total - pixels.first : between(1, total - pixels.first);
     return pixels;
@@ -38,7 +38,7 @@ static result give_output(berth_pixels *pixels) {
 void check_gather_strips(void) {
     berth_window window = random_window(1, 50);
     int64_t channels = random_channels();
-    berth_image image = random_image(&window, channels, one_in(2));
+    berth_feature_map image = random_image(&window, channels, one_in(2));
     int64_t y = between(0, window.y.output - 1);
     y = one_in(2) ? window.y.output - 1 : y;
     int64_t x = between(-3, window.x.input);
@@ -182,8 +182,8 @@ void check_overlap(void) {
     int64_t channels = random_channels();
     int64_t length = taps_in(&window) * channels;
     int64_t windows = window.y.output * window.x.output;
-    berth_image taps = {spoiled_noise(windows * length), channels, window.x.output * length, length,
-                        1};
+    berth_feature_map taps = {spoiled_noise(windows * length), channels, window.x.output * length,
+                              length, 1};
     berth_pixels pixels = random_run(&window, taps, window.y.input * window.x.input);
     result out = give_output(&pixels);
     berth_epilogue epilogue = random_epilogue(&out, channels, false);

@@ -22,7 +22,7 @@ static berth_tiles part_of(berth_tiles tiles, int64_t cut, int part) {
     return tiles;
 }
 
-static void check_narrow_input(berth_tiles tiles, const berth_image *image) {
+static void check_narrow_input(berth_tiles tiles, const berth_feature_map *image) {
     const float *wide = tiles.points;
     int64_t points = tiles.count * tiles.points_y * tiles.points_x;
     tiles.points = noise(points * tiles.point_stride);
@@ -41,7 +41,8 @@ static void check_narrow_input(berth_tiles tiles, const berth_image *image) {
     }
 }
 
-static bool has_finite_window(const berth_window *window, const berth_image *image, int64_t pixel) {
+static bool has_finite_window(const berth_window *window, const berth_feature_map *image,
+                              int64_t pixel) {
     for (int64_t tap = 0; tap < window->y.taps * window->x.taps; tap++)
         for (int64_t c = 0; c < image->channels; c++) {
             const float *x = tap_of(window, image, pixel, tap, c);
@@ -52,7 +53,7 @@ static bool has_finite_window(const berth_window *window, const berth_image *ima
 }
 
 static void expect_pixel(const result *out, int64_t pixel_stride, const berth_tiles *tiles,
-                         const berth_image *image, const float *taps,
+                         const berth_feature_map *image, const float *taps,
                          const berth_epilogue *epilogue, int64_t pixel) {
     const berth_window *window = tiles->window;
     int64_t count = window->y.taps * window->x.taps;
@@ -73,7 +74,7 @@ static void expect_pixel(const result *out, int64_t pixel_stride, const berth_ti
 }
 
 /* Returns whether outputs remain. */
-static bool run_pass(berth_tiles tiles, const berth_image *image, const float *weights,
+static bool run_pass(berth_tiles tiles, const berth_feature_map *image, const float *weights,
                      const result *out, int64_t pixel_stride, const berth_epilogue *epilogue) {
     int64_t cut = between(0, tiles.count);
     for (int i = 0; i < 2; i++) {
@@ -106,7 +107,7 @@ void check_winograd(void) {
     int64_t tile_floats = shape.points_y * shape.points_x * padded;
     int64_t count =
         berth_tiles_along(&window.y, shape.points_y) * berth_tiles_along(&window.x, shape.points_x);
-    berth_image image = random_image(&window, channels, false);
+    berth_feature_map image = random_image(&window, channels, false);
     const float *taps = noise(shape.taps_y * shape.taps_x * padded);
 
     berth_tiles weights = {.window = &window,

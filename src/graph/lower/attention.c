@@ -4,6 +4,11 @@
 #include <inttypes.h>
 #include <math.h>
 
+/* With room for the query, the key, the value and the mask. */
+#define ATTENTION_STEP                                                              \
+    .kind = BERTH_STEP_ATTEND, BERTH_INPUTS([BERTH_ATTENTION_MASK] = BERTH_ABSENT), \
+    BERTH_OUTPUTS(BERTH_ABSENT), .sum_type = BERTH_F32
+
 static int64_t from_end(const berth_tensor *tensor, int back) {
     return tensor->dims[tensor->rank - back];
 }
@@ -31,12 +36,11 @@ static berth_tensor attend(berth_planner *planner, berth_step *step) {
         *mask = berth_planner_broadcast(planner, *mask, scores.rank, scores.dims);
         *mask = berth_planner_innermost(planner, *mask, mask->rank - 1);
     }
-    step->kind = BERTH_STEP_ATTEND;
     berth_lower_batches(planner, step, from_end(value, 1));
     if (from_end(key, 1) > 0)
         return berth_planner_emit(planner, step);
-    berth_planner_copy(planner, berth_planner_zero(planner, BERTH_F32), step->output);
-    return step->output;
+    berth_planner_copy(planner, berth_planner_zero(planner, BERTH_F32), step->outputs[0]);
+    return step->outputs[0];
 }
 
 /* The pattern also matches vectors, and a mask that broadcasts a single key. */
@@ -66,7 +70,8 @@ static berth_tensor attend_step_by_step(berth_planner *planner, const berth_step
 
 /* The node's function holds the scale in alpha, and in beta whether NaN weights become zeros. */
 static void lower_fused(berth_planner *planner, const berth_node *node) {
-    berth_step step = {.attend = {node->function.alpha, .zero_nan = node->function.beta != 0}};
+    berth_step step = {ATTENTION_STEP,
+                       .attend = {node->function.alpha, .zero_nan = node->function.beta != 0}};
     for (int i = 0; i < BERTH_ATTENTION_INPUTS; i++)
         step.inputs[i] = berth_planner_optional(planner, i);
     berth_planner_output(planner, 0,
@@ -125,7 +130,7 @@ static berth_tensor attend_heads(berth_planner *planner, berth_step *step) {
 }
 
 static void lower_onnx(berth_planner *planner, const berth_node *node) {
-    berth_step step = {.attend = {.causal = berth_node_int(node, "is_causal", 0)}};
+    berth_step step = {ATTENTION_STEP, .attend = {.causal = berth_node_int(node, "is_causal", 0)}};
     bool joined = berth_planner_input(planner, 0).rank == 3;
     for (int i = 0; i < BERTH_ATTENTION_MASK; i++) {
         berth_tensor x = berth_planner_input(planner, i);
@@ -212,7 +217,7 @@ static void lower_microsoft(berth_planner *planner, const berth_node *node) {
         planner, x,
         berth_planner_vector(planner, berth_planner_optional(planner, BIAS), x.dims[2]));
 
-    berth_step step = {0};
+    berth_step step = {ATTENTION_STEP};
     int64_t first = 0;
     for (int i = 0; i < BERTH_ATTENTION_MASK; i++) {
         int64_t size = berth_node_int_at(node, "qkv_hidden_sizes", (size_t)i, x.dims[2] / 3);

@@ -254,11 +254,13 @@ berth_tensor berth_lower_convolve(berth_planner *planner, berth_tensor image, be
     }
     image = berth_planner_innermost(
         planner, image, planar || gathers_planes(planner, &image, &filter, window) ? 3 : 1);
-    return berth_planner_emit(planner, &(berth_step){.kind = BERTH_STEP_CONVOLVE,
-                                                     .inputs = {image, filter, bias},
-                                                     .output = output,
-                                                     .window = *window,
-                                                     .planar = planar});
+    return berth_planner_emit(planner,
+                              &(berth_step){.kind = BERTH_STEP_CONVOLVE,
+                                            BERTH_INPUTS(image, filter, bias, BERTH_ABSENT),
+                                            .sum_type = BERTH_F32,
+                                            BERTH_OUTPUTS(output),
+                                            .window = *window,
+                                            .planar = planar});
 }
 
 /* A signal is an image of one row. */
@@ -328,14 +330,16 @@ static void lower_transposed(berth_planner *planner, const berth_node *node) {
     taps = berth_planner_arrange(planner, taps, &(berth_order){{0, 4, 5, 1, 2, 3}});
     berth_step step = {
         .kind = BERTH_STEP_OVERLAP,
-        .inputs = {[BERTH_CONVOLVE_IMAGE] = berth_planner_reshape(planner, taps, 5, dims),
-                   [BERTH_CONVOLVE_BIAS] =
-                       berth_planner_vector(planner, berth_planner_optional(planner, 2), channels)},
+        BERTH_OUTPUTS(BERTH_ABSENT),
+        .sum_type = BERTH_F32,
+        BERTH_INPUTS([BERTH_CONVOLVE_IMAGE] = berth_planner_reshape(planner, taps, 5, dims),
+                     [BERTH_CONVOLVE_BIAS] = berth_planner_vector(
+                         planner, berth_planner_optional(planner, 2), channels)),
         .window = {spreading_axis(planner, 0, image.dims[2]),
                    spreading_axis(planner, 1, image.dims[3])},
     };
-    step.output = new_image(planner, image.dims[0], channels, step.window.y.input,
-                            step.window.x.input, false);
+    step.outputs[0] = new_image(planner, image.dims[0], channels, step.window.y.input,
+                                step.window.x.input, false);
     berth_planner_output(planner, 0, as_output(planner, berth_planner_emit(planner, &step)));
 }
 
@@ -350,6 +354,9 @@ static void lower_pool(berth_planner *planner, const berth_node *node) {
     berth_tensor image = input_image(planner);
     berth_step step = {
         .kind = BERTH_STEP_POOL,
+        BERTH_INPUTS(BERTH_ABSENT),
+        BERTH_OUTPUTS(BERTH_ABSENT),
+        .sum_type = BERTH_F32,
         .window = {sliding_axis(planner, 0, 1, image.dims[2]),
                    sliding_axis(planner, 1, 1, image.dims[3])},
         .pooling = berth_node_int(node, "count_include_pad", 0) ? BERTH_POOL_MEAN_WITH_PADDING
@@ -360,8 +367,8 @@ static void lower_pool(berth_planner *planner, const berth_node *node) {
     step.planar = suits_planes(planner, &step.window) && stays_in_planes(&image, image.dims[3]) &&
                   (step.pooling == BERTH_POOL_MAX || plain_mean);
     step.inputs[0] = berth_planner_innermost(planner, image, step.planar ? 3 : 1);
-    step.output = new_image(planner, image.dims[0], image.dims[1], step.window.y.output,
-                            step.window.x.output, step.planar);
+    step.outputs[0] = new_image(planner, image.dims[0], image.dims[1], step.window.y.output,
+                                step.window.x.output, step.planar);
     berth_planner_output(planner, 0, as_output(planner, berth_planner_emit(planner, &step)));
 }
 

@@ -11,7 +11,7 @@ static bool owns_buffer(const berth_tensor *tensor) {
 
 /* The step that made x, if it can still take on more work. */
 static berth_step *open_step(const berth_tensor *x) {
-    berth_step *step = x->type == BERTH_F32 && owns_buffer(x) ? x->buffer->maker : NULL;
+    berth_step *step = x->type == BERTH_F32 && owns_buffer(x) ? x->buffer->producer : NULL;
     return step && step->activation.kind == BERTH_IDENTITY ? step : NULL;
 }
 
@@ -45,12 +45,12 @@ static int slot_for(const berth_step *step, berth_function_kind kind, const bert
                     const berth_tensor *other) {
     if (step->kind == BERTH_STEP_CONVOLVE && kind == BERTH_ADD) {
         if (!step->inputs[BERTH_CONVOLVE_BIAS].buffer && !step->planar &&
-            is_row_vector(x, other, step->output.dims[1]))
+            is_row_vector(x, other, step->outputs->dims[1]))
             return BERTH_CONVOLVE_BIAS;
         return berth_tensor_same_layout(x, other) ? BERTH_CONVOLVE_ADDEND : BERTH_UNKNOWN;
     }
     if (step->kind == BERTH_STEP_NORMALIZE && !step->inputs[2].buffer &&
-        is_row_vector(x, other, step->output.dims[1]))
+        is_row_vector(x, other, step->outputs->dims[1]))
         return kind == BERTH_ADD ? 2 : 1;
     return BERTH_UNKNOWN;
 }
@@ -108,8 +108,12 @@ static berth_tensor aligned_with(berth_planner *planner, berth_tensor operand,
 
 berth_tensor berth_lower_map(berth_planner *planner, berth_function function, berth_element type,
                              int count, const berth_tensor *operands) {
-    berth_step step = {.kind = BERTH_STEP_MAP, .function = function};
-    berth_tensor *inputs = step.inputs;
+    berth_tensor inputs[BERTH_MAP_INPUTS] = {0};
+    berth_step step = {.kind = BERTH_STEP_MAP,
+                       .inputs = inputs,
+                       .input_count = count,
+                       BERTH_OUTPUTS(BERTH_ABSENT),
+                       .function = function};
     berth_tensor shape = {0};
     for (int i = 0; i < count; i++)
         berth_planner_widen(planner, &shape, &operands[i], operands[i].rank);
@@ -118,21 +122,22 @@ berth_tensor berth_lower_map(berth_planner *planner, berth_function function, be
 
     if (function.kind < BERTH_ADD && absorb_activation(inputs, function))
         return inputs[0];
-    if (function.kind == BERTH_ADD || function.kind == BERTH_MULTIPLY)
-        for (int i = 0; i < 4; i++)
-            if (absorb_operand(i < 2 ? NULL : planner, function.kind, &inputs[i % 2],
-                               &inputs[1 - i % 2]))
-                return inputs[i % 2];
+    bool commutes = function.kind == BERTH_ADD || function.kind == BERTH_MULTIPLY;
+    for (int may_move = 0; may_move < 2 && commutes; may_move++)
+        for (int side = 0; side < 2; side++)
+            if (absorb_operand(may_move ? planner : NULL, function.kind, &inputs[side],
+                               &inputs[1 - side]))
+                return inputs[side];
 
     berth_order order = berth_tensor_order(leader_of(inputs, count));
     for (int i = 0; i < count; i++) {
         inputs[i] = aligned_with(planner, inputs[i], &order);
         if (inputs[i].type == type && owns_buffer(&inputs[i]) &&
             berth_tensor_is_dense(&inputs[i], &order))
-            step.output = inputs[i];
+            step.outputs[0] = inputs[i];
     }
-    if (!step.output.buffer)
-        step.output = berth_planner_new(planner, type, shape.rank, shape.dims, &order);
+    if (!step.outputs->buffer)
+        step.outputs[0] = berth_planner_new(planner, type, shape.rank, shape.dims, &order);
     return berth_planner_emit(planner, &step);
 }
 

@@ -41,12 +41,12 @@ berth_tensor berth_lower_linear(berth_planner *planner, berth_tensor x, berth_te
 
 void berth_lower_batches(berth_planner *planner, berth_step *step, int64_t columns) {
     berth_tensor shape = {0};
-    for (berth_tensor *input = step->inputs; input < step->inputs + BERTH_STEP_INPUTS; input++)
+    for (berth_tensor *input = step->inputs; input < step->inputs + step->input_count; input++)
         if (input->buffer)
             berth_planner_widen(planner, &shape, input, input->rank - 2);
     int rank = shape.rank + 2;
     step->inputs[0] = berth_planner_innermost(planner, step->inputs[0], step->inputs[0].rank - 1);
-    for (berth_tensor *input = step->inputs; input < step->inputs + BERTH_STEP_INPUTS; input++) {
+    for (berth_tensor *input = step->inputs; input < step->inputs + step->input_count; input++) {
         if (!input->buffer)
             continue;
         shape.dims[rank - 2] = input->dims[input->rank - 2];
@@ -57,12 +57,15 @@ void berth_lower_batches(berth_planner *planner, berth_step *step, int64_t colum
     shape.dims[rank - 1] = columns;
     /* Heads that were cut from one row join again with no copy. */
     berth_order order = berth_order_ending_in(berth_tensor_order(step->inputs), rank, rank - 1);
-    step->output = berth_planner_new(planner, BERTH_F32, rank, shape.dims, &order);
+    step->outputs[0] = berth_planner_new(planner, BERTH_F32, rank, shape.dims, &order);
 }
 
 berth_tensor berth_lower_multiply(berth_planner *planner, berth_tensor a, berth_tensor b) {
     BERTH_EXPECT(planner, a.rank > 0 && b.rank > 0, "a scalar is no matrix");
-    berth_step step = {.kind = BERTH_STEP_MULTIPLY, .inputs = {a, b}};
+    berth_step step = {.kind = BERTH_STEP_MULTIPLY,
+                       BERTH_INPUTS(a, b),
+                       BERTH_OUTPUTS(BERTH_ABSENT),
+                       .sum_type = BERTH_F32};
     if (a.rank == 1)
         step.inputs[0] = berth_planner_reshape(planner, a, 2, (int64_t[]){1, a.dims[0]});
     if (b.rank == 1)
@@ -71,7 +74,7 @@ berth_tensor berth_lower_multiply(berth_planner *planner, berth_tensor a, berth_
     BERTH_EXPECT(planner, a.dims[a.rank - 1] == right[0], "%s can't be multiplied by %s",
                  berth_planner_describe(planner, &a), berth_planner_describe(planner, &b));
     berth_lower_batches(planner, &step, right[1]);
-    berth_tensor y = step.output;
+    berth_tensor y = step.outputs[0];
     if (a.dims[a.rank - 1] == 0)
         berth_planner_copy(planner, berth_planner_zero(planner, BERTH_F32), y);
     else

@@ -48,10 +48,11 @@ berth_tensor berth_lower_gather(berth_planner *planner, berth_tensor x, int axis
     while (order.axes[place] != axis)
         place++;
     indices = berth_planner_arrange(planner, indices, NULL);
-    berth_planner_emit(planner, &(berth_step){.kind = BERTH_STEP_GATHER,
-                                              .inputs = {berth_tensor_around(x, &order, place, 1),
-                                                         indices, weights},
-                                              .output = berth_tensor_around(y, &order, place, 1)});
+    berth_planner_emit(
+        planner,
+        &(berth_step){.kind = BERTH_STEP_GATHER,
+                      BERTH_INPUTS(berth_tensor_around(x, &order, place, 1), indices, weights),
+                      BERTH_OUTPUTS(berth_tensor_around(y, &order, place, 1))});
     return y;
 }
 

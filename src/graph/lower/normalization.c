@@ -34,8 +34,10 @@ berth_tensor berth_lower_normalize(berth_planner *planner, berth_tensor x, unsig
         berth_planner_emit(
             planner,
             &(berth_step){.kind = BERTH_STEP_NORMALIZE,
-                          .inputs = {berth_tensor_around(x, &order, first, x.rank - first)},
-                          .output = berth_tensor_around(y, &order, first, x.rank - first),
+                          BERTH_INPUTS(berth_tensor_around(x, &order, first, x.rank - first),
+                                       BERTH_ABSENT, BERTH_ABSENT),
+                          .sum_type = BERTH_F32,
+                          BERTH_OUTPUTS(berth_tensor_around(y, &order, first, x.rank - first)),
                           .normalize = {epsilon, centered}});
         return y;
     }

@@ -42,8 +42,9 @@ berth_tensor berth_lower_reduce(berth_planner *planner, berth_reduction reductio
     y = berth_planner_new(planner, x.type, x.rank, y.dims, &order);
     berth_planner_emit(planner,
                        &(berth_step){.kind = BERTH_STEP_REDUCE,
-                                     .inputs = {berth_tensor_around(x, &order, first, count)},
-                                     .output = berth_tensor_around(y, &order, first, count),
+                                     BERTH_INPUTS(berth_tensor_around(x, &order, first, count)),
+                                     BERTH_OUTPUTS(berth_tensor_around(y, &order, first, count)),
+                                     .sum_type = x.type == BERTH_F32 ? BERTH_F32 : BERTH_I64,
                                      .reduction = reduction});
     return y;
 }
@@ -108,8 +109,9 @@ berth_tensor berth_lower_softmax(berth_planner *planner, berth_tensor x, int axi
     berth_tensor y = berth_planner_new(planner, BERTH_F32, x.rank, x.dims, &order);
     berth_planner_emit(
         planner, &(berth_step){.kind = BERTH_STEP_SOFTMAX,
-                               .inputs = {berth_tensor_around(x, &order, x.rank - count, count)},
-                               .output = berth_tensor_around(y, &order, x.rank - count, count),
+                               .sum_type = BERTH_F32,
+                               BERTH_INPUTS(berth_tensor_around(x, &order, x.rank - count, count)),
+                               BERTH_OUTPUTS(berth_tensor_around(y, &order, x.rank - count, count)),
                                .logarithm = logarithm});
     return y;
 }

@@ -6,7 +6,7 @@ enum { WIDTH = 7, MOST_TAPS = 7 };
 
 typedef struct depthwise_tile {
     berth_window window;
-    berth_image image;
+    berth_feature_map image;
     const float *weights;
     int64_t taps; /* of the whole window */
     berth_epilogue epilogue;

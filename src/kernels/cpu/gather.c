@@ -19,7 +19,7 @@ INLINE void zero_run(float *to, int64_t length) {
 }
 
 typedef struct strip_source {
-    berth_image image;
+    berth_feature_map image;
     window_span y;
     int64_t taps, tap_stride;
     int64_t offset; /* of tap 0, which may be in the padding */
@@ -96,7 +96,7 @@ static void transpose_strips(const strip_source *s, int64_t x, int64_t count, fl
     }
 }
 
-void KERNEL(gather_strips)(const berth_window *window, const berth_image *image, int64_t y,
+void KERNEL(gather_strips)(const berth_window *window, const berth_feature_map *image, int64_t y,
                            int64_t x, int64_t step, int64_t count, float *out) {
     strip_source s = {*image, span_of(&window->y, y), window->y.taps,
                       window->y.dilation * image->y_stride, 0};

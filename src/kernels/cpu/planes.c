@@ -9,7 +9,7 @@ enum { MOST_VECTORS = 4 };
 
 typedef struct plane_tile {
     berth_window window;
-    berth_image image;
+    berth_feature_map image;
     berth_plane_filter filter;
     berth_epilogue epilogue;
     window_span y;

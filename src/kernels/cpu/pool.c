@@ -50,7 +50,7 @@ static int64_t taps_within_padding(const berth_window_axis *axis, window_span sp
 
 void KERNEL(pool)(const berth_pixels *pixels, berth_pooling pooling) {
     const berth_window window = *pixels->window;
-    const berth_image image = pixels->input;
+    const berth_feature_map image = pixels->input;
     pool_area area = {.y_stride = image.y_stride * window.y.dilation,
                       .x_stride = image.x_stride * window.x.dilation};
     FOR_EACH_ROW(row, pixels, window.x.output) {
@@ -86,8 +86,8 @@ INLINE void add_run(float *to, const float *from, int64_t length) {
 }
 
 /* Adds one row of taps of each window of a line to a part of an output row. */
-static void add_windows(const berth_window_axis *axis, berth_image taps, pixel_row row, float *out,
-                        int64_t out_stride) {
+static void add_windows(const berth_window_axis *axis, berth_feature_map taps, pixel_row row,
+                        float *out, int64_t out_stride) {
     const int64_t channels = taps.channels;
     /* Neighbouring taps that land on neighbouring pixels go as one run. */
     const int64_t joined = axis->dilation == 1 && out_stride == channels ? axis->taps : 1;
@@ -123,7 +123,7 @@ void KERNEL(overlap)(const berth_pixels *pixels, const berth_epilogue *epilogue)
             if (place < 0 || place % window->y.stride != 0 ||
                 place / window->y.stride >= window->y.output)
                 continue;
-            berth_image taps = pixels->input;
+            berth_feature_map taps = pixels->input;
             taps.data += place / window->y.stride * taps.y_stride + tap * window->x.taps * channels;
             add_windows(&window->x, taps, row, pixels->output + row.offset, pixels->output_stride);
         }

@@ -123,7 +123,7 @@ static void divide_by_rows(const berth_reduce *task) {
         }
 
 void KERNEL(reduce)(const berth_reduce *task) {
-    if (task->type != BERTH_F32) {
+    if (task->sum_type == BERTH_I64) {
         REDUCE_INTEGERS(BERTH_I32, int32_t)
         REDUCE_INTEGERS(BERTH_I64, int64_t)
         return;

@@ -161,8 +161,9 @@ INLINE vec input_vectors(int n_y, int n_x, const float *const *pixels, int64_t c
     return energy;
 }
 
-INLINE void list_pixels(int n_y, int n_x, const berth_window *window, const berth_image *image,
-                        int64_t top, int64_t x, const float *zeros, const float **pixels) {
+INLINE void list_pixels(int n_y, int n_x, const berth_window *window,
+                        const berth_feature_map *image, int64_t top, int64_t x, const float *zeros,
+                        const float **pixels) {
     const int64_t step = window->y.dilation;
     bool inner_rows = top >= 0 && top + (n_y - 1) * step < window->y.input;
     for (int column = 0; column < n_x; column++, x += window->x.dilation) {
@@ -219,7 +220,7 @@ INLINE uint64_t all_outputs(int64_t height, int64_t width) {
 }
 
 INLINE void input_tiles(int n_y, int m_y, int n_x, int m_x, const berth_tiles *original,
-                        const berth_image *image) {
+                        const berth_feature_map *image) {
     /* No store can change a copy, so its fields stay in registers. */
     const berth_tiles copy = *original;
     const berth_tiles *tiles = &copy;
@@ -370,8 +371,8 @@ INLINE bool has_shape(const berth_tiles *tiles, int n_y, int n_x, int taps_x) {
     return tiles->points_y == n_y && tiles->points_x == n_x && tiles->window->x.taps == taps_x;
 }
 
-void KERNEL(winograd_input)(const berth_tiles *tiles, const berth_image *image) {
-    berth_image input = *image;
+void KERNEL(winograd_input)(const berth_tiles *tiles, const berth_feature_map *image) {
+    berth_feature_map input = *image;
 #define INPUT(n_y, taps_y, n_x, taps_x)     \
     if (has_shape(tiles, n_y, n_x, taps_x)) \
         input_tiles(n_y, (n_y) - (taps_y) + 1, n_x, (n_x) - (taps_x) + 1, tiles, &input);

@@ -107,7 +107,7 @@ static void multiply_item(const berth_job *job, berth_worker *worker, int64_t it
     factor b = factor_of(job, worker, 1, item, columns, worker->scratch,
                          berth_worker_holds(worker, item * job->columns.parts + part));
     multiply(worker, matrix_at(worker, job->step->inputs, item, rows.first, 0), &b,
-             matrix_at(worker, &job->step->output, item, rows.first, columns.first), rows.count);
+             matrix_at(worker, job->step->outputs, item, rows.first, columns.first), rows.count);
 }
 
 static void hide_later_keys(berth_rows scores, float scale, int64_t first_query) {
@@ -119,7 +119,7 @@ static void hide_later_keys(berth_rows scores, float scale, int64_t first_query)
 /* The softmax's division is left until now, when the rows are shorter. */
 static void divide_rows(const berth_step *step, const berth_kernels *kernels, berth_matrix output,
                         int64_t count, float *sums) {
-    int64_t columns = columns_of(&step->output);
+    int64_t columns = columns_of(step->outputs);
     for (int64_t r = 0; r < count; r++) {
         bool cleared = step->attend.zero_nan && isnan(sums[r]);
         if (cleared)
@@ -160,7 +160,7 @@ static void attend_item(const berth_job *job, berth_worker *worker, int64_t item
         mask->buffer ? matrix_at(worker, mask, item, rows.first, 0) : (berth_matrix){0};
     float sums[MOST_ROWS];
     worker->kernels->softmax(&weights, step->attend.scale, added.data, added.row_stride, sums);
-    berth_matrix output = matrix_at(worker, &step->output, item, rows.first, 0);
+    berth_matrix output = matrix_at(worker, step->outputs, item, rows.first, 0);
     multiply(worker, scores, &values, output, rows.count);
     divide_rows(step, worker->kernels, output, rows.count, sums);
 }
@@ -179,7 +179,7 @@ static berth_status run_batches(const berth_job *job, berth_worker *worker, int6
 
 void berth_prepare_batches(berth_job *job) {
     const berth_step *step = job->step;
-    const berth_tensor *output = &step->output;
+    const berth_tensor *output = step->outputs;
     bool attends = step->kind == BERTH_STEP_ATTEND;
     int64_t depth = columns_of(&step->inputs[0]);
     int64_t width = columns_of(&step->inputs[1]);

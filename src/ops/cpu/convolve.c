@@ -45,7 +45,7 @@ int berth_prepare_convolve(const berth_cpu *cpu, berth_job *jobs) {
         else
             berth_prepare_matrix(job);
         berth_product_split_columns(job);
-        job->work = (double)berth_tensor_count(&step->output) *
+        job->work = (double)berth_tensor_count(step->outputs) *
                     (double)berth_tensor_span(filter, BERTH_FILTER_Y, BERTH_FILTER_RANK) / 8;
     }
     return (int)(job - jobs) + 1;

@@ -1,6 +1,6 @@
 /* Programs and plans on the CPU. */
 #include "ops/cpu/constants.h"
-#include "ops/cpu/crew.h"
+#include "ops/cpu/scheduler.h"
 #include "ops/plan.h"
 #include "os/wait.h"
 
@@ -47,31 +47,31 @@ static berth_status prepare(berth_plan *plan) {
 }
 
 /* A layer that ran in bands is reported once, with the time of them all. */
-static void report_layers(const berth_shift *shift, const berth_run *run, uint64_t start) {
-    uint64_t *times = shift->end_times;
+static void report_layers(const berth_job_list *list, const berth_run *run, uint64_t start) {
+    uint64_t *times = list->end_times;
     uint64_t latest = start;
-    for (size_t i = 0; i < shift->job_count; i++) {
+    for (size_t i = 0; i < list->job_count; i++) {
         /* Threads read the clock after the next job may have begun. */
         uint64_t duration = times[i] > latest ? times[i] - latest : 0;
         latest += duration;
         times[i] = 0;
-        times[shift->jobs[i].first_band - shift->jobs] += duration;
+        times[list->jobs[i].first_band - list->jobs] += duration;
     }
-    for (size_t i = 0; i < shift->job_count; i++) {
-        const berth_job *job = &shift->jobs[i];
+    for (size_t i = 0; i < list->job_count; i++) {
+        const berth_job *job = &list->jobs[i];
         if (job->first_band != job)
             continue;
         const berth_step *whole = job->step->whole;
         char kernel[2 * sizeof job->kernel];
         (void)snprintf(kernel, sizeof kernel, "%s%s %s", whole ? "banded " : "", job->kernel,
-                       job->gemm ? job->gemm->name : shift->worker.kernels->name);
-        run->report(
-            run->listener,
-            &(berth_layer_report){
-                job->step->node->name, kernel,
-                berth_worker_address(&shift->worker, job->step->inputs),
-                berth_worker_address(&shift->worker, &job->step->output), start, start + times[i],
-                berth_step_copied_bytes(whole && whole->output.buffer ? whole : job->step)});
+                       job->gemm ? job->gemm->name : list->worker.kernels->name);
+        run->report(run->listener,
+                    &(berth_layer_report){
+                        job->step->node->name, kernel,
+                        berth_worker_address(&list->worker, job->step->inputs),
+                        berth_worker_address(&list->worker, job->step->outputs), start,
+                        start + times[i],
+                        berth_step_copied_bytes(whole && whole->output_count ? whole : job->step)});
         start += times[i];
     }
 }
@@ -79,7 +79,7 @@ static void report_layers(const berth_shift *shift, const berth_run *run, uint64
 static berth_status run_plan(berth_plan *plan, const berth_run *run) {
     berth_program *program = plan->program;
     bool shared = run->threads.parallel_for && plan->work >= least_shared_work;
-    berth_shift shift = {
+    berth_job_list list = {
         .jobs = plan->jobs,
         .job_count = plan->job_count,
         .scratch_stride = plan->scratch_bytes / sizeof(float),
@@ -88,13 +88,13 @@ static berth_status run_plan(berth_plan *plan, const berth_run *run) {
         .most_workers = shared ? program->most_workers : 1,
         .workers = atomic_load_explicit(&program->workers, memory_order_relaxed),
     };
-    size_t arena = whole_lines(plan->job_count * sizeof *shift.end_times);
+    size_t arena = whole_lines(plan->job_count * sizeof *list.end_times);
     size_t filters = arena + plan->schedule.scratch_bytes;
     size_t scratch = filters + plan->shared_bytes;
     berth_workspace workspace;
     BERTH_TRY(berth_workspace_take(program->workspaces,
-                                   scratch + shift.most_workers * plan->scratch_bytes, &workspace));
-    shift.worker = (berth_worker){
+                                   scratch + list.most_workers * plan->scratch_bytes, &workspace));
+    list.worker = (berth_worker){
         .kernels = program->cpu.kernels,
         .inputs = run->inputs,
         .outputs = run->outputs,
@@ -102,13 +102,13 @@ static berth_status run_plan(berth_plan *plan, const berth_run *run) {
         .shared = workspace.bytes + filters,
         .scratch = (float *)(workspace.bytes + scratch),
     };
-    shift.end_times = run->report ? (uint64_t *)workspace.bytes : NULL;
+    list.end_times = run->report ? (uint64_t *)workspace.bytes : NULL;
     uint64_t start = run->report ? berth_os_now_ns() : 0;
 
-    berth_status status = berth_crew_run(&shift);
-    atomic_store_explicit(&program->workers, shift.workers, memory_order_relaxed);
+    berth_status status = berth_scheduler_run(&list);
+    atomic_store_explicit(&program->workers, list.workers, memory_order_relaxed);
     if (status == BERTH_OK && run->report)
-        report_layers(&shift, run, start);
+        report_layers(&list, run, start);
     berth_workspace_return(program->workspaces, &workspace);
     return status;
 }

@@ -3,24 +3,26 @@
 /* The multiply-adds below which a product is not worth handing to another thread. */
 enum { LEAST_TASK_WORK = 256 << 10 };
 
-berth_image berth_input_image(const berth_job *job, const berth_worker *worker, int64_t image,
-                              int64_t group, int64_t groups) {
+berth_feature_map berth_input_image(const berth_job *job, const berth_worker *worker, int64_t image,
+                                    int64_t group, int64_t groups) {
     const berth_tensor *x = job->step->inputs;
-    int64_t channels = job->step->output.dims[1] / groups;
+    int64_t channels = job->step->outputs->dims[1] / groups;
     if (job->step->kind == BERTH_STEP_CONVOLVE)
         channels = x->dims[1] / groups;
     /* An overlap's input has an axis for the groups. */
     int64_t group_stride = x->strides[1] * (x->rank == 4 ? channels : 1);
     const float *data = berth_worker_address(worker, x);
-    return (berth_image){data + image * x->strides[0] + group * group_stride, channels,
-                         x->strides[x->rank - 2], x->strides[x->rank - 1], x->strides[x->rank - 3]};
+    return (berth_feature_map){data + image * x->strides[0] + group * group_stride, channels,
+                               x->strides[x->rank - 2], x->strides[x->rank - 1],
+                               x->strides[x->rank - 3]};
 }
 
 berth_epilogue berth_epilogue_at(const berth_job *job, const berth_worker *worker, int64_t offset,
                                  int64_t channel) {
     const berth_step *step = job->step;
-    const float *bias = berth_worker_address(worker, &step->inputs[BERTH_CONVOLVE_BIAS]);
-    const float *addend = berth_worker_address(worker, &step->inputs[BERTH_CONVOLVE_ADDEND]);
+    const float *bias = berth_worker_address(worker, berth_step_input(step, BERTH_CONVOLVE_BIAS));
+    const float *addend =
+        berth_worker_address(worker, berth_step_input(step, BERTH_CONVOLVE_ADDEND));
     return (berth_epilogue){bias ? bias + channel : NULL, addend ? addend + offset : NULL,
                             step->activation};
 }

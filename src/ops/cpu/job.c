@@ -66,7 +66,7 @@ size_t berth_jobs_prepare(const berth_cpu *cpu, const berth_step *step, berth_jo
     job->first_band = previous ? previous->first_band : job;
     job->shared_end = step->whole && count ? job[-1].shared_end : 0;
     job->work =
-        (double)berth_max(berth_tensor_count(&step->output), berth_tensor_count(step->inputs));
+        (double)berth_max(berth_tensor_count(step->outputs), berth_tensor_count(step->inputs));
     switch (step->kind) {
     case BERTH_STEP_CONVOLVE:
         return count + (size_t)berth_prepare_convolve(cpu, job);

@@ -4,7 +4,7 @@
 enum { OUTPUT = 3, OPERANDS = 4 };
 
 static const berth_tensor *operand_of(const berth_step *step, int index) {
-    return index == OUTPUT ? &step->output : &step->inputs[index];
+    return index == OUTPUT ? step->outputs : berth_step_input(step, index);
 }
 
 static void move_axis(berth_loops *loops, int from, int to) {
@@ -20,10 +20,10 @@ static void move_axis(berth_loops *loops, int from, int to) {
 /* In the output's order, and with at least a row and a column. */
 static berth_loops loops_of(const berth_step *step) {
     berth_loops loops = {0};
-    berth_order order = berth_tensor_order(&step->output);
-    for (int i = 0; i < step->output.rank; i++) {
+    berth_order order = berth_tensor_order(step->outputs);
+    for (int i = 0; i < step->outputs->rank; i++) {
         int axis = order.axes[i];
-        int64_t size = step->output.dims[axis];
+        int64_t size = step->outputs->dims[axis];
         if (size == 1)
             continue;
         bool joins = loops.rank > 0;
@@ -72,7 +72,7 @@ static berth_status run_map(const berth_job *job, berth_worker *worker, int64_t 
     berth_range rows = berth_split_part(&job->rows, row_part % job->rows.parts);
     berth_range outer = berth_split_part(&job->outer, row_part / job->rows.parts);
     berth_map map = {
-        .rows = rows.count, .columns = columns.count, .output_type = step->output.type};
+        .rows = rows.count, .columns = columns.count, .output_type = step->outputs->type};
 
     for (int64_t index = outer.first; index < outer.first + outer.count; index++) {
         int64_t position[BERTH_MAX_RANK];
@@ -120,7 +120,7 @@ void berth_prepare_map(berth_job *job) {
     job->rows = berth_split_of(loops->dims[last - 1], transposes ? BERTH_WIDEST_VECTOR : 1,
                                BERTH_TASK_ELEMENTS / job->columns.largest);
     job->outer = berth_split_of(
-        berth_tensor_count(&job->step->output) / (job->rows.total * job->columns.total), 1,
+        berth_tensor_count(job->step->outputs) / (job->rows.total * job->columns.total), 1,
         BERTH_TASK_ELEMENTS / (job->rows.largest * job->columns.largest));
     job->tasks = job->outer.parts * job->rows.parts * job->columns.parts;
     job->run = run_map;

@@ -49,8 +49,8 @@ static void gather_whole_windows(const berth_job *job, const berth_worker *worke
                                  berth_range rows, float *room) {
     const berth_window *window = &job->step->window;
     BERTH_FOR_EACH_PIECE(line, rows, window->x.output) {
-        berth_image image = berth_input_image(job, worker, line.image / window->y.output, group,
-                                              job->packing.groups);
+        berth_feature_map image = berth_input_image(job, worker, line.image / window->y.output,
+                                                    group, job->packing.groups);
         for (int64_t x = line.first; x < line.first + line.count;
              x++, room += padded_stride(job->packing.depth))
             worker->kernels->gather_strips(window, &image, line.image % window->y.output,
@@ -66,8 +66,8 @@ static int gather_lines(const berth_job *job, const berth_worker *worker,
     const berth_window_axis *axis = &window->x;
     int count = 0;
     BERTH_FOR_EACH_PIECE(line, part->rows, axis->output) {
-        berth_image image = berth_input_image(job, worker, line.image / window->y.output,
-                                              part->group, job->packing.groups);
+        berth_feature_map image = berth_input_image(job, worker, line.image / window->y.output,
+                                                    part->group, job->packing.groups);
         for (int64_t phase = 0; phase < berth_min(axis->dilation, line.count); phase++) {
             int64_t pixels = berth_divide_up(line.count - phase, axis->dilation);
             int64_t strips = (pixels - 1) * axis->stride + axis->taps;
@@ -153,7 +153,7 @@ static void multiply_unpadded(const berth_job *job, const berth_gemm *gemm, bert
 static void multiply_chunk(const berth_job *job, const berth_worker *worker, const row_run *run,
                            int64_t group, berth_range columns) {
     const berth_packing *packing = &job->packing;
-    int64_t channels = job->step->output.dims[1];
+    int64_t channels = job->step->outputs->dims[1];
     int64_t channel = group * packing->columns + columns.first;
     int64_t offset = run->first * channels + channel;
     berth_gemm gemm = {
@@ -163,7 +163,7 @@ static void multiply_chunk(const berth_job *job, const berth_worker *worker, con
         .a_stride = run->stride,
         .b = (const char *)berth_packed_weights(job, worker) +
              berth_packing_chunk_offset(packing, group, columns.first),
-        .c = (float *)berth_worker_address(worker, &job->step->output) + offset,
+        .c = (float *)berth_worker_address(worker, job->step->outputs) + offset,
         .c_stride = run->step * channels,
         .epilogue = berth_epilogue_at(job, worker, offset, channel),
     };
@@ -269,7 +269,7 @@ void berth_prepare_matrix(berth_job *job) {
     static const char *const names[] = {[BERTH_ROWS_IN_PLACE] = "gemm",
                                         [BERTH_ROWS_OVERLAPPING] = "overlapped gemm",
                                         [BERTH_ROWS_GATHERED] = "gathered gemm"};
-    const berth_tensor *output = &job->step->output;
+    const berth_tensor *output = job->step->outputs;
     choose_source(job);
     int64_t rows = berth_tensor_count(output) / output->dims[1];
     int64_t width = output->dims[3];

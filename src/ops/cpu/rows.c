@@ -8,12 +8,13 @@ static berth_status run_reduce(const berth_job *job, berth_worker *worker, int64
     const berth_tensor *x = job->step->inputs;
     int64_t bytes = (int64_t)berth_element_bytes(x->type);
     const char *input = berth_worker_address(worker, x);
-    char *output = berth_worker_address(worker, &job->step->output);
+    char *output = berth_worker_address(worker, job->step->outputs);
     berth_range columns = berth_split_part(&job->columns, task % job->columns.parts);
     berth_range outer = berth_split_part(&job->outer, task / job->columns.parts);
-    berth_reduce reduce = {job->step->reduction,     x->type,
-                           .count = outer.count,     .rows = x->dims[1],
-                           .columns = columns.count, .stride = x->dims[2]};
+    berth_reduce reduce = {job->step->reduction, x->type,
+                           job->step->sum_type,  .count = outer.count,
+                           .rows = x->dims[1],   .columns = columns.count,
+                           .stride = x->dims[2]};
     reduce.output = output + (outer.first * x->dims[2] + columns.first) * bytes;
     /* An empty input has no address. */
     reduce.input = reduce.rows > 0
@@ -41,10 +42,10 @@ void berth_prepare_reduce(berth_job *job) {
 static berth_status run_rows(const berth_job *job, berth_worker *worker, int64_t task) {
     const berth_step *step = job->step;
     berth_range part = berth_split_part(&job->rows, task);
-    int64_t length = step->output.dims[1];
+    int64_t length = step->outputs->dims[1];
     berth_rows rows = {(const float *)berth_worker_address(worker, step->inputs) +
                            part.first * length,
-                       (float *)berth_worker_address(worker, &step->output) + part.first * length,
+                       (float *)berth_worker_address(worker, step->outputs) + part.first * length,
                        part.count, length};
     if (step->kind == BERTH_STEP_NORMALIZE)
         worker->kernels->normalize(&rows, step->normalize.epsilon, step->normalize.centered,
@@ -58,7 +59,7 @@ static berth_status run_rows(const berth_job *job, berth_worker *worker, int64_t
 }
 
 void berth_prepare_rows(berth_job *job) {
-    const int64_t *dims = job->step->output.dims;
+    const int64_t *dims = job->step->outputs->dims;
     job->rows =
         berth_split_of(dims[0], 1, BERTH_TASK_ELEMENTS / berth_max(dims[1], BERTH_WIDEST_VECTOR));
     job->tasks = job->rows.parts;
@@ -138,7 +139,7 @@ static berth_status run_gather(const berth_job *job, berth_worker *worker, int64
     const berth_tensor *inputs = job->step->inputs;
     const char *input = berth_worker_address(worker, &inputs[0]);
     const float *weights = berth_worker_address(worker, &inputs[2]);
-    char *output = berth_worker_address(worker, &job->step->output);
+    char *output = berth_worker_address(worker, job->step->outputs);
     berth_range rows = berth_split_part(&job->rows, task % job->rows.parts);
     berth_range outer = berth_split_part(&job->outer, task / job->rows.parts);
     gather g = {.rows = rows.count,
@@ -155,11 +156,11 @@ static berth_status run_gather(const berth_job *job, berth_worker *worker, int64
 }
 
 void berth_prepare_gather(berth_job *job) {
-    const int64_t *dims = job->step->output.dims;
+    const int64_t *dims = job->step->outputs->dims;
     job->rows = berth_split_of(dims[1], 1, berth_min(BERTH_TASK_ELEMENTS / dims[2], BLOCK_ROWS));
     job->outer = berth_split_of(dims[0], 1, BERTH_TASK_ELEMENTS / (job->rows.largest * dims[2]));
     job->tasks = job->outer.parts * job->rows.parts;
-    job->work = (double)berth_tensor_count(&job->step->output);
+    job->work = (double)berth_tensor_count(job->step->outputs);
     job->run = run_gather;
     berth_job_name(job, "gather");
 }

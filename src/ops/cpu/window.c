@@ -5,10 +5,10 @@ static berth_status run_window(const berth_job *job, berth_worker *worker, int64
     const berth_step *step = job->step;
     const berth_kernels *kernels = worker->kernels;
     berth_range range = berth_split_part(&job->rows, task);
-    int64_t channels = step->output.dims[1];
+    int64_t channels = step->outputs->dims[1];
     int64_t groups = step->kind == BERTH_STEP_OVERLAP ? step->inputs->dims[1] : 1;
-    float *output = berth_worker_address(worker, &step->output);
-    BERTH_FOR_EACH_PIECE(piece, range, berth_tensor_span(&step->output, 2, 4)) {
+    float *output = berth_worker_address(worker, step->outputs);
+    BERTH_FOR_EACH_PIECE(piece, range, berth_tensor_span(step->outputs, 2, 4)) {
         for (int64_t group = 0; group < groups; group++) {
             int64_t channel = group * (channels / groups);
             int64_t offset = (range.first + piece.done) * channels + channel;
@@ -30,7 +30,7 @@ static berth_status run_window(const berth_job *job, berth_worker *worker, int64
 
 void berth_prepare_window(berth_job *job) {
     const berth_step *step = job->step;
-    const int64_t *dims = step->output.dims;
+    const int64_t *dims = step->outputs->dims;
     int64_t most = BERTH_TASK_ELEMENTS / dims[1];
     /* Whole rows where they are short, since tiles don't cross them. */
     enum { PART_OF_ROW = 56 };

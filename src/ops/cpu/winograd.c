@@ -77,7 +77,8 @@ static void transform_inputs(const berth_job *job, const berth_worker *worker, i
                              const tile_block *block) {
     for (const berth_piece *run = block->runs; run < block->runs + block->run_count; run++) {
         berth_tiles tiles = piece_of(block->inputs, *run);
-        berth_image image = berth_input_image(job, worker, run->image, group, job->packing.groups);
+        berth_feature_map image =
+            berth_input_image(job, worker, run->image, group, job->packing.groups);
         worker->kernels->winograd_input(&tiles, &image);
     }
 }
@@ -85,7 +86,7 @@ static void transform_inputs(const berth_job *job, const berth_worker *worker, i
 static void multiply_block(const berth_job *job, const berth_worker *worker,
                            const berth_product_part *part, const tile_block *block) {
     const berth_packing *packing = &job->packing;
-    const berth_tensor *output = &job->step->output;
+    const berth_tensor *output = job->step->outputs;
     berth_gemm gemm = {
         .rows = block->inputs.count,
         .depth = packing->block_depth,
@@ -171,7 +172,7 @@ void berth_prepare_winograd(berth_job *job) {
     const berth_packing *packing = &job->packing;
     const berth_window *window = &job->step->window;
     bool near = berth_packing_bytes(packing) <= (size_t)packing->groups * NEAR_WEIGHT_BYTES;
-    job->rows = berth_split_image(job, job->step->output.dims[0] * tiles_per_image(job),
+    job->rows = berth_split_image(job, job->step->outputs->dims[0] * tiles_per_image(job),
                                   berth_tiles_along(&window->x, packing->points_x), job->gemm->mr,
                                   near ? NEAR_BLOCK_TILES : FAR_BLOCK_TILES);
     job->scratch_bytes = (size_t)layout_of(job).end * sizeof(float);

@@ -12,7 +12,7 @@ static size_t bytes_of(const berth_tensor *tensor) {
 /* One buffer of random numbers serves as image, filter, bias and addend. */
 static size_t noise_bytes_of(const berth_step *step) {
     int64_t bytes =
-        berth_max((int64_t)bytes_of(&step->output), (int64_t)bytes_of(&step->inputs[FILTER]));
+        berth_max((int64_t)bytes_of(step->outputs), (int64_t)bytes_of(&step->inputs[FILTER]));
     return berth_gpu_aligned((size_t)berth_max(bytes, (int64_t)step->inputs[IMAGE].buffer->bytes));
 }
 
@@ -20,7 +20,7 @@ bool berth_gpu_benchmark_is_worthwhile(const berth_gpu_launch *launch) {
     enum { LEAST_TILE_K_TILES = 128, MOST_BYTES = 128 << 20 };
     const berth_gpu_product *product = &launch->argument.product;
     int64_t tiles = berth_divide_up(product->rows, BERTH_GPU_TILE) *
-                    berth_divide_up(launch->step->output.dims[1], BERTH_GPU_TILE);
+                    berth_divide_up(launch->step->outputs->dims[1], BERTH_GPU_TILE);
     return tiles * product->k_tiles >= LEAST_TILE_K_TILES &&
            noise_bytes_of(launch->step) <= MOST_BYTES;
 }
@@ -66,7 +66,7 @@ static berth_status lay_out(berth_gpu_benchmark *benchmark, const berth_gpu_laun
     size_t packed = noise_bytes_of(step);
     size_t plain = packed + berth_gpu_aligned(berth_gpu_packed_bytes(launch->gemm->packer, &pack));
     size_t output = plain + berth_gpu_aligned(bytes_of(&step->inputs[FILTER]));
-    size_t workspace = output + berth_gpu_aligned(bytes_of(&step->output));
+    size_t workspace = output + berth_gpu_aligned(bytes_of(step->outputs));
     char *base = NULL;
     BERTH_TRY(
         berth_gpu_queue_scratch(benchmark->queue, workspace + BERTH_GPU_MOST_WORKSPACE, &base));
@@ -117,7 +117,7 @@ berth_status berth_gpu_benchmark_open(berth_gpu_benchmark *benchmark, berth_gpu_
                                       const berth_gpu_launch *launch) {
     /* A short kernel is repeated, since launching its graph would take longer than it does. */
     enum { LONG_MICROSECONDS = 500, REPEATS = 8, ROUNDS = 3 };
-    size_t bytes = bytes_of(&launch->step->output);
+    size_t bytes = bytes_of(launch->step->outputs);
     *benchmark = (berth_gpu_benchmark){.queue = queue, .output_count = bytes / sizeof(float)};
     benchmark->expected = malloc(2 * bytes);
     if (!benchmark->expected)

@@ -44,7 +44,7 @@ static bool is_in_table(const berth_program *program, const berth_buffer *buffer
 static berth_status fill_table(berth_plan *plan, berth_gpu_plan *self) {
     for (int pass = 0; pass < 2; pass++) {
         for (const berth_step *step = plan->schedule.steps; step; step = step->next)
-            for (int i = 0; i < BERTH_STEP_INPUTS; i++) {
+            for (int i = 0; i < step->input_count; i++) {
                 berth_buffer *buffer = step->inputs[i].buffer;
                 if (!is_in_table(plan->program, buffer) || buffer->first_step != step->index)
                     continue;

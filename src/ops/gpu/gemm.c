@@ -55,7 +55,8 @@ size_t berth_gpu_candidates_list(const berth_gpu *gpu, const berth_gpu_launch *l
     size_t count = 0;
     for (size_t i = 0; i < BERTH_COUNT_OF(configs); i++) {
         const berth_gpu_gemm_config *gemm = &configs[i];
-        if (!fits(gpu, gemm, launch->gemm->operand_type) || gemm->packer != launch->gemm->packer)
+        if (!fits(gpu, gemm, launch->gemm->operand_type) || gemm->packer != launch->gemm->packer ||
+            berth_element_bits(gemm->sum_type) < berth_element_bits(launch->step->sum_type))
             continue;
         uint32_t warps = berth_gpu_warps_of(gemm->kernel);
         for (uint32_t columns = 0; 1U << columns <= warps; columns++)

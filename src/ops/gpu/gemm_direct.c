@@ -79,7 +79,7 @@ double berth_gpu_configure_direct(const berth_gpu *gpu, berth_gpu_launch *launch
     uint32_t warps_per_tile = berth_gpu_warps_of(launch->kernel) >> tile_bits;
     product->warp_k_tiles =
         (uint32_t)berth_divide_up(product->k_tiles, (int64_t)tiling.slices * warps_per_tile);
-    int64_t items = berth_tensor_count(&launch->step->output) / product->rows / product->columns;
+    int64_t items = berth_tensor_count(launch->step->outputs) / product->rows / product->columns;
     int64_t parts = items * product->column_blocks.value * product->row_blocks.value;
     launch->blocks = (uint32_t)(parts * tiling.slices);
     size_t tile_bytes = berth_element_bytes(launch->gemm->sum_type) * tile * tile;

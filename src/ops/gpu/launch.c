@@ -27,7 +27,7 @@ static berth_status check_sizes(const berth_gpu_launch *launch) {
     for (const berth_window_axis *axis = &window->y; axis <= &window->x; axis++)
         BERTH_TRY(berth_gpu_check_count(axis->output * axis->stride + axis->taps * axis->dilation));
     BERTH_TRY(berth_gpu_check_count(window->y.taps * window->x.taps));
-    return berth_gpu_check_count(berth_tensor_count(&launch->step->output));
+    return berth_gpu_check_count(berth_tensor_count(launch->step->outputs));
 }
 
 void berth_gpu_loops_add(berth_gpu_loops *loops, int64_t size,
@@ -51,7 +51,7 @@ static void add_axis_of_operands(const berth_gpu_launch *launch, int axis, berth
     int64_t strides[BERTH_GPU_OPERANDS];
     for (int i = 0; i < BERTH_GPU_OPERANDS; i++)
         strides[i] = launch->operands[i]->strides[axis];
-    berth_gpu_loops_add(loops, launch->step->output.dims[axis], strides);
+    berth_gpu_loops_add(loops, launch->step->outputs->dims[axis], strides);
 }
 
 bool berth_gpu_steps_by_vec4s(const berth_tensor *tensor, int axis) {
@@ -97,26 +97,26 @@ static uint32_t spread(berth_gpu_launch *launch, berth_gpu_kernel kernel, int64_
 static void prepare_map(berth_gpu_launch *launch) {
     const berth_step *step = launch->step;
     berth_gpu_map *map = &launch->argument.map;
-    bool floats = step->output.type == BERTH_F32 && step->function.kind <= BERTH_MULTIPLY_ADD;
+    bool floats = step->outputs->type == BERTH_F32 && step->function.kind <= BERTH_MULTIPLY_ADD;
     map->count = spread(launch, floats ? berth_gpu_kernel_map_floats : berth_gpu_kernel_map_mixed,
-                        berth_tensor_count(&step->output));
-    berth_order order = berth_tensor_order(&step->output);
-    for (int i = step->output.rank - 1; i >= 0; i--)
+                        berth_tensor_count(step->outputs));
+    berth_order order = berth_tensor_order(step->outputs);
+    for (int i = step->outputs->rank - 1; i >= 0; i--)
         add_axis_of_operands(launch, order.axes[i], &map->loops);
     map->function = step->function;
     map->activation = step->activation;
     for (int i = 0; i < 3; i++)
-        map->types[i] = step->inputs[i].type;
-    map->output_type = step->output.type;
+        map->types[i] = berth_step_input(step, i)->type;
+    map->output_type = step->outputs->type;
 }
 
 static void prepare_window(berth_gpu_launch *launch, berth_gpu_kernel kernel) {
     const berth_step *step = launch->step;
-    int64_t channels = step->output.dims[1];
+    int64_t channels = step->outputs->dims[1];
     int64_t vec4s = berth_divide_up(channels, 4);
     launch->argument.window = (berth_gpu_window){
         .image = berth_gpu_image_of(step, channels),
-        .count = spread(launch, kernel, berth_tensor_count(&step->output) / channels * vec4s),
+        .count = spread(launch, kernel, berth_tensor_count(step->outputs) / channels * vec4s),
         .pixel_threads = berth_gpu_divisor_of(vec4s),
         .pooling = step->pooling,
         .activation = step->activation,
@@ -128,7 +128,7 @@ static void prepare_depthwise(berth_gpu_launch *launch) {
     berth_gpu_window *window = &launch->argument.window;
     prepare_window(launch, berth_gpu_kernel_depthwise);
     /* A filter that is no constant is read as it lies: dense, with its taps innermost. */
-    window->tap_step = launch->packed ? (int32_t)step->output.dims[1] : 1;
+    window->tap_step = launch->packed ? (int32_t)step->outputs->dims[1] : 1;
     window->filter_step = launch->packed ? 1 : (int32_t)(step->window.y.taps * step->window.x.taps);
     if (launch->packed)
         launch->operands[BERTH_CONVOLVE_FILTER] = NULL;
@@ -136,11 +136,11 @@ static void prepare_depthwise(berth_gpu_launch *launch) {
 
 static void prepare_overlap(berth_gpu_launch *launch) {
     const berth_step *step = launch->step;
-    const int64_t *dims = step->output.dims;
+    const int64_t *dims = step->outputs->dims;
     int64_t groups = step->inputs->dims[1];
     launch->argument.overlap = (berth_gpu_overlap){
         .image = berth_gpu_image_of(step, dims[1] / groups),
-        .count = spread(launch, berth_gpu_kernel_overlap, berth_tensor_count(&step->output)),
+        .count = spread(launch, berth_gpu_kernel_overlap, berth_tensor_count(step->outputs)),
         .group_channels = berth_gpu_divisor_of(dims[1] / groups),
         .groups = berth_gpu_divisor_of(groups),
         .width = berth_gpu_divisor_of(dims[3]),
@@ -165,24 +165,24 @@ static void prepare_attend(berth_gpu_launch *launch) {
     const berth_step *step = launch->step;
     const berth_tensor *query = &step->inputs[BERTH_ATTENTION_QUERY];
     const berth_tensor *key = &step->inputs[BERTH_ATTENTION_KEY];
-    int row = step->output.rank - 2;
-    int64_t column_blocks = berth_divide_up(step->output.dims[row + 1], BERTH_GPU_VALUE_COLUMNS);
+    int row = step->outputs->rank - 2;
+    int64_t column_blocks = berth_divide_up(step->outputs->dims[row + 1], BERTH_GPU_VALUE_COLUMNS);
     bool wide = key->dims[row] % 4 == 0 && berth_gpu_steps_by_vec4s(query, row + 1) &&
                 berth_gpu_steps_by_vec4s(key, row);
-    bool wide_values = step->output.dims[row + 1] % 4 == 0 &&
+    bool wide_values = step->outputs->dims[row + 1] % 4 == 0 &&
                        berth_gpu_steps_by_vec4s(&step->inputs[BERTH_ATTENTION_VALUE], row + 1);
     berth_element type =
         wide && wide_values ? berth_gpu_operand_type(step->node, false) : BERTH_F32;
     const attention_config *config = attention_configs;
     while (config->operand_type != type)
         config++;
-    int64_t query_blocks = berth_divide_up(step->output.dims[row], config->block_queries);
+    int64_t query_blocks = berth_divide_up(step->outputs->dims[row], config->block_queries);
     berth_gpu_attend *attend = &launch->argument.attend;
     *attend = (berth_gpu_attend){
-        .queries = (uint32_t)step->output.dims[row],
+        .queries = (uint32_t)step->outputs->dims[row],
         .keys = (uint32_t)key->dims[row + 1],
         .depth = (uint32_t)key->dims[row],
-        .columns = (uint32_t)step->output.dims[row + 1],
+        .columns = (uint32_t)step->outputs->dims[row + 1],
         .column_blocks = berth_gpu_divisor_of(column_blocks),
         .query_blocks = berth_gpu_divisor_of(query_blocks),
         .scale = step->attend.scale,
@@ -198,7 +198,7 @@ static void prepare_attend(berth_gpu_launch *launch) {
     }
     launch->kernel = config->kernel;
     launch->blocks =
-        (uint32_t)(berth_tensor_span(&step->output, 0, row) * query_blocks * column_blocks);
+        (uint32_t)(berth_tensor_span(step->outputs, 0, row) * query_blocks * column_blocks);
 }
 
 static void prepare_reduce(const berth_gpu *gpu, berth_gpu_launch *launch) {
@@ -224,8 +224,8 @@ static void prepare_reduce(const berth_gpu *gpu, berth_gpu_launch *launch) {
 
 static void prepare_rows(const berth_gpu *gpu, berth_gpu_launch *launch) {
     const berth_step *step = launch->step;
-    int64_t count = step->output.dims[0];
-    int64_t length = step->output.dims[1];
+    int64_t count = step->outputs->dims[0];
+    int64_t length = step->outputs->dims[1];
     bool few = count < (int64_t)gpu->processors * BERTH_GPU_WARPS;
     bool whole_block = length >= (few ? 1 : 8) * BERTH_GPU_THREADS;
     launch->argument.rows = (berth_gpu_rows){
@@ -244,12 +244,12 @@ static void prepare_rows(const berth_gpu *gpu, berth_gpu_launch *launch) {
 static void prepare_gather(berth_gpu_launch *launch) {
     const berth_step *step = launch->step;
     launch->argument.gather = (berth_gpu_gather){
-        .count = spread(launch, berth_gpu_kernel_gather, berth_tensor_count(&step->output)),
+        .count = spread(launch, berth_gpu_kernel_gather, berth_tensor_count(step->outputs)),
         .size = (uint32_t)step->inputs[0].dims[1],
         .taps = (uint32_t)step->inputs[1].dims[1],
-        .inner = berth_gpu_divisor_of(step->output.dims[2]),
-        .picks = berth_gpu_divisor_of(step->output.dims[1]),
-        .type = step->output.type,
+        .inner = berth_gpu_divisor_of(step->outputs->dims[2]),
+        .picks = berth_gpu_divisor_of(step->outputs->dims[1]),
+        .type = step->outputs->type,
         .index_type = step->inputs[1].type,
     };
 }
@@ -258,7 +258,7 @@ berth_status berth_gpu_launches_prepare(const berth_gpu *gpu, const berth_step *
                                         berth_gpu_launch *launches, size_t *count) {
     launches->step = step;
     for (int i = 0; i < BERTH_GPU_OPERANDS; i++)
-        launches->operands[i] = i == OUTPUT ? &step->output : &step->inputs[i];
+        launches->operands[i] = i == OUTPUT ? step->outputs : berth_step_input(step, i);
     BERTH_TRY(check_sizes(launches));
     switch (step->kind) {
     case BERTH_STEP_CONVOLVE:

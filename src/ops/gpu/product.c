@@ -67,8 +67,8 @@ static berth_status describe_convolution(const berth_step *step, const berth_gpu
                         (int64_t[]){pack->channels * step->inputs->strides[1], units_of_item(pack),
                                     columns, 0, columns});
     product->image = berth_gpu_image_of(step, pack->channels);
-    product->row_step = (int32_t)step->output.dims[1];
-    product->rows = (uint32_t)(berth_tensor_count(&step->output) / step->output.dims[1]);
+    product->row_step = (int32_t)step->outputs->dims[1];
+    product->rows = (uint32_t)(berth_tensor_count(step->outputs) / step->outputs->dims[1]);
     return BERTH_OK;
 }
 
@@ -92,12 +92,12 @@ static berth_status describe_matrices(const berth_step *step, const berth_gpu_pa
     for (int axis = row - 1; axis >= 0; axis--) {
         berth_gpu_loops_add(&product->items, b->dims[axis],
                             (int64_t[]){a->strides[axis], b->strides[axis] ? packed_step : 0, 0, 0,
-                                        step->output.strides[axis]});
+                                        step->outputs->strides[axis]});
         packed_step *= b->strides[axis] ? b->dims[axis] : 1;
     }
     berth_gpu_divisor one = berth_gpu_divisor_of(1);
     product->rows = (uint32_t)a->dims[row];
-    product->row_step = (int32_t)step->output.strides[row];
+    product->row_step = (int32_t)step->outputs->strides[row];
     product->image = (berth_gpu_image){
         .y = {one, one, .input = 1},
         .x = {berth_gpu_divisor_of(product->rows), one, product->rows, .stride = 1,

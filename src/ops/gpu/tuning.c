@@ -32,7 +32,7 @@ typedef struct berth_gpu_plain_filter {
 static layer_key layer_key_of(const berth_step *step) {
     const berth_tensor *image = &step->inputs[BERTH_CONVOLVE_IMAGE];
     layer_key key = {
-        .layer = {step->window, image->dims[0], image->dims[1], step->output.dims[1],
+        .layer = {step->window, image->dims[0], image->dims[1], step->outputs->dims[1],
                   .may_round = berth_gpu_operand_type(step->node, true) != BERTH_F32,
                   .has_bias = step->inputs[BERTH_CONVOLVE_BIAS].buffer != NULL,
                   .has_addend = step->inputs[BERTH_CONVOLVE_ADDEND].buffer != NULL},
