@@ -61,8 +61,8 @@ add_library(onnxruntime_ep_berth SHARED
   ort/declared_shape.c
   ort/ep.c
   ort/factory.c
-  ort/gpu.c
   ort/graph.c
+  ort/hardware.c
   ort/host_imports.c
   ort/importer.c
   ort/kernel.c

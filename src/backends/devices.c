@@ -3,7 +3,9 @@
 
 berth_device *berth_device_at(size_t index) {
     /* No driver is opened for a caller who asks only for these. */
-    enum { CPU_DEVICES = 2 };
+    enum { CPU_DEVICES = 2, GPU_VENDORS = 2 };
+    _Static_assert(CPU_DEVICES + GPU_VENDORS * BERTH_GPU_MOST_DEVICES == BERTH_MOST_DEVICES,
+                   "every device is counted");
     return index < CPU_DEVICES ? berth_cpu_device_at(index)
                                : berth_gpu_device_at(index - CPU_DEVICES);
 }

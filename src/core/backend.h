@@ -8,12 +8,22 @@
 
 #define BERTH_BIT(type) (1U << (type))
 
-enum { BERTH_DEVICE_IDS = BERTH_DEVICE_MODEL + 1 };
+enum { BERTH_DEVICE_IDS = BERTH_DEVICE_MODEL + 1, BERTH_MOST_DEVICES = 34 };
 
 typedef struct berth_copy berth_copy;
 typedef struct berth_conversion berth_conversion;
 typedef struct berth_tiling berth_tiling;
 struct berth_frame_job;
+struct berth_gpu_queue;
+
+/* A kind of work that a driver runs. Both functions get the stream's own copy of a payload. */
+typedef struct berth_device_work {
+    /* Hands the work to the driver. Skipped once the stream has failed. */
+    berth_status (*issue)(struct berth_gpu_queue *queue, void *payload);
+    /* Optional: lets go of what the payload holds. Called once, whatever else happens. */
+    void (*retire)(void *payload);
+    bool waits; /* for something that only the caller's next step may bring about */
+} berth_device_work;
 
 typedef struct berth_backend {
     /* Optional. */
@@ -55,6 +65,23 @@ typedef struct berth_backend {
     /* BERTH_FAILED, with the cause, if the stream has failed. */
     berth_status (*stream_status)(berth_stream *stream, bool clear);
     void (*stream_destroy)(berth_stream *stream);
+
+    /* For a device that does not compute on the host. */
+
+    /* Queues work for the driver. Takes what the payload holds, also on failure. */
+    berth_status (*stream_issue)(berth_stream *stream, const berth_device_work *work, void *payload,
+                                 size_t size);
+    /* Frees scratch memory that was last needed before that time, and says whether it did. */
+    bool (*stream_trim)(berth_stream *stream, uint64_t before_ns);
+
+    /* For a device whose driver may block until it is idle, as when it frees memory. */
+
+    /* Whether no stream is known to wait for something that the caller has yet to do. */
+    bool (*may_synchronize)(const berth_device *device);
+    /* Call these around queueing work that may be behind such a wait, where the back end cannot see
+     * the wait. It then puts off those calls until `stream`, which may be NULL, has got so far. */
+    void (*begin_external_wait)(berth_device *device);
+    void (*end_external_wait)(berth_device *device, berth_stream *stream);
 } berth_backend;
 
 /* Devices last as long as the library. */
@@ -66,6 +93,11 @@ struct berth_device {
     bool has_streams;
     /* Of a GPU. Any may be NULL. */
     const char *ids[BERTH_DEVICE_IDS];
+    /* Its kernels run on the host's threads, and its memory is the host's. */
+    bool computes_on_host;
+    /* Otherwise: who makes it, and its number among that vendor's devices. */
+    uint32_t pci_vendor;
+    int ordinal;
 };
 
 /* The devices that are present, "cpu" first. NULL past the last. Defined in src/backends. */

@@ -17,6 +17,8 @@ typedef struct berth_engine {
     bool planes, strided_casts;
     berth_abilities abilities;
     bool (*has_16_bit_products)(const berth_program *program);
+    /* Optional: see berth_program_prepare_device. */
+    berth_status (*prepare_device)(struct berth_device *device);
     /* Packs the graph's constants. */
     berth_status (*load)(berth_program *program);
     /* Turns the schedule into the device's own work. */

@@ -17,6 +17,12 @@ const berth_abilities *berth_program_abilities(struct berth_device *device) {
     return &engine_of(device)->abilities;
 }
 
+berth_status berth_program_prepare_device(struct berth_device *device) {
+    const berth_engine *engine = engine_of(device);
+    BERTH_TRY(berth_device_start(device));
+    return engine->prepare_device ? engine->prepare_device(device) : BERTH_OK;
+}
+
 static berth_status compile(berth_program *program, const berth_program_options *options) {
     BERTH_TRY(berth_graph_choose_storage(program->graph));
     berth_graph_prune(program->graph);

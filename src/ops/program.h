@@ -71,6 +71,9 @@ typedef struct berth_run {
 
 const berth_abilities *berth_program_abilities(struct berth_device *device);
 
+/* Starts the device, and loads the kernels now where loading could later block behind a wait. */
+berth_status berth_program_prepare_device(struct berth_device *device);
+
 /* Takes the graph, also on failure. Constants that it borrows are not read after this returns. */
 berth_status berth_program_create(berth_graph *graph, const berth_program_options *options,
                                   berth_program **program);

@@ -1,9 +1,7 @@
 #include "ort/ep.h"
 
-#include "backends/gpu/device.h"
 #include "ort/allocator.h"
 #include "ort/bridge.h"
-#include "ort/gpu.h"
 #include "ort/graph.h"
 #include "ort/host_imports.h"
 #include "ort/outcome.h"
@@ -138,6 +136,26 @@ static bool only_queues(const OrtRunOptions *options) {
     return entry && strcmp(entry, "0") != 0;
 }
 
+/* After an exception ONNX Runtime does not end a run, and the thread's next one makes up for it. */
+static _Thread_local berth_device *waiting_on;
+
+static void end_external_wait(berth_device *device, const berth_ort_stream *given) {
+    if (!device || waiting_on != device)
+        return;
+    device->backend->end_external_wait(device, given ? given->queue : NULL);
+    waiting_on = NULL;
+}
+
+static void begin_external_wait(berth_device *device, const OrtRunOptions *options) {
+    if (!device->backend->begin_external_wait ||
+        !(berth_ort_stream_is_lent(berth_ort_stream_of_options(options)) ||
+          berth_ort->GetRunConfigEntry(options, BERTH_ORT_RUN_BRIDGE)))
+        return;
+    device->backend->begin_external_wait(device);
+    end_external_wait(waiting_on, NULL);
+    waiting_on = device;
+}
+
 static void start_on_any_device(berth_ort_ep *ep) {
     berth_ort_trim_before_run(ep);
     berth_ort_overlap_begin(ep);
@@ -161,10 +179,10 @@ static OrtStatus *ORT_API_CALL start_run(OrtEp *base, const OrtRunOptions *optio
     berth_ort_ep *ep = (berth_ort_ep *)base;
     bool queues = only_queues(options);
     if (queues)
-        berth_ort_gpu_begin_queued_run(ep->factory, options);
+        begin_external_wait(ep->factory->device, options);
     OrtStatus *status = berth_ort_bridge_begin(ep, ep->factory, options);
     if (status) {
-        berth_ort_gpu_end_queued_run(ep->factory, NULL);
+        end_external_wait(ep->factory->device, NULL);
         return status;
     }
     berth_ort_run_enter(ep->factory, options);
@@ -191,7 +209,7 @@ static OrtStatus *ORT_API_CALL end_run(OrtEp *base, const OrtRunOptions *options
     OrtStatus *status = berth_ort_status(end_on_any_device(ep, options));
     if (status)
         status = berth_ort_outcome_note(given, status);
-    berth_ort_gpu_end_queued_run(ep->factory, given);
+    end_external_wait(ep->factory->device, given);
     berth_ort_transfer_set_for_one_run(false);
     ep->queueing_runs -= only_queues(options);
     ep->runs--;
@@ -230,12 +248,12 @@ static OrtStatus *ORT_API_CALL get_kernel_registry(OrtEp *base,
 OrtStatus *berth_ort_ep_create(berth_ort_factory *factory, const OrtSessionOptions *session,
                                const OrtLogger *logger, OrtEp **result) {
     bool has_streams = factory->device->has_streams;
-    bool on_gpu = berth_gpu_of(factory->device);
+    bool on_host = factory->device->computes_on_host;
     berth_ort_options options;
     BERTH_ORT_TRY(
-        berth_ort_options_read(session, factory->ep_name, has_streams && !on_gpu, &options));
+        berth_ort_options_read(session, factory->ep_name, has_streams && on_host, &options));
     options.program.device = factory->device;
-    options.threads = on_gpu ? 1 : options.threads;
+    options.threads = on_host ? options.threads : 1;
     berth_weights_sweep(&options.program.weights);
     berth_ort_ep *ep = malloc(sizeof *ep);
     if (!ep)

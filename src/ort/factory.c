@@ -1,10 +1,9 @@
 #include "ort/factory.h"
 
-#include "backends/gpu/device.h"
 #include "base/names.h"
 #include "ort/allocator.h"
 #include "ort/ep.h"
-#include "ort/gpu.h"
+#include "ort/hardware.h"
 #include "ort/importer.h"
 #include "ort/kernel.h"
 #include "ort/transfer.h"
@@ -12,9 +11,6 @@
 #include <berth/ort.h>
 
 #include <string.h>
-
-/* Not a PCI vendor: those have 16 bits. */
-enum { VENDOR_ID = 0x42525448 };
 
 static const char *ORT_API_CALL get_name(const OrtEpFactory *base) {
     return ((const berth_ort_factory *)base)->ep_name;
@@ -27,7 +23,7 @@ static const char *ORT_API_CALL get_vendor(const OrtEpFactory *base) {
 
 static uint32_t ORT_API_CALL get_vendor_id(const OrtEpFactory *base) {
     (void)base;
-    return VENDOR_ID;
+    return BERTH_ORT_VENDOR_ID;
 }
 
 static const char *ORT_API_CALL get_version(const OrtEpFactory *base) {
@@ -76,19 +72,12 @@ static OrtStatus *ORT_API_CALL get_supported_devices(OrtEpFactory *base,
                                                      size_t *count) {
     berth_ort_factory *factory = (berth_ort_factory *)base;
     *count = 0;
-    if (berth_gpu_of(factory->device)) {
-        for (; factory && *count < capacity; factory = factory->next_of_kind, ++*count) {
-            const OrtHardwareDevice *its = NULL;
-            BERTH_ORT_TRY(berth_ort_gpu_hardware(factory, hardware, hardware_count, &its));
+    for (; factory && *count < capacity; factory = factory->next_of_kind) {
+        const OrtHardwareDevice *its = NULL;
+        BERTH_ORT_TRY(berth_ort_hardware_find(factory, hardware, hardware_count, &its));
+        if (its)
             BERTH_ORT_TRY(create_ep_device(base, factory, its, &ep_devices[*count]));
-        }
-        return NULL;
-    }
-    for (size_t i = 0; i < hardware_count && capacity > 0 && *count == 0; i++) {
-        if (berth_ort->HardwareDevice_Type(hardware[i]) != OrtHardwareDeviceType_CPU)
-            continue;
-        BERTH_ORT_TRY(create_ep_device(base, factory, hardware[i], ep_devices));
-        *count = 1;
+        *count += its != NULL;
     }
     return NULL;
 }
@@ -173,7 +162,7 @@ static OrtStatus *ORT_API_CALL begin_graphics(OrtEpFactory *base, const OrtEpDev
         !berth_device_imports_memory(device, BERTH_MEMORY_D3D12_HEAP))
         return BERTH_ORT_FAIL(BERTH_UNSUPPORTED, "device %s shares nothing with graphics_api %d",
                               device->name, api);
-    return berth_ort_status(berth_ort_gpu_prepare(device));
+    return berth_ort_status(berth_program_prepare_device(device));
 }
 
 static OrtStatus *ORT_API_CALL end_graphics(OrtEpFactory *base, const OrtEpDevice *ep_device) {
@@ -204,15 +193,7 @@ OrtStatus *berth_ort_factory_init(berth_ort_factory *factory) {
     factory->kernels = NULL;
     BERTH_ORT_TRY(berth_ort_ep_api->CreateKernelRegistry(&factory->kernels));
     BERTH_ORT_TRY(berth_ort_add_node_kernels(factory, factory->kernels));
-    if (!factory->device->has_streams)
-        return berth_ort->CreateCpuMemoryInfo(OrtDeviceAllocator, OrtMemTypeDefault,
-                                              &factory->memory_info);
-    BERTH_ORT_TRY(berth_ort_add_memcpy_kernels(factory, factory->kernels));
-    if (berth_gpu_of(factory->device))
-        return berth_ort_gpu_memory_info(factory->device, &factory->memory_info);
-    /* ONNX Runtime crashes on a stream for host memory. It keeps one maker of streams for each type
-     * of device, so NPU leaves GPU to a real one in the same session. */
-    return berth_ort->CreateMemoryInfo_V2(factory->ep_name, OrtMemoryInfoDeviceType_NPU, VENDOR_ID,
-                                          0, OrtDeviceMemoryType_DEFAULT, 0, OrtDeviceAllocator,
-                                          &factory->memory_info);
+    if (factory->device->has_streams)
+        BERTH_ORT_TRY(berth_ort_add_memcpy_kernels(factory, factory->kernels));
+    return berth_ort_memory_info_create(factory->device, &factory->memory_info);
 }

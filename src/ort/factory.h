@@ -9,6 +9,8 @@
 #include <pthread.h>
 
 #define BERTH_ORT_VENDOR "Berth"
+/* Not a PCI vendor: those have 16 bits. */
+enum { BERTH_ORT_VENDOR_ID = 0x42525448 };
 
 /* Factories last as long as the library, which is never unloaded: a tensor, a handle or a stream
  * may be released after the plugin was unregistered. */

@@ -1,6 +1,5 @@
 /* The entry points that ONNX Runtime looks up in the library. */
-#include "backends/gpu/vendor.h"
-#include "ort/factory.h"
+#include "ort/hardware.h"
 
 #include <berth/ort.h>
 
@@ -13,16 +12,9 @@ BERTH_API OrtStatus *CreateEpFactories(const char *registered_name, const OrtApi
 BERTH_API OrtStatus *ReleaseEpFactory(OrtEpFactory *factory);
 
 /* In the order of the devices, in which those of a kind are together. */
-static berth_ort_factory factories[2 + 2 * BERTH_GPU_MOST_DEVICES];
+static berth_ort_factory factories[BERTH_MOST_DEVICES];
 static size_t factory_count;
 static pthread_mutex_t factories_lock = PTHREAD_MUTEX_INITIALIZER;
-
-static const char *ep_name_of(const berth_device *device) {
-    const berth_gpu *gpu = berth_gpu_of(device);
-    if (gpu)
-        return gpu->vendor == &berth_cuda_vendor ? BERTH_EP_CUDA : BERTH_EP_HIP;
-    return device->has_streams ? BERTH_EP_CPU_STREAM : BERTH_EP_CPU;
-}
 
 static bool is_first_of_kind(size_t index) {
     return index == 0 || strcmp(factories[index].ep_name, factories[index - 1].ep_name) != 0;
@@ -32,7 +24,7 @@ static OrtStatus *prepare(const OrtApiBase *api_base) {
     BERTH_ORT_TRY(berth_ort_bind(api_base));
     for (berth_device *device; (device = berth_device_at(factory_count)); factory_count++) {
         berth_ort_factory *factory = &factories[factory_count];
-        factory->ep_name = ep_name_of(device);
+        factory->ep_name = berth_ort_provider_name(device);
         factory->device = device;
         factory->streams_lock = (pthread_rwlock_t)PTHREAD_RWLOCK_INITIALIZER;
         BERTH_ORT_TRY(berth_ort_factory_init(factory));

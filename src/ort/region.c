@@ -1,6 +1,5 @@
 #include "ort/region.h"
 
-#include "backends/gpu/queue.h"
 #include "ort/allocator.h"
 #include "ort/graph.h"
 #include "ort/host_imports.h"
@@ -157,8 +156,9 @@ static OrtStatus *gather(const region *self, job *work, OrtKernelContext *contex
             BERTH_ORT_TRY(berth_ort_status(
                 berth_ort_order_copy(stream->factory, stream, uses_of(work)[i], false)));
     /* A run that only queues may be behind a wait that its own thread has yet to end. */
-    const berth_gpu *gpu = berth_gpu_of(self->ep->factory->device);
-    bool may_block = gpu && self->ep->queueing_runs == 0 && berth_gpu_may_synchronize(gpu);
+    const berth_device *device = self->ep->factory->device;
+    bool may_block = device->backend->may_synchronize && self->ep->queueing_runs == 0 &&
+                     device->backend->may_synchronize(device);
     BERTH_ORT_TRY(berth_ort_status(
         berth_program_plan(self->program, shapes_of(work), may_block, &work->plan)));
     BERTH_ORT_TRY(berth_ort_trim_note_arena(self->ep, context));
@@ -225,7 +225,7 @@ static berth_status run_queued(void *work, berth_status so_far) {
     return status;
 }
 
-static berth_status issue_queued(berth_gpu_queue *queue, void *work) {
+static berth_status issue_queued(struct berth_gpu_queue *queue, void *work) {
     return execute(work, (berth_run){.queue = queue});
 }
 
@@ -236,10 +236,10 @@ static berth_status enqueue(job *work, berth_ort_stream *stream) {
     berth_status status = berth_ort_stream_report(stream);
     if (status == BERTH_OK)
         status = berth_ort_order_before(stream, uses_of(work), work->operands, &joins);
-    berth_gpu *gpu = berth_gpu_of(stream->factory->device);
-    if (status == BERTH_OK && gpu) {
-        static const berth_gpu_work on_gpu = {issue_queued, retire_queued, false};
-        BERTH_TRY(berth_gpu_submit(gpu, stream->queue, &on_gpu, work, JOB_SIZE(work->operands)));
+    const berth_backend *backend = stream->factory->device->backend;
+    if (status == BERTH_OK && backend->stream_issue) {
+        static const berth_device_work by_driver = {issue_queued, retire_queued, false};
+        BERTH_TRY(backend->stream_issue(stream->queue, &by_driver, work, JOB_SIZE(work->operands)));
         return berth_ort_order_after(stream, uses_of(work), work->operands, joins);
     }
     if (status == BERTH_OK)

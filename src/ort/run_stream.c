@@ -1,7 +1,6 @@
 /* Which stream the caller gave to a run. The C API can set it but not read it. So we set one on
  * options of our own, and see where it lands. If it is not found, every run counts as having none,
  * and is ordered against the streams that use its memory. */
-#include "backends/gpu/device.h"
 #include "ort/outcome.h"
 
 #include <berth/ort.h>
@@ -78,7 +77,7 @@ void berth_ort_run_withhold_stream(const OrtRunOptions *options) {
     const berth_ort_stream *stream = berth_ort_stream_of_options(options);
     withheld = NULL;
     /* A GPU's stream may be meant for its vendor's provider. */
-    if (!stream || berth_gpu_of(stream->factory->device) ||
+    if (!stream || !stream->factory->device->computes_on_host ||
         berth_ort_stream_of_run(stream->factory) == stream)
         return;
     withheld = (OrtSyncStream *)word_of(options, stream_word);

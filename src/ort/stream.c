@@ -1,7 +1,6 @@
 #include "ort/stream.h"
 
 #include "core/semaphore.h"
-#include "ort/gpu.h"
 #include "ort/outcome.h"
 
 #include <stdlib.h>
@@ -112,7 +111,7 @@ static void ORT_API_CALL release_stream(OrtSyncStreamImpl *base) {
 OrtStatus *berth_ort_stream_create(berth_ort_factory *factory, const void *session,
                                    berth_ort_stream_kind kind, OrtSyncStreamImpl **result) {
     berth_stream *queue = NULL;
-    BERTH_ORT_TRY(berth_ort_status(berth_ort_gpu_prepare(factory->device)));
+    BERTH_ORT_TRY(berth_ort_status(berth_program_prepare_device(factory->device)));
     BERTH_ORT_TRY(berth_ort_status(berth_stream_create(factory->device, &queue)));
     void *handle = queue;
     berth_status status =

@@ -1,6 +1,5 @@
 #include "ort/trim.h"
 
-#include "backends/gpu/backend.h"
 #include "ort/allocator.h"
 #include "ort/ep.h"
 #include "ort/stream.h"
@@ -17,11 +16,12 @@ static bool trim(berth_ort_ep *ep, uint64_t before_ns) {
     bool freed = berth_workspaces_trim(ep->options.program.workspaces, before_ns);
     if (!factory->device->has_streams)
         return freed;
+    const berth_backend *backend = factory->device->backend;
     pthread_rwlock_rdlock(&factory->streams_lock);
     for (berth_ort_stream *stream = factory->streams; stream; stream = stream->next)
-        if (berth_gpu_of(factory->device) && stream->session == ep &&
+        if (backend->stream_trim && stream->session == ep &&
             !berth_stream_is_inherited(stream->queue))
-            freed |= berth_gpu_stream_trim(stream->queue, before_ns);
+            freed |= backend->stream_trim(stream->queue, before_ns);
     pthread_rwlock_unlock(&factory->streams_lock);
     return berth_ort_allocators_trim(factory, ep, before_ns) || freed;
 }
@@ -29,7 +29,7 @@ static bool trim(berth_ort_ep *ep, uint64_t before_ns) {
 /* A GPU frees memory only once it is idle. Outside a run we cannot tell whether a caller's stream
  * is behind a wait of which we know nothing. */
 static bool may_free_outside_a_run(berth_ort_factory *factory) {
-    if (!berth_gpu_of(factory->device))
+    if (!factory->device->backend->may_synchronize)
         return true;
     pthread_rwlock_rdlock(&factory->streams_lock);
     const berth_ort_stream *stream = factory->streams;
@@ -75,7 +75,7 @@ static void trim_by_count(berth_ort_ep *ep) {
 }
 
 OrtStatus *berth_ort_trim_note_arena(berth_ort_ep *ep, const OrtKernelContext *context) {
-    if (ep->trimmer.arena_known || berth_gpu_of(ep->factory->device))
+    if (ep->trimmer.arena_known || !ep->factory->device->computes_on_host)
         return NULL;
     OrtMemoryInfo *host = NULL;
     OrtAllocator *allocator = NULL;
@@ -99,7 +99,7 @@ void berth_ort_trim_before_run(berth_ort_ep *ep) {
 static bool asks_for_shrinkage(const berth_ort_ep *ep, const OrtRunOptions *options) {
     const char *devices =
         berth_ort->GetRunConfigEntry(options, "memory.enable_memory_arena_shrinkage");
-    return devices && strstr(devices, berth_gpu_of(ep->factory->device) ? "gpu" : "cpu");
+    return devices && strstr(devices, ep->factory->device->computes_on_host ? "cpu" : "gpu");
 }
 
 void berth_ort_trim_after_run(berth_ort_ep *ep, const OrtRunOptions *options) {

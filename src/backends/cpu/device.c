@@ -30,8 +30,10 @@ enum {
 };
 
 static berth_device devices[] = {
-    {"cpu", &backend, MEMORY_IMPORTS, MEMORY_EXPORTS, BERTH_HOST_SEMAPHORES, false, {0}},
-    {"cpu-stream", &backend, MEMORY_IMPORTS, MEMORY_EXPORTS, BERTH_HOST_SEMAPHORES, true, {0}},
+    {"cpu", &backend, MEMORY_IMPORTS, MEMORY_EXPORTS, BERTH_HOST_SEMAPHORES, false,
+     .computes_on_host = true},
+    {"cpu-stream", &backend, MEMORY_IMPORTS, MEMORY_EXPORTS, BERTH_HOST_SEMAPHORES, true,
+     .computes_on_host = true},
 };
 
 berth_device *berth_cpu_device_at(size_t index) {

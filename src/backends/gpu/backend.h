@@ -32,7 +32,9 @@ berth_status berth_gpu_stream_drain(berth_stream *stream, uint64_t timeout_ns);
 berth_status berth_gpu_stream_status(berth_stream *stream, bool clear);
 void berth_gpu_stream_destroy(berth_stream *stream);
 
-/* For the plugin: berth_gpu_queue_trim on the stream's queue. */
+berth_status berth_gpu_stream_issue(berth_stream *stream, const berth_device_work *work,
+                                    void *payload, size_t size);
+void berth_gpu_stream_mark_external_wait(berth_stream *stream);
 bool berth_gpu_stream_trim(berth_stream *stream, uint64_t before_ns);
 
 /* Between this back end's files. */

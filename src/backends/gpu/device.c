@@ -15,6 +15,20 @@ static berth_status synchronize(berth_device *device, berth_device_streams strea
                                  : berth_gpu_check(gpu, gpu->driver->device_wait(), "device_wait"));
 }
 
+static bool may_synchronize(const berth_device *device) {
+    return berth_gpu_may_synchronize(berth_gpu_of(device));
+}
+
+static void begin_external_wait(berth_device *device) {
+    berth_gpu_of(device)->untracked_waits++;
+}
+
+static void end_external_wait(berth_device *device, berth_stream *stream) {
+    if (stream)
+        berth_gpu_stream_mark_external_wait(stream);
+    berth_gpu_of(device)->untracked_waits--;
+}
+
 static const berth_backend backend = {
     .synchronize = synchronize,
     .memory_create = berth_gpu_memory_create,
@@ -36,6 +50,11 @@ static const berth_backend backend = {
     .stream_drain = berth_gpu_stream_drain,
     .stream_status = berth_gpu_stream_status,
     .stream_destroy = berth_gpu_stream_destroy,
+    .stream_issue = berth_gpu_stream_issue,
+    .stream_trim = berth_gpu_stream_trim,
+    .may_synchronize = may_synchronize,
+    .begin_external_wait = begin_external_wait,
+    .end_external_wait = end_external_wait,
 };
 
 static const berth_gpu_vendor *const vendors[] = {&berth_cuda_vendor, &berth_hip_vendor};
@@ -138,7 +157,7 @@ static void add_devices(const berth_gpu_vendor *vendor, berth_gpu_driver *driver
         berth_gpu *gpu = &gpus[gpu_count];
         *gpu = (berth_gpu){
             .device = {gpu->name, &backend, .semaphore_imports = BERTH_HOST_SEMAPHORES,
-                       .has_streams = true},
+                       .has_streams = true, .pci_vendor = vendor->pci_id, .ordinal = ordinal},
             .vendor = vendor,
             .driver = driver,
             .ordinal = ordinal,

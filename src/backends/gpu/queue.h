@@ -5,14 +5,8 @@
 #include "backends/gpu/device.h"
 #include "core/semaphore.h"
 
-/* A kind of work for a GPU. Both functions get the queue's own copy of a payload. */
-typedef struct berth_gpu_work {
-    /* Hands the work to the driver, with the GPU current. Skipped once the queue has failed. */
-    berth_status (*issue)(berth_gpu_queue *queue, void *payload);
-    /* Optional: lets go of what the payload holds. Called once, whatever else happens. */
-    void (*retire)(void *payload);
-    bool waits; /* for something that only the caller's next step may bring about */
-} berth_gpu_work;
+/* Its `issue` is called with the GPU current. */
+typedef berth_device_work berth_gpu_work;
 
 typedef struct berth_gpu_submission berth_gpu_submission;
 

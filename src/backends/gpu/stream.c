@@ -225,6 +225,25 @@ berth_status berth_gpu_stream_status(berth_stream *stream, bool clear) {
     return of_host == BERTH_OK ? of_gpu : of_host;
 }
 
+berth_status berth_gpu_stream_issue(berth_stream *stream, const berth_device_work *work,
+                                    void *payload, size_t size) {
+    return berth_gpu_submit(berth_gpu_of(stream->device), stream, work, payload, size);
+}
+
+static void flush_frees(void *gpu) {
+    berth_gpu_flush_frees(*(berth_gpu **)gpu);
+}
+
+/* On a stream whose handle the caller has, the mark stands for whatever waits are ahead of it. On
+ * any other it is issued only once the wait is over, so the deferred frees can follow it. */
+void berth_gpu_stream_mark_external_wait(berth_stream *stream) {
+    static const berth_gpu_work as_wait = {berth_gpu_issue_nothing, NULL, true};
+    static const berth_gpu_work after_wait = {berth_gpu_issue_nothing, flush_frees, false};
+    berth_gpu *gpu = berth_gpu_of(stream->device);
+    (void)berth_gpu_submit(gpu, stream, ((gpu_stream *)stream)->lent ? &as_wait : &after_wait, &gpu,
+                           sizeof(berth_gpu *));
+}
+
 bool berth_gpu_stream_trim(berth_stream *stream, uint64_t before_ns) {
     return berth_gpu_queue_trim(((gpu_stream *)stream)->queue, before_ns);
 }

@@ -17,6 +17,10 @@ static bool has_16_bit_products(const berth_program *program) {
     return berth_gpu_gemm_find(berth_gpu_of(program->device), BERTH_F16) != NULL;
 }
 
+static berth_status prepare_device(berth_device *device) {
+    return berth_gpu_load_ahead(berth_gpu_of(device), &berth_gpu_step_code);
+}
+
 static berth_status load(berth_program *program) {
     berth_gpu *gpu = berth_gpu_of(program->device);
     BERTH_TRY(berth_gpu_load(gpu, &berth_gpu_step_code));
@@ -158,6 +162,7 @@ const berth_engine berth_gpu_engine = {
     .strided_casts = true,
     .abilities = {.converted_types = 1U << BERTH_F16, .quantized = true},
     .has_16_bit_products = has_16_bit_products,
+    .prepare_device = prepare_device,
     .load = load,
     .prepare = prepare,
     .run = run_plan,
