@@ -131,7 +131,7 @@ static berth_status fit_bindings(const berth_host_model *model, const berth_tens
         memcmp(bindings->input.dims, input->dims, sizeof input->dims) == 0)
         return BERTH_OK;
     berth_gst_bindings_clear(bindings);
-    size_t float_bytes = input->type == BERTH_UINT8 ? input->size * sizeof(float) : input->size;
+    size_t float_bytes = input->type == BERTH_U8 ? input->size * sizeof(float) : input->size;
     BERTH_TRY(berth_memory_create(NULL, float_bytes, &bindings->memory));
     bindings->input = *input;
     bindings->input.data = berth_memory_data(bindings->memory);
