@@ -1,5 +1,6 @@
 #include "serve_client.h"
 
+#include "ort/shape_guess.h"
 #include "os/listener.h"
 
 #include <stdlib.h>
@@ -14,8 +15,8 @@ typedef struct client {
     berth_cli_service *service;
     berth_connection connection;
     size_t inputs, outputs;
-    /* For each slot, its inputs and then its outputs. An output stays from one run to the next, in
-     * the hope that its shape does too. */
+    /* For each slot, its inputs and then its outputs. An output stays from one run to the next, as
+     * the guess of its shape. */
     OrtValue **values;
     bool shapes_vary;
     uint64_t answered, failed;
@@ -62,16 +63,32 @@ static berth_status deliver(const client *self, const berth_slot *slot, size_t o
     return next_in_place ? berth_host_value_wrap(self->service->model, &tensor, value) : BERTH_OK;
 }
 
-static berth_status run_model(client *self, OrtValue **values) {
-    bool hoped = false;
+typedef struct attempt {
+    const client *client;
+    OrtValue **values;
+    bool guessed_wrong;
+} attempt;
+
+/* A berth_shape_attempt. */
+static OrtStatus *attempt_run(void *argument, bool *guess) {
+    attempt *run = argument;
+    const client *self = run->client;
+    const berth_host_model *model = self->service->model;
+    OrtValue **outputs = run->values + self->inputs;
+    run->guessed_wrong = !*guess;
+    if (run->guessed_wrong)
+        berth_host_values_release(outputs, self->outputs);
+    *guess = false;
     for (size_t i = 0; i < self->outputs; i++)
-        hoped = hoped || values[self->inputs + i];
-    berth_status status = berth_host_model_run(self->service->model, values);
-    if (status == BERTH_OK || !hoped)
-        return status;
-    berth_host_values_release(values + self->inputs, self->outputs);
-    BERTH_TRY(berth_host_model_run(self->service->model, values));
-    self->shapes_vary = true;
+        *guess = *guess || outputs[i];
+    return ort->Run(model->session, NULL, model->names, (const OrtValue *const *)run->values,
+                    self->inputs, model->names + self->inputs, self->outputs, outputs);
+}
+
+static berth_status run_model(client *self, OrtValue **values) {
+    attempt run = {self, values, false};
+    ORT_TRY(berth_run_guessing_shapes(ort, attempt_run, &run));
+    self->shapes_vary = self->shapes_vary || run.guessed_wrong;
     return BERTH_OK;
 }
 
@@ -112,11 +129,11 @@ static void serve(client *self) {
     berth_slot slot;
     while (next_request(self, &last, &slot) == BERTH_OK) {
         OrtValue **values = self->values + slot.index * count;
-        berth_status outcome = answer(self, &slot, values);
-        if (outcome != BERTH_OK)
+        berth_status status = answer(self, &slot, values);
+        if (status != BERTH_OK)
             berth_host_values_release(values, count);
-        ++*(outcome == BERTH_OK ? &self->answered : &self->failed);
-        if (berth_connection_reply(&self->connection, &slot, outcome) != BERTH_OK)
+        ++*(status == BERTH_OK ? &self->answered : &self->failed);
+        if (berth_connection_reply(&self->connection, &slot, status) != BERTH_OK)
             break;
     }
 }

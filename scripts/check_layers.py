@@ -23,7 +23,7 @@ LAYERS = {
     # Clients, which reach the engine only through ONNX Runtime. Of the single headers, the command
     # needs a raw frame's size and the cache folder's format, and the element wraps mapped planes.
     "src/host": "base os serve/protocol.h",
-    "cli": "base os host serve core/image.h weights/cache.h",
+    "cli": "base os host serve core/image.h weights/cache.h ort/shape_guess.h",
     "gst": "base host core/memory.h",
     "python": "base",
 }

@@ -65,12 +65,13 @@ add_library(onnxruntime_ep_berth SHARED
   ort/hardware.c
   ort/host_imports.c
   ort/importer.c
+  ort/job.c
   ort/kernel.c
   ort/memcpy_kernels.c
   ort/offer.c
+  ort/operands.c
   ort/options.c
   ort/order.c
-  ort/outcome.c
   ort/overlap.c
   ort/plugin.c
   ort/profile.c
@@ -78,11 +79,12 @@ add_library(onnxruntime_ep_berth SHARED
   ort/read_kernel.c
   ort/region.c
   ort/results.c
-  ort/run_stream.c
+  ort/run.c
+  ort/run_failure.c
+  ort/run_options.c
   ort/stream.c
   ort/supplied.c
   ort/transfer.c
-  ort/terminate.c
   ort/trim.c
   ort/usage.c
   ort/view.c

@@ -4,6 +4,7 @@
 #include "ort/allocator.h"
 
 #include "core/spare.h"
+#include "ort/run.h"
 
 #include <stdlib.h>
 
@@ -25,10 +26,8 @@ typedef struct berth_ort_allocator {
     bool discarding; /* from a trim of everything until the next allocation */
 } allocator;
 
-static _Thread_local uint64_t wanted_on; /* a stream's id, or 0 */
-
 void berth_ort_allocate_for(const berth_ort_stream *stream) {
-    wanted_on = stream ? stream->id : 0;
+    berth_ort_this_thread()->allocating_for = stream ? stream->id : 0;
 }
 
 static berth_memory *remove_spare(allocator *self, size_t index) {
@@ -50,6 +49,7 @@ static bool is_idle(const berth_memory *block) {
 /* The free block that suits best. Failing that, one that a block of this size will replace, for the
  * caller to release, so that tensors which keep growing leave nothing behind. */
 static berth_memory *take_spare(allocator *self, size_t size) {
+    uint64_t wanted_on = berth_ort_this_thread()->allocating_for;
     pthread_mutex_lock(&self->lock);
     self->discarding = false;
     size_t chosen = self->spare_count;

@@ -1,21 +1,19 @@
 #include "ort/bridge.h"
 
 #include "core/semaphore.h"
-#include "ort/stream.h"
 
 #include <berth/ort.h>
 
 #include <stdlib.h>
 
-/* A caller's timelines, and the stream that takes turns with the caller. */
+/* One ID's timelines, and the stream that waits for and signals them. */
 typedef struct berth_ort_bridge {
     struct berth_ort_bridge *next;
     const void *session;
     uint64_t id;
     berth_semaphore *turns, *receipts;
-    OrtSyncStream *api_stream;
     berth_ort_stream *stream;
-    const OrtRunOptions *run; /* that is using it now */
+    const berth_ort_run *run; /* that is using it now */
     uint64_t value;           /* that it waits for */
 } bridge;
 
@@ -33,7 +31,8 @@ static struct {
 static void free_bridges(bridge *self) {
     while (self) {
         bridge *next = self->next;
-        berth_ort->ReleaseSyncStream(self->api_stream);
+        if (self->stream)
+            self->stream->base.Release(&self->stream->base);
         berth_semaphore_release(self->turns);
         berth_semaphore_release(self->receipts);
         free(self);
@@ -81,9 +80,10 @@ static OrtStatus *import_timeline(uint64_t handle, berth_semaphore **timeline) {
 static OrtStatus *open_bridge(bridge *self, berth_ort_factory *factory, const uint64_t *numbers) {
     BERTH_ORT_TRY(import_timeline(numbers[TURNS], &self->turns));
     BERTH_ORT_TRY(import_timeline(numbers[RECEIPTS], &self->receipts));
-    BERTH_ORT_TRY(
-        berth_ort->CreateSyncStreamForEpDevice(factory->ep_device, NULL, &self->api_stream));
-    return berth_ort_status(berth_ort_stream_from_api(factory, self->api_stream, &self->stream));
+    OrtSyncStreamImpl *stream = NULL;
+    BERTH_ORT_TRY(berth_ort_stream_create(factory, NULL, BERTH_ORT_CALLERS_STREAM, &stream));
+    self->stream = (berth_ort_stream *)stream;
+    return NULL;
 }
 
 static berth_status read_entry(const char *entry, uint64_t numbers[NUMBERS]) {
@@ -100,19 +100,18 @@ static berth_status read_entry(const char *entry, uint64_t numbers[NUMBERS]) {
     return BERTH_OK;
 }
 
-OrtStatus *berth_ort_bridge_begin(const void *session, berth_ort_factory *factory,
-                                  const OrtRunOptions *options) {
-    const char *entry = berth_ort->GetRunConfigEntry(options, BERTH_ORT_RUN_BRIDGE);
+OrtStatus *berth_ort_bridge_begin(const berth_ort_run *run, const char *entry,
+                                  berth_ort_stream **stream) {
     if (!entry) {
         take(NULL, NULL);
         return NULL;
     }
     uint64_t numbers[NUMBERS];
     BERTH_ORT_TRY(berth_ort_status(read_entry(entry, numbers)));
-    bridge *self = take(session, &numbers[ID]);
+    bridge *self = take(run->ep, &numbers[ID]);
     if (!self && !(self = calloc(1, sizeof *self)))
         return berth_ort_error(BERTH_NO_MEMORY());
-    OrtStatus *status = self->stream ? NULL : open_bridge(self, factory, numbers);
+    OrtStatus *status = self->stream ? NULL : open_bridge(self, run->ep->factory, numbers);
     if (!status)
         status = berth_ort_status(berth_ort_usage_wait(
             self->stream, (berth_semaphore_point){self->turns, numbers[VALUE]}));
@@ -120,12 +119,11 @@ OrtStatus *berth_ort_bridge_begin(const void *session, berth_ort_factory *factor
         free_bridges(self);
         return status;
     }
-    /* The options are the caller's own, and ONNX Runtime reads their stream only after this. */
-    berth_ort->RunOptionsSetSyncStream((OrtRunOptions *)options, self->api_stream);
+    *stream = self->stream;
     pthread_mutex_lock(&bridges.lock);
-    self->session = session;
+    self->session = run->ep;
     self->id = numbers[ID];
-    self->run = options;
+    self->run = run;
     self->value = numbers[VALUE];
     self->next = bridges.first;
     bridges.first = self;
@@ -134,22 +132,31 @@ OrtStatus *berth_ort_bridge_begin(const void *session, berth_ort_factory *factor
     return NULL;
 }
 
-OrtStatus *berth_ort_bridge_end(const OrtRunOptions *options) {
-    if (!berth_ort->GetRunConfigEntry(options, BERTH_ORT_RUN_BRIDGE))
-        return NULL;
+/* With the lock held. Frees the run's bridge for the next run. NULL if it has been closed. */
+static bridge *leave(const berth_ort_run *run) {
+    bridge *self = bridges.first;
+    while (self && self->run != run)
+        self = self->next;
+    if (self)
+        self->run = NULL;
+    return self;
+}
+
+berth_status berth_ort_bridge_end(const berth_ort_run *run) {
     berth_status status = BERTH_OK;
     pthread_mutex_lock(&bridges.lock);
-    bridge *self = bridges.first;
-    while (self && self->run != options)
-        self = self->next;
-    if (self) {
+    bridge *self = leave(run);
+    if (self)
         status = berth_stream_signal(self->stream->queue,
                                      &(berth_semaphore_point){self->turns, self->value + 1}, 1);
-        if (status == BERTH_OK)
-            status = berth_semaphore_signal(self->receipts, self->value);
-        self->run = NULL;
-    }
+    if (self && status == BERTH_OK)
+        status = berth_semaphore_signal(self->receipts, self->value);
     pthread_mutex_unlock(&bridges.lock);
-    berth_ort->RunOptionsSetSyncStream((OrtRunOptions *)options, NULL);
-    return berth_ort_status(status);
+    return status;
+}
+
+void berth_ort_bridge_release(const berth_ort_run *run) {
+    pthread_mutex_lock(&bridges.lock);
+    leave(run);
+    pthread_mutex_unlock(&bridges.lock);
 }

@@ -3,20 +3,14 @@
 #include "ort/allocator.h"
 #include "ort/bridge.h"
 #include "ort/graph.h"
-#include "ort/host_imports.h"
-#include "ort/outcome.h"
-#include "ort/overlap.h"
 #include "ort/region.h"
-#include "ort/stream.h"
-#include "ort/terminate.h"
-#include "ort/transfer.h"
+#include "ort/run.h"
+#include "ort/run_options.h"
 
 #include <berth/ort.h>
 
 #include <stdlib.h>
 #include <string.h>
-
-static _Thread_local const berth_ort_ep *newest;
 
 static const char *ORT_API_CALL get_name(const OrtEp *base) {
     return ((const berth_ort_ep *)base)->factory->ep_name;
@@ -124,121 +118,6 @@ static OrtStatus *ORT_API_CALL synchronize(OrtEp *base) {
     return berth_ort_status(berth_ort_order_device(ep->factory, ep, ep->runs == 0));
 }
 
-static berth_ort_stream *given_stream(const berth_ort_ep *ep, const OrtRunOptions *options) {
-    berth_ort_stream *stream = berth_ort_stream_of_options(options);
-    return stream && stream->factory == ep->factory ? stream : NULL;
-}
-
-/* As ONNX Runtime reads it. */
-static bool only_queues(const OrtRunOptions *options) {
-    const char *entry =
-        berth_ort->GetRunConfigEntry(options, "disable_synchronize_execution_providers");
-    return entry && strcmp(entry, "0") != 0;
-}
-
-/* After an exception ONNX Runtime does not end a run, and the thread's next one makes up for it. */
-static _Thread_local berth_device *waiting_on;
-
-static void end_external_wait(berth_device *device, const berth_ort_stream *given) {
-    if (!device || waiting_on != device)
-        return;
-    device->backend->end_external_wait(device, given ? given->queue : NULL);
-    waiting_on = NULL;
-}
-
-static void begin_external_wait(berth_device *device, const OrtRunOptions *options) {
-    if (!device->backend->begin_external_wait ||
-        !(berth_ort_stream_is_lent(berth_ort_stream_of_options(options)) ||
-          berth_ort->GetRunConfigEntry(options, BERTH_ORT_RUN_BRIDGE)))
-        return;
-    device->backend->begin_external_wait(device);
-    end_external_wait(waiting_on, NULL);
-    waiting_on = device;
-}
-
-static void start_on_any_device(berth_ort_ep *ep) {
-    berth_ort_trim_before_run(ep);
-    berth_ort_overlap_begin(ep);
-    berth_ort_host_imports_begin(ep);
-}
-
-static berth_status end_on_any_device(berth_ort_ep *ep, const OrtRunOptions *options) {
-    berth_status moved = berth_ort_overlap_end(ep);
-    berth_status status = berth_ort_host_imports_end(ep);
-    berth_ort_trim_after_run(ep, options);
-    return status == BERTH_OK ? moved : status;
-}
-
-static OrtStatus *first_of(OrtStatus *first, OrtStatus *second) {
-    if (first)
-        berth_ort->ReleaseStatus(second);
-    return first ? first : second;
-}
-
-static OrtStatus *ORT_API_CALL start_run(OrtEp *base, const OrtRunOptions *options) {
-    berth_ort_ep *ep = (berth_ort_ep *)base;
-    bool queues = only_queues(options);
-    if (queues)
-        begin_external_wait(ep->factory->device, options);
-    OrtStatus *status = berth_ort_bridge_begin(ep, ep->factory, options);
-    if (status) {
-        end_external_wait(ep->factory->device, NULL);
-        return status;
-    }
-    berth_ort_run_enter(ep->factory, options);
-    ep->runs++;
-    ep->queueing_runs += queues;
-    berth_ort_transfer_set_for_one_run(true);
-    berth_ort_stream *given = given_stream(ep, options);
-    if (given)
-        given->session = ep;
-    berth_ort_outcome_begin(ep, given);
-    /* Other providers' nodes use an import of `cpu` in place, with no call to us that could wait
-     * for its frame. A failure stays in the stream, for our first node to report. */
-    if (given && ep->declined_a_node && berth_ort_host_imports_exist())
-        (void)berth_stream_drain(given->queue);
-    start_on_any_device(ep);
-    return NULL;
-}
-
-static OrtStatus *ORT_API_CALL end_run(OrtEp *base, const OrtRunOptions *options,
-                                       bool synchronous) {
-    berth_ort_ep *ep = (berth_ort_ep *)base;
-    berth_ort_stream *given = given_stream(ep, options);
-    berth_ort_outcome_end(ep, given, synchronous);
-    OrtStatus *status = berth_ort_status(end_on_any_device(ep, options));
-    if (status)
-        status = berth_ort_outcome_note(given, status);
-    end_external_wait(ep->factory->device, given);
-    berth_ort_transfer_set_for_one_run(false);
-    ep->queueing_runs -= only_queues(options);
-    ep->runs--;
-    berth_ort_run_leave(ep->factory, options);
-    status = first_of(status, berth_ort_bridge_end(options));
-    return first_of(status, berth_ort_stream_end_run(ep->factory, synchronous));
-}
-
-static void watch_host_run(const OrtRunOptions *options) {
-    berth_ort_run_withhold_stream(options);
-    berth_ort_profile_forget();
-    berth_ort_terminate_watch(options);
-}
-
-static OrtStatus *ORT_API_CALL start_host_run(OrtEp *base, const OrtRunOptions *options) {
-    start_on_any_device((berth_ort_ep *)base);
-    watch_host_run(options);
-    return NULL;
-}
-
-static OrtStatus *ORT_API_CALL end_host_run(OrtEp *base, const OrtRunOptions *options,
-                                            bool synchronous) {
-    (void)synchronous;
-    OrtStatus *status = berth_ort_status(end_on_any_device((berth_ort_ep *)base, options));
-    status = first_of(berth_ort_run_return_stream(options), status);
-    watch_host_run(NULL);
-    return status;
-}
-
 static OrtStatus *ORT_API_CALL get_kernel_registry(OrtEp *base,
                                                    const OrtKernelRegistry **registry) {
     *registry = ((berth_ort_ep *)base)->factory->kernels;
@@ -267,8 +146,8 @@ OrtStatus *berth_ort_ep_create(berth_ort_factory *factory, const OrtSessionOptio
         .ReleaseNodeComputeInfos = release_regions,
         .CreateAllocator = create_allocator,
         .CreateSyncStreamForDevice = create_stream,
-        .OnRunStart = has_streams ? start_run : start_host_run,
-        .OnRunEnd = has_streams ? end_run : end_host_run,
+        .OnRunStart = berth_ort_run_start,
+        .OnRunEnd = berth_ort_run_end,
         .GetKernelRegistry = get_kernel_registry,
     };
     *BERTH_ORT_EP_25(ep) = has_streams
@@ -287,23 +166,19 @@ OrtStatus *berth_ort_ep_create(berth_ort_factory *factory, const OrtSessionOptio
         berth_ort_ep_release(&ep->base);
         return uncopied;
     }
-    newest = has_streams ? ep : NULL;
+    if (!has_streams)
+        berth_ort_options_warn_of_terminate(logger);
+    berth_ort_this_thread()->new_ep = has_streams ? ep : NULL;
     *result = &ep->base;
     return NULL;
-}
-
-const berth_ort_ep *berth_ort_ep_take_newest(void) {
-    const berth_ort_ep *ep = newest;
-    newest = NULL;
-    return ep;
 }
 
 void berth_ort_ep_release(OrtEp *base) {
     berth_ort_ep *ep = (berth_ort_ep *)base;
     if (!ep)
         return;
-    if (newest == ep)
-        newest = NULL;
+    if (berth_ort_this_thread()->new_ep == ep)
+        berth_ort_this_thread()->new_ep = NULL;
     berth_ort_bridges_close(ep);
     berth_ort_trim_close(ep);
     berth_workspaces_release(ep->options.program.workspaces);

@@ -35,8 +35,5 @@ typedef struct berth_ort_ep {
 OrtStatus *berth_ort_ep_create(berth_ort_factory *factory, const OrtSessionOptions *session,
                                const OrtLogger *logger, OrtEp **result);
 void berth_ort_ep_release(OrtEp *base);
-/* The provider with streams that this thread has just made, once, or NULL. ONNX Runtime asks for a
- * session's data transfer straight after its provider, but does not say whose it is. */
-const berth_ort_ep *berth_ort_ep_take_newest(void);
 
 #endif

@@ -6,6 +6,7 @@
 #include "ort/hardware.h"
 #include "ort/importer.h"
 #include "ort/kernel.h"
+#include "ort/run_options.h"
 #include "ort/transfer.h"
 
 #include <berth/ort.h>
@@ -61,7 +62,6 @@ static OrtStatus *create_ep_device(OrtEpFactory *base, berth_ort_factory *factor
     if (!status && factory->device->has_streams &&
         (status = berth_ort_ep_api->EpDevice_AddAllocatorInfo(*ep_device, factory->memory_info)))
         berth_ort_ep_api->ReleaseEpDevice(*ep_device);
-    factory->ep_device = status ? NULL : *ep_device;
     return status;
 }
 
@@ -128,12 +128,14 @@ static OrtStatus *ORT_API_CALL create_stream(OrtEpFactory *base, const OrtMemory
                                              const OrtKeyValuePairs *options,
                                              OrtSyncStreamImpl **stream) {
     const char *lend = options ? berth_ort->GetKeyValue(options, BERTH_ORT_STREAM_LEND) : NULL;
-    bool lent = lend && strcmp(lend, "1") == 0;
-    if (lend && !lent && strcmp(lend, "0") != 0)
+    bool native = lend && strcmp(lend, "1") == 0;
+    if (lend && !native && strcmp(lend, "0") != 0)
         return BERTH_ORT_FAIL(BERTH_INVALID_ARGUMENT, "option %s: \"%s\" is not one of: 0, 1",
                               BERTH_ORT_STREAM_LEND, lend);
+    BERTH_ORT_TRY(berth_ort_status(berth_ort_options_check_stream_is_readable()));
     return berth_ort_stream_create(owning(base, device), NULL,
-                                   lent ? BERTH_ORT_LENT_STREAM : BERTH_ORT_CALLERS_STREAM, stream);
+                                   native ? BERTH_ORT_NATIVE_STREAM : BERTH_ORT_CALLERS_STREAM,
+                                   stream);
 }
 
 static bool ORT_API_CALL is_stream_aware(const OrtEpFactory *base) {

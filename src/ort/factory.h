@@ -23,7 +23,6 @@ typedef struct berth_ort_factory {
     OrtHardwareDevice *made_hardware;
     OrtMemoryInfo *memory_info; /* of tensors on this device */
     OrtKernelRegistry *kernels;
-    const OrtEpDevice *ep_device;
     const OrtLogger *_Atomic logger; /* the environment's, while the plugin is registered */
 
     pthread_rwlock_t streams_lock; /* for both lists */

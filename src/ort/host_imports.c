@@ -1,10 +1,11 @@
 #include "ort/host_imports.h"
 
+#include "ort/run.h"
 #include "os/file.h"
 
 #include <stdlib.h>
 
-/* One that needs care. */
+/* A dma-buf or an input-only import, on which a tensor exists. */
 typedef struct import {
     struct import *next;
     berth_memory *memory;
@@ -19,24 +20,16 @@ static import *_Atomic imports;
 static size_t writing_runs;
 static uint64_t writes_found;
 
-/* This thread's outermost run that takes care. */
-static _Thread_local struct {
-    const berth_ort_ep *ep;
-    bool writes;
-    uint64_t writes_found_before;
-    berth_status synced;
-} run;
-
 static bool is_on_host(const berth_memory *memory) {
     return memory && !memory->device->has_streams;
 }
 
-static bool needs_care(const berth_memory *memory) {
+static bool needs_guard(const berth_memory *memory) {
     return is_on_host(memory) && (memory->dma_buf || memory->copy_on_write);
 }
 
 berth_status berth_ort_host_imports_add(berth_memory *memory) {
-    if (needs_care(memory)) {
+    if (needs_guard(memory)) {
         pthread_rwlock_wrlock(&lock);
         import *found = imports;
         while (found && found->memory != memory)
@@ -72,7 +65,7 @@ static void undo_writes(import *self) {
 
 void berth_ort_host_imports_remove(const berth_memory *memory) {
     tensor_count -= is_on_host(memory);
-    if (!needs_care(memory))
+    if (!needs_guard(memory))
         return;
     pthread_rwlock_wrlock(&lock);
     import *before = NULL;
@@ -111,27 +104,25 @@ static bool has_foreign_output(const berth_ort_ep *ep) {
     return !berth_ort_results_are_all_marked(&ep->results);
 }
 
-void berth_ort_host_imports_begin(const berth_ort_ep *ep) {
-    /* After an exception, ONNX Runtime does not end a run. */
-    if (run.ep == ep)
-        (void)berth_ort_host_imports_end(ep);
-    if (!imports || run.ep || !(ep->declined_a_node || has_foreign_output(ep)))
+void berth_ort_host_imports_begin(const berth_ort_ep *ep, berth_ort_import_guard *guard) {
+    if (!imports || !(ep->declined_a_node || has_foreign_output(ep)))
         return;
-    run.ep = ep;
-    run.writes = has_foreign_output(ep);
-    run.synced = sync_all(true);
-    if (!run.writes)
+    guard->syncs = !berth_ort_host_imports_are_synced();
+    if (guard->syncs)
+        guard->sync_status = sync_all(true);
+    guard->allows_writes = has_foreign_output(ep);
+    if (!guard->allows_writes)
         return;
     pthread_rwlock_wrlock(&lock);
     writing_runs++;
-    run.writes_found_before = writes_found;
+    guard->writes_found_before = writes_found;
     for (import *each = imports; each; each = each->next)
         allow_writing(each, true);
     pthread_rwlock_unlock(&lock);
 }
 
 /* Runs at the same time cannot tell whose write it was, so they all fail. */
-static berth_status end_writing(void) {
+static berth_status end_writing(uint64_t found_before) {
     pthread_rwlock_wrlock(&lock);
     writing_runs--;
     for (import *each = imports; each; each = each->next) {
@@ -139,7 +130,7 @@ static berth_status end_writing(void) {
         if (writing_runs == 0)
             allow_writing(each, false);
     }
-    bool written = writes_found != run.writes_found_before;
+    bool written = writes_found != found_before;
     pthread_rwlock_unlock(&lock);
     if (!written)
         return BERTH_OK;
@@ -147,18 +138,21 @@ static berth_status end_writing(void) {
                       "an output lies in memory that was imported read-only, which is unchanged");
 }
 
-berth_status berth_ort_host_imports_end(const berth_ort_ep *ep) {
-    if (!ep || run.ep != ep)
-        return BERTH_OK;
-    run.ep = NULL;
-    berth_status synced = sync_all(false);
-    if (run.writes)
-        BERTH_TRY(end_writing());
-    if (run.synced != BERTH_OK)
-        return BERTH_FAIL(run.synced, "cannot synchronise an imported dma-buf before the run");
+berth_status berth_ort_host_imports_end(berth_ort_import_guard *guard) {
+    berth_ort_import_guard begun = *guard;
+    *guard = (berth_ort_import_guard){0};
+    berth_status synced = begun.syncs ? sync_all(false) : BERTH_OK;
+    if (begun.allows_writes)
+        BERTH_TRY(end_writing(begun.writes_found_before));
+    if (begun.sync_status != BERTH_OK)
+        return BERTH_FAIL(begun.sync_status,
+                          "cannot synchronise an imported dma-buf before the run");
     return synced;
 }
 
 bool berth_ort_host_imports_are_synced(void) {
-    return run.ep != NULL;
+    const berth_ort_run *run = berth_ort_this_thread()->run;
+    while (run && !run->imports.syncs)
+        run = run->outer;
+    return run != NULL;
 }

@@ -1,6 +1,6 @@
 #include "ort/importer.h"
 
-#include "ort/outcome.h"
+#include "ort/run_failure.h"
 #include "ort/stream.h"
 #include "ort/view.h"
 #include "os/file.h"
@@ -239,7 +239,7 @@ static berth_status queue_point(const importer *self, const OrtExternalSemaphore
     berth_semaphore_point point = {((const semaphore_handle *)handle)->semaphore, value};
     berth_ort_stream *stream = NULL;
     BERTH_TRY(berth_ort_stream_from_api(self->factory, api_stream, &stream));
-    return signal ? berth_ort_outcome_signal(stream, point) : berth_ort_usage_wait(stream, point);
+    return signal ? berth_ort_signal_or_fail(stream, point) : berth_ort_usage_wait(stream, point);
 }
 
 static OrtStatus *ORT_API_CALL wait_semaphore(OrtExternalResourceImporterImpl *base,

@@ -1,5 +1,5 @@
 /* A kernel is a region of one node. It starts with its weight as an ordinary input, and is built
- * again around the packed weight if ONNX Runtime offers to pre-pack it. */
+ * again around the packed weight if ONNX Runtime asks it to pre-pack. */
 #include "ort/kernel.h"
 
 #include "core/stream.h"
@@ -43,38 +43,39 @@ static OrtStatus *build(kernel *self, const berth_operand *weight,
     return NULL;
 }
 
-typedef struct loan {
-    kernel *borrower;
+/* A buffer for ONNX Runtime's cache of pre-packed weights. */
+typedef struct shared_buffer {
+    kernel *owner;
     OrtAllocator *allocator;
     void *buffer;
-} loan;
+} shared_buffer;
 
-static berth_status pack_into_loan(void *keeper, const berth_weight *weight) {
-    loan *lent = keeper;
-    if (lent->buffer)
+static berth_status pack_into_shared_buffer(void *keeper, const berth_weight *weight) {
+    shared_buffer *shared = keeper;
+    if (shared->buffer)
         return BERTH_FAIL(BERTH_UNSUPPORTED, "a kernel's weight must pack into one buffer");
     berth_ort->ReleaseStatus(
-        berth_ort->AllocatorAlloc(lent->allocator, weight->packed_bytes, &lent->buffer));
-    if (!lent->buffer)
+        berth_ort->AllocatorAlloc(shared->allocator, weight->packed_bytes, &shared->buffer));
+    if (!shared->buffer)
         return BERTH_NO_MEMORY();
-    *weight->packed = lent->buffer;
-    lent->borrower->shared_address = weight->packed;
-    lent->borrower->shared_bytes = weight->packed_bytes;
-    return berth_weight_pack(weight, lent->buffer);
+    *weight->packed = shared->buffer;
+    shared->owner->shared_address = weight->packed;
+    shared->owner->shared_bytes = weight->packed_bytes;
+    return berth_weight_pack(weight, shared->buffer);
 }
 
 static OrtStatus *pack_into_cache(kernel *self, const berth_operand *weight,
                                   OrtAllocator *allocator, OrtSharedPrePackedWeightCache *cache) {
-    loan lent = {self, allocator, NULL};
+    shared_buffer shared = {self, allocator, NULL};
     berth_program_options options = self->ep->options.program;
-    options.weights.keep = pack_into_loan;
-    options.weights.keeper = &lent;
+    options.weights.keep = pack_into_shared_buffer;
+    options.weights.keeper = &shared;
     OrtStatus *status = build(self, weight, &options);
     if (!status)
         status = berth_ort_ep_api->SharedPrePackedWeightCache_StoreWeightData(
-            cache, &lent.buffer, &self->shared_bytes, 1);
-    if (status && lent.buffer)
-        allocator->Free(allocator, lent.buffer);
+            cache, &shared.buffer, &self->shared_bytes, 1);
+    if (status && shared.buffer)
+        allocator->Free(allocator, shared.buffer);
     return status;
 }
 

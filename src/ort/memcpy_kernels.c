@@ -1,5 +1,4 @@
 #include "ort/kernel.h"
-#include "ort/outcome.h"
 #include "ort/transfer.h"
 #include "ort/view.h"
 
@@ -22,8 +21,9 @@ static OrtStatus *copy_input(berth_ort_stream *stream, OrtKernelContext *context
 
 static OrtStatus *ORT_API_CALL compute(OrtKernelImpl *base, OrtKernelContext *context) {
     berth_ort_stream *stream = NULL;
-    BERTH_ORT_TRY(berth_ort_stream_of_kernel(((memcpy_kernel *)base)->factory, context, &stream));
-    return berth_ort_outcome_note(stream, copy_input(stream, context));
+    BERTH_ORT_TRY(
+        berth_ort_stream_begin_kernel(((memcpy_kernel *)base)->factory, context, &stream));
+    return berth_ort_stream_end_kernel(stream, copy_input(stream, context));
 }
 
 static void ORT_API_CALL release_kernel(OrtKernelImpl *base) {

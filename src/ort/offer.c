@@ -6,7 +6,9 @@
 #include "ort/offer.h"
 
 #include "ort/declared_shape.h"
-#include "ort/outcome.h"
+#include "ort/run_failure.h"
+#include "ort/run_options.h"
+#include "ort/shape_guess.h"
 #include "ort/transfer.h"
 #include "ort/view.h"
 
@@ -25,8 +27,10 @@ typedef struct offer {
     bool taken;   /* by a region */
 } offer;
 
-typedef struct call {
+typedef struct berth_ort_offers {
     OrtSession *session;
+    const OrtRunOptions *options;
+    OrtIoBinding *binding;
     berth_ort_feeds feeds;
     offer *offers;
     size_t count;
@@ -35,18 +39,16 @@ typedef struct call {
     const OrtMemoryInfo **places;
 } call;
 
-/* A run in sequential mode stays on its caller's thread. Any other finds no call, and is copied. */
-static _Thread_local const call *current;
-
 static berth_status check_fit(const offer *room, berth_ort_shape shape) {
     size_t size = 0;
     return BERTH_IN_CONTEXT(berth_ort_view_check(room->span, 0, shape, &size),
                             "the offer for output \"%s\"", room->name);
 }
 
-OrtStatus *berth_ort_offer_take(const char *name, const OrtValue *tensor, void **data) {
-    for (size_t i = 0; name && current && i < current->count; i++) {
-        offer *room = &current->offers[i];
+OrtStatus *berth_ort_offer_take(const berth_ort_offers *offers, const char *name,
+                                const OrtValue *tensor, void **data) {
+    for (size_t i = 0; name && offers && i < offers->count; i++) {
+        offer *room = &offers->offers[i];
         if (strcmp(room->name, name) != 0 || room->guessed ||
             berth_ort_factory_of(berth_ort_ep_api->Value_GetMemoryDevice(tensor)) != room->factory)
             continue;
@@ -82,7 +84,7 @@ static OrtStatus *read_offer(const call *run, const char *name, OrtValue *tensor
                              : NULL;
 }
 
-static OrtStatus *bind_output(const call *run, OrtIoBinding *binding, offer *room, bool may_guess) {
+static OrtStatus *bind_output(const call *run, offer *room, bool may_guess) {
     const OrtEpDevice *maker = run->makers[room->session_index];
     bool ours = maker && strcmp(berth_ort->EpDevice_EpVendor(maker), BERTH_ORT_VENDOR) == 0;
     int64_t dims[BERTH_ORT_MAX_RANK];
@@ -94,24 +96,33 @@ static OrtStatus *bind_output(const call *run, OrtIoBinding *binding, offer *roo
                                                &shape, &room->guessed));
     room->guessed = room->guessed && check_fit(room, shape) == BERTH_OK;
     if (!room->guessed)
-        return berth_ort->BindOutputToDevice(binding, room->name, run->places[room->session_index]);
+        return berth_ort->BindOutputToDevice(run->binding, room->name,
+                                             run->places[room->session_index]);
     OrtValue *view = NULL;
     BERTH_ORT_TRY(berth_ort_view_create(room->span, 0, shape, room->info, &view));
-    OrtStatus *status = berth_ort->BindOutput(binding, room->name, view);
+    OrtStatus *status = berth_ort->BindOutput(run->binding, room->name, view);
     berth_ort->ReleaseValue(view);
     return status;
 }
 
-static OrtStatus *bind_and_run(const call *run, const OrtRunOptions *options, OrtIoBinding *binding,
-                               bool may_guess) {
-    berth_ort->ClearBoundOutputs(binding);
-    for (size_t i = 0; i < run->count; i++)
-        BERTH_ORT_TRY(bind_output(run, binding, &run->offers[i], may_guess));
-    const call *outer = current;
-    current = run;
-    OrtStatus *status = berth_ort->RunWithBinding(run->session, options, binding);
-    current = outer;
-    return status;
+/* Whether a semaphore may guard the inputs. Such a run is queued only once. */
+static bool is_guarded(const OrtRunOptions *options) {
+    return berth_ort_options_stream(options) ||
+           (options && berth_ort->GetRunConfigEntry(options, BERTH_ORT_RUN_BRIDGE));
+}
+
+/* A berth_shape_attempt. Exporters often give an output the input's dimension names although its
+ * sizes differ, so a declared shape is only a guess. */
+static OrtStatus *bind_and_run(void *argument, bool *guess) {
+    const call *run = argument;
+    bool may_guess = *guess && !is_guarded(run->options);
+    *guess = false;
+    berth_ort->ClearBoundOutputs(run->binding);
+    for (size_t i = 0; i < run->count; i++) {
+        BERTH_ORT_TRY(bind_output(run, &run->offers[i], may_guess));
+        *guess = *guess || run->offers[i].guessed;
+    }
+    return berth_ort->RunWithBinding(run->session, run->options, run->binding);
 }
 
 static OrtStatus *deliver(const offer *room, const OrtValue *made, OrtValue **output) {
@@ -129,12 +140,12 @@ static OrtStatus *deliver(const offer *room, const OrtValue *made, OrtValue **ou
                           NULL);
 }
 
-static OrtStatus *deliver_all(const call *run, const OrtIoBinding *binding, OrtValue **outputs) {
+static OrtStatus *deliver_all(const call *run, OrtValue **outputs) {
     OrtAllocator *allocator = NULL;
     OrtValue **made = NULL;
     size_t count = 0;
     BERTH_ORT_TRY(berth_ort->GetAllocatorWithDefaultOptions(&allocator));
-    BERTH_ORT_TRY(berth_ort->GetBoundOutputValues(binding, allocator, &made, &count));
+    BERTH_ORT_TRY(berth_ort->GetBoundOutputValues(run->binding, allocator, &made, &count));
     OrtStatus *status = NULL;
     for (size_t i = 0; i < count; i++) {
         if (!status)
@@ -145,51 +156,21 @@ static OrtStatus *deliver_all(const call *run, const OrtIoBinding *binding, OrtV
     return status;
 }
 
-/* Whether a semaphore may guard the inputs. A second attempt would then hide a failed wait. */
-static bool is_guarded(const OrtRunOptions *options) {
-    return berth_ort_stream_of_options(options) ||
-           (options && berth_ort->GetRunConfigEntry(options, BERTH_ORT_RUN_BRIDGE));
-}
-
-static OrtStatus *bind_inputs(const call *run, OrtIoBinding *binding) {
+static OrtStatus *bind_inputs(const call *run) {
     for (size_t i = 0; i < run->feeds.count; i++) {
         if (!run->feeds.names[i] || !run->feeds.tensors[i])
             return BERTH_ORT_FAIL(BERTH_INVALID_ARGUMENT, "input %zu or its name is NULL", i);
-        BERTH_ORT_TRY(berth_ort->BindInput(binding, run->feeds.names[i], run->feeds.tensors[i]));
+        BERTH_ORT_TRY(
+            berth_ort->BindInput(run->binding, run->feeds.names[i], run->feeds.tensors[i]));
     }
     return NULL;
 }
 
-/* Binding and delivering may copy. As part of the run, that waits for its stream alone. */
-static void count_as_run(const OrtRunOptions *options, bool begin) {
-    berth_ort_transfer_set_for_one_run(begin);
-    berth_ort_stream *stream = berth_ort_stream_of_options(options);
-    if (stream)
-        (begin ? berth_ort_run_enter : berth_ort_run_leave)(stream->factory, options);
-}
-
-static OrtStatus *run_bound(const call *run, const OrtRunOptions *options, OrtIoBinding *binding,
-                            OrtValue **outputs) {
-    count_as_run(options, true);
-    OrtStatus *status = bind_inputs(run, binding);
-    count_as_run(options, false);
-    if (status)
-        return status;
-    status = bind_and_run(run, options, binding, !is_guarded(options));
-    /* Exporters often give an output the input's dimension names although its sizes differ. */
-    bool guessed = false;
-    for (size_t i = 0; i < run->count; i++)
-        guessed = guessed || run->offers[i].guessed;
-    if (status && guessed) {
-        berth_ort->ReleaseStatus(status);
-        status = bind_and_run(run, options, binding, false);
-    }
-    if (status)
-        return status;
-    count_as_run(options, true);
-    status = deliver_all(run, binding, outputs);
-    count_as_run(options, false);
-    return status;
+static OrtStatus *run_bound(call *run, berth_ort_run *context, OrtValue **outputs) {
+    BERTH_ORT_TRY(bind_inputs(run));
+    context->offers = run;
+    BERTH_ORT_TRY(berth_run_guessing_shapes(berth_ort, bind_and_run, run));
+    return deliver_all(run, outputs);
 }
 
 static OrtStatus *prepare(call *run, const char *const *names, OrtValue *const *offers) {
@@ -218,19 +199,25 @@ OrtStatus *berth_ep_run_into(OrtSession *session, const OrtRunOptions *options,
         outputs[i] = NULL;
     call run = {
         .session = session,
+        .options = options,
         .feeds = {input_names, inputs, input_count},
         .offers = calloc(output_count, sizeof *run.offers),
         .count = output_count,
     };
     if (!run.offers)
         return berth_ort_error(BERTH_NO_MEMORY());
-    OrtIoBinding *binding = NULL;
+    berth_ort_stream *stream = berth_ort_options_stream(options);
+    berth_ort_run *context = NULL;
     OrtStatus *status = prepare(&run, output_names, offers);
     if (!status)
-        status = berth_ort->CreateIoBinding(session, &binding);
+        status = berth_ort->CreateIoBinding(session, &run.binding);
     if (!status)
-        status = run_bound(&run, options, binding, outputs);
-    berth_ort->ReleaseIoBinding(binding);
+        status = berth_ort_status(berth_ort_run_begin_call(stream, &context));
+    if (!status)
+        status = run_bound(&run, context, outputs);
+    if (context)
+        berth_ort_run_end_call(context);
+    berth_ort->ReleaseIoBinding(run.binding);
     for (size_t i = 0; i < output_count; i++) {
         berth_memory_release(run.offers[i].span.memory);
         if (status) {
@@ -241,5 +228,5 @@ OrtStatus *berth_ep_run_into(OrtSession *session, const OrtRunOptions *options,
     free(run.offers);
     free(run.makers);
     free(run.places);
-    return status ? berth_ort_outcome_note(berth_ort_stream_of_options(options), status) : NULL;
+    return status ? berth_ort_failure_note(stream, status) : NULL;
 }

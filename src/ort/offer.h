@@ -4,8 +4,13 @@
 
 #include "ort/api.h"
 
-/* If the call that this thread is in offers room for the output `name`, checks that `tensor` fits
- * and replaces `data` with that room. `name` may be NULL. */
-OrtStatus *berth_ort_offer_take(const char *name, const OrtValue *tensor, void **data);
+/* Those of one call. Only the call's own thread sees them, so under ORT_PARALLEL outputs are
+ * copied. */
+typedef struct berth_ort_offers berth_ort_offers;
+
+/* If there is an offer for the output `name`, checks that `tensor` fits and replaces `data` with
+ * the offer's address. `offers` and `name` may be NULL. */
+OrtStatus *berth_ort_offer_take(const berth_ort_offers *offers, const char *name,
+                                const OrtValue *tensor, void **data);
 
 #endif

@@ -1,6 +1,6 @@
 /* Ordering the work that ONNX Runtime does not put on the caller's stream. See stream.h. */
 #include "core/semaphore.h"
-#include "ort/transfer.h"
+#include "ort/run.h"
 
 #include <stdlib.h>
 
@@ -40,7 +40,7 @@ static bool is_chosen(berth_ort_stream *stream, stream_choice choice) {
     if (choice.which != ALL_USERS && (choice.which != CALLERS_USERS || !stream->made_by_caller))
         return choice.which == ALL_STREAMS || choice.which == stream->id;
     /* On a thread of ONNX Runtime's own, the work may belong to any run in progress. */
-    return (stream->runs > 0 && !berth_ort_transfer_is_for_one_run()) ||
+    return (stream->runs > 0 && !berth_ort_this_thread()->run) ||
            berth_ort_usage_includes(stream, choice.uses, choice.count);
 }
 
@@ -50,9 +50,8 @@ static uint64_t streams_meant(const berth_ort_stream *stream) {
     if (given)
         return given->id;
     /* BindInput may use a session's stream too, outside any run. */
-    return berth_ort_stream_is_in_run(stream) && stream->factory->streamless_runs == 0
-               ? STREAMS_IN_RUNS
-               : CALLERS_USERS;
+    return stream->kernels > 0 && stream->factory->streamless_runs == 0 ? STREAMS_IN_RUNS
+                                                                        : CALLERS_USERS;
 }
 
 /* A point that passes once the stream has finished what it holds now, or fails with it. */

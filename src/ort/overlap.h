@@ -22,14 +22,33 @@ OrtStatus *berth_ort_buffer_allocate(const berth_ort_factory *factory,
                                      berth_ort_buffer *buffer);
 void berth_ort_buffer_free(berth_ort_buffer buffer);
 
-/* Call these around a run, on its thread. */
-void berth_ort_overlap_begin(const berth_ort_ep *ep);
-berth_status berth_ort_overlap_end(const berth_ort_ep *ep);
+enum { BERTH_ORT_USUAL_TENSORS = 64 };
+
+typedef struct berth_ort_seen_tensor {
+    bool is_output;
+    void *address;
+    size_t size;
+    berth_ort_buffer moved; /* where it is instead, if anywhere */
+} berth_ort_seen_tensor;
+
+/* The caller's tensors that a run's regions have been given so far. All but `usual` starts zeroed.
+ */
+typedef struct berth_ort_tensors_seen {
+    size_t count;
+    berth_ort_seen_tensor *more, usual[BERTH_ORT_USUAL_TENSORS];
+} berth_ort_tensors_seen;
 
 /* A region calls these for the model's inputs and then for its outputs, and uses the address that
- * they leave in `data`. An output is `final` if no other node reads it. */
-berth_status berth_ort_overlap_read(const berth_ort_ep *ep, const void **data, size_t size);
-OrtStatus *berth_ort_overlap_write(const berth_ort_ep *ep, const OrtKernelContext *context,
-                                   berth_ort_stream *stream, bool final, void **data, size_t size);
+ * they leave in `data`. An output is `final` if no other node reads it. `seen` may be NULL. */
+berth_status berth_ort_overlap_read(const berth_ort_ep *ep, berth_ort_tensors_seen *seen,
+                                    const void **data, size_t size);
+OrtStatus *berth_ort_overlap_write(const berth_ort_ep *ep, berth_ort_tensors_seen *seen,
+                                   const OrtKernelContext *context, berth_ort_stream *stream,
+                                   bool final, void **data, size_t size);
+
+/* At the end of a run, copies the outputs that were moved to where they belong, and releases. */
+berth_status berth_ort_overlap_finish(const berth_ort_ep *ep, berth_ort_tensors_seen *seen);
+/* Leaves it empty. */
+void berth_ort_overlap_release(berth_ort_tensors_seen *seen);
 
 #endif

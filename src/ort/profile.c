@@ -1,5 +1,6 @@
 #include "ort/profile.h"
 
+#include "ort/run.h"
 #include "os/thread.h"
 #include "os/wait.h"
 
@@ -26,9 +27,6 @@ typedef struct berth_ort_profiler {
     size_t count, capacity;
 } profiler;
 
-/* ONNX Runtime enters a node's event on the thread that then runs the node. */
-static _Thread_local profiler *current;
-
 static void clear_events(profiler *self) {
     while (self->count > 0)
         BERTH_ORT_EP_API_25(berth_ort_ep_api)->ReleaseProfilingEvent(self->events[--self->count]);
@@ -46,9 +44,10 @@ static OrtStatus *ORT_API_CALL start(profiler *self, int64_t offset_ns) {
     return NULL;
 }
 
+/* ONNX Runtime calls this on the thread that then runs the node. */
 static OrtStatus *ORT_API_CALL enter_event(profiler *self, uint64_t id) {
     (void)id;
-    current = self;
+    berth_ort_this_thread()->profiler = self;
     return NULL;
 }
 
@@ -56,7 +55,7 @@ static OrtStatus *ORT_API_CALL leave_event(profiler *self, uint64_t id, const vo
     (void)self;
     (void)id;
     (void)event;
-    current = NULL;
+    berth_ort_this_thread()->profiler = NULL;
     return NULL;
 }
 
@@ -83,11 +82,7 @@ OrtStatus *ORT_API_CALL berth_ort_profiler_create(OrtEp *ep, profiler **result) 
 }
 
 bool berth_ort_profile_is_on(void) {
-    return current != NULL;
-}
-
-void berth_ort_profile_forget(void) {
-    current = NULL;
+    return berth_ort_this_thread()->profiler != NULL;
 }
 
 static bool has_room(profiler *self) {
@@ -103,7 +98,7 @@ static bool has_room(profiler *self) {
 /* A profile that lacks an event is better than a run that fails for it. */
 void berth_ort_profile_layer(const berth_layer_report *layer) {
     enum { NS_PER_US = 1000 };
-    profiler *self = current;
+    profiler *self = berth_ort_this_thread()->profiler;
     if (!self)
         return;
     int64_t start_us = ((int64_t)layer->start_ns - self->origin_ns) / NS_PER_US;

@@ -13,7 +13,4 @@ bool berth_ort_profile_is_on(void);
 /* Does nothing unless it is. */
 void berth_ort_profile_layer(const berth_layer_report *layer);
 
-/* For the start of a run: an event that failed may never have been left. */
-void berth_ort_profile_forget(void);
-
 #endif

@@ -4,6 +4,17 @@
 
 #include "ort/ep.h"
 
+typedef struct berth_ort_region {
+    OrtNodeComputeInfo base;
+    berth_ort_ep *ep;
+    berth_program *program;
+    size_t inputs, outputs;
+    size_t packed_input;
+    /* For each output, its name if it is a result of the model that no other node reads. */
+    char **final_names;
+    bool of_model[]; /* for each input and then each output: whether it is the model's too */
+} berth_ort_region;
+
 OrtStatus *berth_ort_region_create(berth_ort_ep *ep, const OrtGraph *graph,
                                    const OrtNode *fused_node, OrtNodeComputeInfo **result);
 /* For a registered kernel to call. Takes the program, also on failure. The node has one output, and

@@ -1,7 +1,7 @@
 #include "ort/stream.h"
 
 #include "core/semaphore.h"
-#include "ort/outcome.h"
+#include "ort/run_failure.h"
 
 #include <stdlib.h>
 
@@ -11,14 +11,11 @@ typedef struct notification {
     berth_semaphore_point reached;
 } notification;
 
-/* The stream that this thread's run has queued work on and not yet synchronised. */
-static _Thread_local struct {
-    const berth_ort_factory *factory;
-    uint64_t id;
-} running;
-
-bool berth_ort_stream_is_in_run(const berth_ort_stream *stream) {
-    return running.factory == stream->factory && running.id == stream->id;
+berth_ort_stream *berth_ort_stream_in_effect(berth_ort_stream *stream) {
+    const berth_ort_run *run = berth_ort_run_on(stream->factory);
+    berth_ort_stream *bridge =
+        run && run->bridged ? berth_ort_stream_find(stream->factory, run->given_stream) : NULL;
+    return bridge ? bridge : stream;
 }
 
 /* ONNX Runtime drops what these three return, and leaks it. A failure still gets through: it
@@ -27,7 +24,8 @@ bool berth_ort_stream_is_in_run(const berth_ort_stream *stream) {
 static OrtStatus *ORT_API_CALL activate(OrtSyncNotificationImpl *base) {
     notification *self = (notification *)base;
     self->reached.value++;
-    if (berth_stream_signal(self->producer->queue, &self->reached, 1) != BERTH_OK)
+    if (berth_stream_signal(berth_ort_stream_in_effect(self->producer)->queue, &self->reached, 1) !=
+        BERTH_OK)
         berth_semaphore_fail_points(&self->reached, 1, berth_last_error());
     return NULL;
 }
@@ -41,7 +39,8 @@ static OrtStatus *ORT_API_CALL wait_on_device(OrtSyncNotificationImpl *base, Ort
     notification *self = (notification *)base;
     berth_ort_stream *consumer = NULL;
     if (berth_ort_stream_from_api(self->producer->factory, api, &consumer) == BERTH_OK &&
-        berth_stream_wait(consumer->queue, &self->reached, 1, BERTH_FOREVER) == BERTH_OK)
+        berth_stream_wait(berth_ort_stream_in_effect(consumer)->queue, &self->reached, 1,
+                          BERTH_FOREVER) == BERTH_OK)
         return NULL;
     return wait_on_host(base);
 }
@@ -74,24 +73,23 @@ static void *ORT_API_CALL get_handle(OrtSyncStreamImpl *base) {
     return ((berth_ort_stream *)base)->handle;
 }
 
-static OrtStatus *synchronize(berth_ort_stream *self) {
-    if (berth_ort_stream_is_in_run(self))
-        running.factory = NULL;
-    OrtStatus *status = berth_ort_status(berth_stream_synchronize(self->queue, BERTH_FOREVER));
-    return status ? berth_ort_outcome_note(self, status) : NULL;
+OrtStatus *berth_ort_stream_synchronize(berth_ort_stream *stream) {
+    OrtStatus *status = berth_ort_status(berth_stream_synchronize(stream->queue, BERTH_FOREVER));
+    return status ? berth_ort_failure_note(stream, status) : NULL;
 }
 
 /* A run that synchronises, and has succeeded so far, calls this and then Flush. Only this can make
  * it fail. Any other run calls neither. */
 static OrtStatus *ORT_API_CALL end_session_run(OrtSyncStreamImpl *base) {
     berth_ort_stream *self = (berth_ort_stream *)base;
-    BERTH_ORT_TRY(synchronize(self));
-    berth_ort_outcome_confirm(self->factory);
+    BERTH_ORT_TRY(berth_ort_stream_synchronize(self));
+    berth_ort_failure_confirm_success(self->factory);
     return NULL;
 }
 
 static OrtStatus *ORT_API_CALL flush(OrtSyncStreamImpl *base) {
-    return berth_ort_status(berth_stream_drain(((berth_ort_stream *)base)->queue));
+    return berth_ort_status(
+        berth_stream_drain(berth_ort_stream_in_effect((berth_ort_stream *)base)->queue));
 }
 
 static void ORT_API_CALL release_stream(OrtSyncStreamImpl *base) {
@@ -115,7 +113,7 @@ OrtStatus *berth_ort_stream_create(berth_ort_factory *factory, const void *sessi
     BERTH_ORT_TRY(berth_ort_status(berth_stream_create(factory->device, &queue)));
     void *handle = queue;
     berth_status status =
-        kind == BERTH_ORT_LENT_STREAM ? berth_stream_lend(queue, &handle) : BERTH_OK;
+        kind == BERTH_ORT_NATIVE_STREAM ? berth_stream_lend(queue, &handle) : BERTH_OK;
     berth_ort_stream *self = status == BERTH_OK ? malloc(sizeof *self) : NULL;
     if (!self) {
         OrtStatus *error = berth_ort_error(status == BERTH_OK ? BERTH_NO_MEMORY() : status);
@@ -169,8 +167,9 @@ berth_status berth_ort_stream_from_api(const berth_ort_factory *factory, const O
     return BERTH_OK;
 }
 
-OrtStatus *berth_ort_stream_of_kernel(berth_ort_factory *factory, const OrtKernelContext *context,
-                                      berth_ort_stream **stream) {
+OrtStatus *berth_ort_stream_begin_kernel(berth_ort_factory *factory,
+                                         const OrtKernelContext *context,
+                                         berth_ort_stream **stream) {
     void *handle = NULL;
     BERTH_ORT_TRY(berth_ort->KernelContext_GetGPUComputeStream(context, &handle));
     pthread_rwlock_rdlock(&factory->streams_lock);
@@ -180,10 +179,17 @@ OrtStatus *berth_ort_stream_of_kernel(berth_ort_factory *factory, const OrtKerne
     pthread_rwlock_unlock(&factory->streams_lock);
     if (!found)
         return berth_ort_error(refuse_stream(factory));
-    running.factory = factory;
-    running.id = found->id;
-    *stream = found;
+    *stream = berth_ort_stream_in_effect(found);
+    (*stream)->kernels++;
+    berth_ort_run *run = berth_ort_run_on(factory);
+    if (run)
+        run->kernel_stream = (*stream)->id;
     return NULL;
+}
+
+OrtStatus *berth_ort_stream_end_kernel(berth_ort_stream *stream, OrtStatus *status) {
+    stream->kernels--;
+    return berth_ort_failure_note(stream, status);
 }
 
 berth_status berth_ort_stream_report(berth_ort_stream *stream) {
@@ -191,14 +197,4 @@ berth_status berth_ort_stream_report(berth_ort_stream *stream) {
     return berth_stream_status(stream->queue) == BERTH_OK
                ? BERTH_OK
                : berth_stream_synchronize(stream->queue, BERTH_FOREVER);
-}
-
-OrtStatus *berth_ort_stream_end_run(berth_ort_factory *factory, bool synchronous) {
-    if (running.factory != factory)
-        return NULL;
-    running.factory = NULL;
-    if (!synchronous)
-        return NULL;
-    berth_ort_stream *stream = berth_ort_stream_find(factory, running.id);
-    return stream ? synchronize(stream) : NULL;
 }

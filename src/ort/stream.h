@@ -18,14 +18,15 @@ typedef struct berth_ort_stream {
     OrtSyncStreamImpl base;
     berth_ort_factory *factory;
     berth_stream *queue;
-    void *handle; /* that, or the driver's own stream once it is lent */
+    void *handle; /* for SyncStream_GetHandle: that, or the driver's own stream */
     uint64_t id;
     bool made_by_caller;
     _Atomic(const void *) session; /* whose own it is, or whose run it was last given to */
     atomic_size_t runs;            /* in progress, and given this stream */
+    atomic_size_t kernels;         /* that are queueing work on it now */
     struct berth_ort_stream *next; /* in the factory's list */
 
-    /* The latest run's outcome. */
+    /* How the latest run ended: see run_failure.h. */
     pthread_mutex_t lock;
     char run_failure[BERTH_ERROR_CAPACITY]; /* or empty */
     _Atomic(const void *) unconfirmed_on;   /* the thread that has yet to see it succeed */
@@ -42,15 +43,16 @@ typedef struct berth_ort_stream {
 typedef enum berth_ort_stream_kind {
     BERTH_ORT_SESSIONS_STREAM,
     BERTH_ORT_CALLERS_STREAM,
-    BERTH_ORT_LENT_STREAM, /* the caller's, whose handle is the driver's */
+    BERTH_ORT_NATIVE_STREAM, /* the caller's, whose handle is the driver's */
 } berth_ort_stream_kind;
 
 /* `session` is NULL for a caller's stream. */
 OrtStatus *berth_ort_stream_create(berth_ort_factory *factory, const void *session,
                                    berth_ort_stream_kind kind, OrtSyncStreamImpl **result);
 
-/* Its borrower queues work on it that we do not see. Accepts NULL. */
-static inline bool berth_ort_stream_is_lent(const berth_ort_stream *stream) {
+/* Whether the caller has the driver's stream, and may queue work that we do not see. Accepts NULL.
+ */
+static inline bool berth_ort_stream_is_native(const berth_ort_stream *stream) {
     return stream && stream->handle != stream->queue;
 }
 
@@ -58,35 +60,23 @@ static inline bool berth_ort_stream_is_lent(const berth_ort_stream *stream) {
 berth_ort_stream *berth_ort_stream_if_ours(const OrtSyncStream *api);
 berth_ort_stream *berth_ort_stream_find(berth_ort_factory *factory, uint64_t id);
 
-/* Both refuse another device's stream. */
+/* Refuses another device's stream. */
 berth_status berth_ort_stream_from_api(const berth_ort_factory *factory, const OrtSyncStream *api,
                                        berth_ort_stream **stream);
-OrtStatus *berth_ort_stream_of_kernel(berth_ort_factory *factory, const OrtKernelContext *context,
-                                      berth_ort_stream **stream);
+/* The stream to use for one that ONNX Runtime hands us. They differ in a run with berth.bridge. */
+berth_ort_stream *berth_ort_stream_in_effect(berth_ort_stream *stream);
 
-/* Whether this thread has had the stream from a kernel of a run that is still going on. */
-bool berth_ort_stream_is_in_run(const berth_ort_stream *stream);
+/* Call these around a kernel's work. The first finds its stream, and the second returns `status`.
+ */
+OrtStatus *berth_ort_stream_begin_kernel(berth_ort_factory *factory,
+                                         const OrtKernelContext *context,
+                                         berth_ort_stream **stream);
+OrtStatus *berth_ort_stream_end_kernel(berth_ort_stream *stream, OrtStatus *status);
 
 /* Returns a failure of earlier work, once: the stream can then be used again. Does not block. */
 berth_status berth_ort_stream_report(berth_ort_stream *stream);
-/* Ends this thread's run. ONNX Runtime synchronises only a run that succeeded, but the caller of
- * one that failed expects just as much that nothing still writes to its tensors. */
-OrtStatus *berth_ort_stream_end_run(berth_ort_factory *factory, bool synchronous);
-
-/* These are in run_stream.c. */
-
-/* The stream of ours that the options hold, of any device, or NULL. */
-berth_ort_stream *berth_ort_stream_of_options(const OrtRunOptions *options);
-/* Call these around a run, on its thread and with the same options. */
-void berth_ort_run_enter(berth_ort_factory *factory, const OrtRunOptions *options);
-void berth_ort_run_leave(berth_ort_factory *factory, const OrtRunOptions *options);
-/* The stream that this thread's run was given, or NULL. */
-berth_ort_stream *berth_ort_stream_of_run(berth_ort_factory *factory);
-/* Call these around a run on `cpu`. ONNX Runtime would crash on a stream of `cpu-stream`, even
- * after an error from OnRunStart. So it is taken out of the options meanwhile, and the run then
- * fails. */
-void berth_ort_run_withhold_stream(const OrtRunOptions *options);
-OrtStatus *berth_ort_run_return_stream(const OrtRunOptions *options);
+/* Waits for the stream, and returns its failure, which also fails the signals that follow. */
+OrtStatus *berth_ort_stream_synchronize(berth_ort_stream *stream);
 
 /* These are in usage.c. */
 

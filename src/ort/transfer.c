@@ -1,6 +1,6 @@
 #include "ort/transfer.h"
 
-#include "ort/outcome.h"
+#include "ort/run_failure.h"
 
 #include <stdlib.h>
 
@@ -9,8 +9,6 @@ typedef struct transfer {
     berth_ort_factory *factory;
     const berth_ort_ep *session; /* or NULL for the environment's, which serves CopyTensors */
 } transfer;
-
-static _Thread_local bool for_one_run;
 
 static bool is_ours(const berth_ort_factory *factory, const OrtMemoryDevice *device) {
     return factory->device->has_streams && berth_ort_factory_of(device) == factory;
@@ -107,18 +105,11 @@ static bool ORT_API_CALL can_copy(const OrtDataTransferImpl *base, const OrtMemo
     return copier(base, from, to) != NULL;
 }
 
-void berth_ort_transfer_set_for_one_run(bool on) {
-    for_one_run = on;
-}
-
-bool berth_ort_transfer_is_for_one_run(void) {
-    return for_one_run;
-}
-
 /* Once a session has its kernels, only BindInput copies for it outside a run. ORT 1.24 gives that
  * copy no stream, like those that ORT_PARALLEL makes for a subgraph on threads of its own. */
 static bool is_binding(const berth_ort_ep *session, const berth_ort_stream *stream) {
-    return session && session->region_count > 0 && !for_one_run && (stream || session->runs == 0);
+    return session && session->region_count > 0 && !berth_ort_this_thread()->run &&
+           (stream || session->runs == 0);
 }
 
 /* BindInput copies there and then, so every later run would read the same old frame. */
@@ -137,8 +128,18 @@ static OrtStatus *refuse_import(const OrtValue *tensor, const berth_ort_factory 
                           factory->ep_name);
 }
 
+static OrtStatus *copy_for_caller(berth_ort_factory *factory, const OrtValue *from, OrtValue *to,
+                                  berth_ort_stream *stream) {
+    berth_ort_run *call = NULL;
+    BERTH_ORT_TRY(berth_ort_status(berth_ort_run_begin_call(NULL, &call)));
+    OrtStatus *status = berth_ort_copy(factory, from, to, stream);
+    berth_ort_run_end_call(call);
+    return status;
+}
+
 static OrtStatus *ORT_API_CALL copy_tensors(OrtDataTransferImpl *base, const OrtValue **from,
                                             OrtValue **to, OrtSyncStream **streams, size_t count) {
+    const berth_ort_ep *session = ((const transfer *)base)->session;
     for (size_t i = 0; i < count; i++) {
         berth_ort_factory *factory = copier(base, berth_ort_ep_api->Value_GetMemoryDevice(from[i]),
                                             berth_ort_ep_api->Value_GetMemoryDevice(to[i]));
@@ -148,15 +149,14 @@ static OrtStatus *ORT_API_CALL copy_tensors(OrtDataTransferImpl *base, const Ort
         if (streams && streams[i])
             BERTH_ORT_TRY(
                 berth_ort_status(berth_ort_stream_from_api(factory, streams[i], &stream)));
-        if (is_binding(((const transfer *)base)->session, stream))
+        if (session && stream)
+            stream = berth_ort_stream_in_effect(stream);
+        if (is_binding(session, stream))
             BERTH_ORT_TRY(refuse_import(from[i], factory));
-        /* The caller's own CopyTensors is like a run: the stream that it was given is known. */
-        bool before = for_one_run;
-        for_one_run = before || !((const transfer *)base)->session;
-        OrtStatus *status = berth_ort_copy(factory, from[i], to[i], stream);
-        for_one_run = before;
+        OrtStatus *status = session ? berth_ort_copy(factory, from[i], to[i], stream)
+                                    : copy_for_caller(factory, from[i], to[i], stream);
         if (status)
-            return berth_ort_outcome_note(stream ? stream : berth_ort_stream_of_run(factory),
+            return berth_ort_failure_note(stream ? stream : berth_ort_stream_of_run(factory),
                                           status);
     }
     return NULL;
@@ -170,9 +170,12 @@ OrtStatus *berth_ort_transfer_create(berth_ort_factory *factory, OrtDataTransfer
     transfer *self = malloc(sizeof *self);
     if (!self)
         return berth_ort_error(BERTH_NO_MEMORY());
-    *self = (transfer){{BERTH_ORT_API_VERSION, release_transfer, can_copy, copy_tensors},
-                       factory,
-                       berth_ort_ep_take_newest()};
+    /* ONNX Runtime asks for a session's data transfer straight after its provider, but does not say
+     * whose it is. */
+    berth_ort_thread *thread = berth_ort_this_thread();
+    *self = (transfer){
+        {BERTH_ORT_API_VERSION, release_transfer, can_copy, copy_tensors}, factory, thread->new_ep};
+    thread->new_ep = NULL;
     *result = &self->base;
     return NULL;
 }

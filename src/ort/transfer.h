@@ -14,10 +14,6 @@ berth_status berth_ort_copy_within(berth_ort_factory *factory, void *to, const v
                                    size_t size, berth_ort_stream *stream);
 
 OrtStatus *berth_ort_transfer_create(berth_ort_factory *factory, OrtDataTransferImpl **result);
-/* While this is on, what this thread copies serves a single run. At other times a session refuses
- * to copy imported memory. */
-void berth_ort_transfer_set_for_one_run(bool on);
-bool berth_ort_transfer_is_for_one_run(void);
 
 /* MemcpyToHost and MemcpyFromHost. ONNX Runtime's own would copy without the run's stream. */
 OrtStatus *berth_ort_add_memcpy_kernels(berth_ort_factory *factory, OrtKernelRegistry *registry);

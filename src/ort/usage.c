@@ -1,7 +1,5 @@
 /* Which memory a stream uses, so that work with no stream need not wait for all the others. */
-#include "ort/stream.h"
-
-static _Thread_local char this_thread; /* stands for it by its address */
+#include "ort/run.h"
 
 /* With the lock held. Work is noted after it is queued, so none that is noted can be missed. */
 static void forget_if_done(berth_ort_stream *stream) {
@@ -28,7 +26,7 @@ static void note(berth_ort_stream *stream, berth_memory_use use) {
 }
 
 void berth_ort_usage_note(berth_ort_stream *stream, const berth_memory_use *uses, size_t count) {
-    if (berth_ort_stream_is_lent(stream))
+    if (berth_ort_stream_is_native(stream))
         return;
     pthread_mutex_lock(&stream->lock);
     if (stream->used_count + count > BERTH_ORT_NOTED_RANGES)
@@ -42,7 +40,7 @@ void berth_ort_usage_note(berth_ort_stream *stream, const berth_memory_use *uses
 berth_status berth_ort_usage_wait(berth_ort_stream *stream, berth_semaphore_point point) {
     pthread_mutex_lock(&stream->lock);
     forget_if_done(stream);
-    stream->waiting_for = &this_thread;
+    stream->waiting_for = berth_ort_this_thread();
     pthread_mutex_unlock(&stream->lock);
     return berth_stream_wait(stream->queue, &point, 1, BERTH_FOREVER);
 }
@@ -51,7 +49,7 @@ bool berth_ort_usage_includes(berth_ort_stream *stream, const berth_memory_use *
                               size_t count) {
     pthread_mutex_lock(&stream->lock);
     /* A wait that this thread has only just queued may be meant for this very work. */
-    bool may = berth_ort_stream_is_lent(stream) || stream->waiting_for == &this_thread;
+    bool may = berth_ort_stream_is_native(stream) || stream->waiting_for == berth_ort_this_thread();
     bool does = stream->uses_more;
     for (size_t i = 0; i < stream->used_count; i++)
         for (size_t j = 0; j < count; j++)

@@ -1,5 +1,5 @@
-/* What a session's queued work runs with. ONNX Runtime lends its threads and its run's logger only
- * while Run lasts, and queued work can outlast even the session. */
+/* What a session's queued work runs with. ONNX Runtime's threads and its run's logger are ours to
+ * use only while Run lasts, and queued work can outlast even the session. */
 #ifndef BERTH_ORT_WORKERS_H
 #define BERTH_ORT_WORKERS_H
 

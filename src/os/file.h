@@ -52,6 +52,9 @@ berth_status berth_os_pages_count(const void *address, size_t size, bool write, 
 /* `size` is a multiple of the alignment. NULL where there is no memory. */
 void *berth_os_heap_allocate_aligned(size_t alignment, size_t size);
 void berth_os_heap_free_aligned(void *address);
+/* The bytes that may be read of a block from malloc or `new`, which may be another library's. 0 if
+ * the system does not know the block. */
+size_t berth_os_heap_block_size(void *block);
 /* Hands the C library's free pages back to the system. */
 void berth_os_heap_trim(void);
 

@@ -210,6 +210,10 @@ void berth_os_heap_free_aligned(void *address) {
     free(address);
 }
 
+size_t berth_os_heap_block_size(void *block) {
+    return malloc_usable_size(block);
+}
+
 void berth_os_heap_trim(void) {
 #ifdef __GLIBC__
     malloc_trim(0);

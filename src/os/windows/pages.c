@@ -95,3 +95,12 @@ void berth_os_heap_free_aligned(void *address) {
 
 /* Windows's heap gives back a large block as it is freed. */
 void berth_os_heap_trim(void) {}
+
+/* Libraries that are built with Microsoft's compiler allocate from its C library's heap, which need
+ * not be ours. */
+size_t berth_os_heap_block_size(void *block) {
+    HMODULE runtime = GetModuleHandleW(L"ucrtbase.dll");
+    void *entry = runtime ? (void *)GetProcAddress(runtime, "_get_heap_handle") : NULL;
+    HANDLE heap = entry ? ((HANDLE(*)(void))entry)() : GetProcessHeap();
+    return HeapValidate(heap, 0, block) ? HeapSize(heap, 0, block) : 0;
+}

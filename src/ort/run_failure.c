@@ -1,4 +1,4 @@
-#include "ort/outcome.h"
+#include "ort/run_failure.h"
 
 #include "core/semaphore.h"
 
@@ -7,55 +7,45 @@
 
 static const char failed_in_ort[] = "the run failed in ONNX Runtime; Run returned the cause";
 
-/* This thread's latest run. Its address stands for the thread. */
-static _Thread_local struct {
-    const berth_ort_ep *ep; /* until the run ends */
-    size_t reached, reached_elsewhere_before;
-    const berth_ort_factory *factory; /* from then until it is confirmed */
-    uint64_t stream_id;
-} run;
-
 static void confirm(berth_ort_stream *stream) {
-    const void *this_thread = &run;
+    const void *this_thread = berth_ort_this_thread();
     atomic_compare_exchange_strong(&stream->unconfirmed_on, &this_thread, NULL);
 }
 
-void berth_ort_outcome_begin(berth_ort_ep *ep, berth_ort_stream *given) {
-    run.ep = ep;
-    run.reached = 0;
-    run.reached_elsewhere_before = ep->regions_reached_elsewhere;
-    run.factory = NULL;
+void berth_ort_failure_start_run(berth_ort_run *run, berth_ort_stream *given) {
+    berth_ort_thread *thread = berth_ort_this_thread();
+    run->reached_elsewhere_before = run->ep->regions_reached_elsewhere;
+    thread->ended_factory = NULL;
     if (!given)
         return;
-    (void)berth_ort_outcome_note(given, NULL);
-    given->unconfirmed_on = &run;
+    (void)berth_ort_failure_note(given, NULL);
+    given->unconfirmed_on = thread;
 }
 
-void berth_ort_outcome_reach(berth_ort_ep *ep) {
-    if (run.ep == ep)
-        run.reached++;
+void berth_ort_failure_count_region(berth_ort_ep *ep, berth_ort_run *run) {
+    if (run)
+        run->regions_reached++;
     else
         ep->regions_reached_elsewhere++;
 }
 
 /* Under ORT_PARALLEL, other runs' regions may be counted too: that can hide a failure, but never
- * invent one. A run that another was nested in has lost its count. */
-static bool has_missed_a_region(const berth_ort_ep *ep) {
-    return run.ep == ep &&
-           run.reached + (ep->regions_reached_elsewhere - run.reached_elsewhere_before) <
-               ep->region_count;
+ * invent one. */
+static bool has_missed_a_region(const berth_ort_run *run) {
+    size_t elsewhere = run->ep->regions_reached_elsewhere - run->reached_elsewhere_before;
+    return run->regions_reached + elsewhere < run->ep->region_count;
 }
 
-void berth_ort_outcome_end(berth_ort_ep *ep, berth_ort_stream *given, bool synchronous) {
-    bool failed = has_missed_a_region(ep);
-    run.ep = NULL;
+void berth_ort_failure_end_run(const berth_ort_run *run, berth_ort_stream *given,
+                               bool synchronous) {
+    berth_ort_thread *thread = berth_ort_this_thread();
+    thread->ended_factory = given && synchronous ? run->factory : NULL;
+    thread->ended_stream = run->given_stream;
     if (!given)
         return;
-    run.factory = synchronous ? ep->factory : NULL;
-    run.stream_id = given->id;
     if (!synchronous)
         confirm(given);
-    if (!failed)
+    if (!has_missed_a_region(run))
         return;
     pthread_mutex_lock(&given->lock);
     if (!given->run_failure[0])
@@ -63,14 +53,16 @@ void berth_ort_outcome_end(berth_ort_ep *ep, berth_ort_stream *given, bool synch
     pthread_mutex_unlock(&given->lock);
 }
 
-void berth_ort_outcome_confirm(berth_ort_factory *factory) {
-    berth_ort_stream *given =
-        run.factory == factory ? berth_ort_stream_find(factory, run.stream_id) : NULL;
+void berth_ort_failure_confirm_success(berth_ort_factory *factory) {
+    const berth_ort_thread *thread = berth_ort_this_thread();
+    berth_ort_stream *given = thread->ended_factory == factory
+                                  ? berth_ort_stream_find(factory, thread->ended_stream)
+                                  : NULL;
     if (given)
         confirm(given);
 }
 
-OrtStatus *berth_ort_outcome_note(berth_ort_stream *stream, OrtStatus *status) {
+OrtStatus *berth_ort_failure_note(berth_ort_stream *stream, OrtStatus *status) {
     /* Signals are queued on the caller's streams alone. */
     if (stream && !stream->made_by_caller)
         stream = status ? berth_ort_stream_of_run(stream->factory) : NULL;
@@ -97,14 +89,14 @@ static berth_status deliver_failure(void *payload, berth_status so_far) {
     return so_far;
 }
 
-berth_status berth_ort_outcome_signal(berth_ort_stream *stream, berth_semaphore_point point) {
+berth_status berth_ort_signal_or_fail(berth_ort_stream *stream, berth_semaphore_point point) {
     failure_notice notice = {.point = point};
     pthread_mutex_lock(&stream->lock);
     stream->waiting_for = NULL;
     memcpy(notice.reason, stream->run_failure, sizeof notice.reason);
     pthread_mutex_unlock(&stream->lock);
     /* Another thread's run may simply not be over yet. */
-    if (!notice.reason[0] && stream->unconfirmed_on == &run)
+    if (!notice.reason[0] && stream->unconfirmed_on == berth_ort_this_thread())
         memcpy(notice.reason, failed_in_ort, sizeof failed_in_ort);
     if (!notice.reason[0])
         return berth_stream_signal(stream->queue, &point, 1);

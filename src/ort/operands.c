@@ -1,0 +1,122 @@
+/* Finding a job's plan, and the addresses that it reads and writes. */
+#include "ort/allocator.h"
+#include "ort/job.h"
+#include "ort/offer.h"
+#include "ort/transfer.h"
+#include "ort/view.h"
+
+static void set_operand(berth_ort_job *job, size_t index, void *address, size_t size) {
+    berth_memory_release(berth_ort_job_uses(job)[index].memory);
+    berth_ort_job_addresses(job)[index] = address;
+    berth_ort_job_uses(job)[index] =
+        berth_memory_use_of(berth_memory_find(address), address, size, index >= job->inputs);
+}
+
+static OrtStatus *gather_inputs(const berth_ort_region *self, berth_ort_run *run,
+                                berth_ort_job *job, const OrtKernelContext *context) {
+    for (size_t i = 0; i < job->inputs; i++) {
+        const OrtValue *tensor = NULL;
+        const void *data = NULL;
+        berth_ort_shape shape;
+        BERTH_ORT_TRY(
+            berth_ort->KernelContext_GetInput(context, i + (i >= self->packed_input), &tensor));
+        BERTH_ORT_TRY(berth_ort_shape_of(tensor, &shape));
+        BERTH_ORT_TRY(berth_ort->GetTensorData(tensor, &data));
+        size_t size = 0;
+        BERTH_ORT_TRY(berth_ort->GetTensorSizeInBytes(tensor, &size));
+        if (self->of_model[i])
+            BERTH_ORT_TRY(berth_ort_status(BERTH_IN_CONTEXT(
+                berth_ort_overlap_read(self->ep, run ? &run->tensors : NULL, &data, size),
+                "input '%s'", berth_program_edge_name(self->program, i))));
+        berth_ort_job_shapes(job)[i] = (berth_operand){shape.rank, shape.dims, data};
+        set_operand(job, i, (void *)data, size);
+    }
+    return NULL;
+}
+
+static OrtStatus *gather_outputs(const berth_ort_region *self, berth_ort_run *run,
+                                 berth_ort_job *job, OrtKernelContext *context,
+                                 berth_ort_stream *stream) {
+    for (size_t i = 0; i < self->outputs; i++) {
+        berth_operand shape = berth_plan_output(job->plan, i);
+        OrtValue *tensor = NULL;
+        void *data = NULL;
+        BERTH_ORT_TRY(
+            berth_ort->KernelContext_GetOutput(context, i, shape.dims, shape.rank, &tensor));
+        BERTH_ORT_TRY(berth_ort->GetTensorMutableData(tensor, &data));
+        BERTH_ORT_TRY(
+            berth_ort_offer_take(run ? run->offers : NULL, self->final_names[i], tensor, &data));
+        size_t size = berth_plan_edge_bytes(job->plan, job->inputs + i);
+        if (self->of_model[job->inputs + i])
+            BERTH_ORT_TRY(berth_ort_overlap_write(self->ep, run ? &run->tensors : NULL, context,
+                                                  stream, self->final_names[i] != NULL, &data,
+                                                  size));
+        set_operand(job, job->inputs + i, data, size);
+        const berth_memory *memory = berth_ort_job_uses(job)[job->inputs + i].memory;
+        if (memory)
+            BERTH_ORT_TRY(berth_ort_status(berth_memory_check_writable(memory)));
+    }
+    return NULL;
+}
+
+/* An input's size if an output would overwrite it while it is still read, and else 0. */
+static size_t bytes_at_risk(berth_ort_job *job, size_t input) {
+    void **addresses = berth_ort_job_addresses(job);
+    const berth_memory_use *uses = berth_ort_job_uses(job);
+    for (size_t edge = job->inputs; edge < job->operands; edge++) {
+        if (uses[input].start >= uses[edge].end || uses[edge].start >= uses[input].end)
+            continue;
+        size_t size = berth_plan_edge_bytes(job->plan, input);
+        if (berth_ort_overlap(addresses[input], size, addresses[edge],
+                              berth_plan_edge_bytes(job->plan, edge)) &&
+            berth_plan_reads_while_writing(job->plan, input, edge - job->inputs))
+            return size;
+    }
+    return 0;
+}
+
+static OrtStatus *copy_inputs_at_risk(const berth_ort_region *self, berth_ort_job *job,
+                                      const OrtKernelContext *context, berth_ort_stream *stream) {
+    enum { ALIGNMENT = 256 };
+    int64_t total = 0;
+    for (size_t i = 0; i < job->inputs; i++)
+        total += berth_round_up((int64_t)bytes_at_risk(job, i), ALIGNMENT);
+    if (total == 0)
+        return NULL;
+    berth_ort_factory *factory = self->ep->factory;
+    BERTH_ORT_TRY(berth_ort_buffer_allocate(factory, context, (size_t)total, &job->copies));
+    char *copy = job->copies.data;
+    for (size_t i = 0; i < job->inputs; i++) {
+        size_t size = bytes_at_risk(job, i);
+        if (size == 0)
+            continue;
+        BERTH_ORT_TRY(berth_ort_status(
+            berth_ort_copy_within(factory, copy, berth_ort_job_addresses(job)[i], size, stream)));
+        set_operand(job, i, copy, size);
+        copy += berth_round_up((int64_t)size, ALIGNMENT);
+    }
+    return NULL;
+}
+
+OrtStatus *berth_ort_job_gather(const berth_ort_region *self, berth_ort_run *run,
+                                berth_ort_job *job, OrtKernelContext *context,
+                                berth_ort_stream *stream) {
+    BERTH_ORT_TRY(gather_inputs(self, run, job, context));
+    if (stream && berth_program_plans_from_values(self->program))
+        for (size_t i = 0; i < job->inputs; i++)
+            BERTH_ORT_TRY(berth_ort_status(
+                berth_ort_order_copy(stream->factory, stream, berth_ort_job_uses(job)[i], false)));
+    /* A run that only queues may be behind a wait that its own thread has yet to end. */
+    const berth_device *device = self->ep->factory->device;
+    bool may_block = device->backend->may_synchronize && self->ep->queueing_runs == 0 &&
+                     device->backend->may_synchronize(device);
+    BERTH_ORT_TRY(berth_ort_status(
+        berth_program_plan(self->program, berth_ort_job_shapes(job), may_block, &job->plan)));
+    BERTH_ORT_TRY(berth_ort_trim_note_arena(self->ep, context));
+    berth_ort_allocate_for(stream);
+    OrtStatus *status = gather_outputs(self, run, job, context, stream);
+    if (!status)
+        status = copy_inputs_at_risk(self, job, context, stream);
+    berth_ort_allocate_for(NULL);
+    return status;
+}
