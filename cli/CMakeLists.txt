@@ -10,7 +10,7 @@ add_executable(berth_cli
   decode_png.c
   devices.c
   explain.c
-  explain_log.c
+  explain_events.c
   inputs.c
   main.c
   npy.c

@@ -106,7 +106,7 @@ static berth_status use_model(const berth_host_runtime *runtime, const berth_hos
 }
 
 static berth_status run(const berth_cli_arguments *arguments, json_t *report) {
-    return berth_cli_with_model(arguments, NULL, use_model, report);
+    return berth_cli_with_model(arguments, use_model, report);
 }
 
 static void print_side(const char *title, const json_t *side) {

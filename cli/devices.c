@@ -63,7 +63,7 @@ static void list(const berth_host_runtime *runtime, json_t *report) {
 
 static berth_status run(const berth_cli_arguments *arguments, json_t *report) {
     berth_host_runtime runtime;
-    berth_status status = berth_cli_runtime_open(arguments, NULL, &runtime);
+    berth_status status = berth_cli_runtime_open(arguments, &runtime);
     if (status == BERTH_OK)
         list(&runtime, report);
     berth_host_runtime_close(&runtime);

@@ -1,4 +1,4 @@
-#include "explain_log.h"
+#include "explain_events.h"
 #include "os/wait.h"
 #include "report.h"
 #include "runner.h"
@@ -11,18 +11,18 @@ static berth_status place_nodes(const berth_host_model *model, json_t *report) {
     json_object_update_new(report, json_pack("{s[] s[]}", "regions", "declined"));
     json_t *declined = json_object_get(report, "declined");
     BERTH_TRY(berth_cli_model_placement(model, json_object_get(report, "regions"), declined));
-    berth_cli_log log = berth_cli_log_take();
+    berth_cli_events events = berth_cli_events_take();
     for (size_t i = 0; i < json_array_size(declined); i++)
         json_object_set_new(json_array_get(declined, i), "reason",
                             json_string("it is inside a subgraph or a function, which ONNX Runtime "
                                         "runs whole"));
-    berth_cli_log_give_reasons(log, declined);
-    berth_cli_log_release(log);
+    berth_cli_events_give_reasons(events, declined);
+    berth_cli_events_release(events);
     return BERTH_OK;
 }
 
 /* Gives each layer of the last run its median over those runs that had as many layers. */
-static void merge_runs(const berth_cli_log *runs, size_t count, json_t *report) {
+static void merge_runs(const berth_cli_events *runs, size_t count, json_t *report) {
     json_t *layers = runs[count - 1].layers;
     for (size_t i = 0; i < json_array_size(layers); i++) {
         double times[MOST_RUNS];
@@ -40,19 +40,19 @@ static void merge_runs(const berth_cli_log *runs, size_t count, json_t *report) 
 
 static berth_status time_layers(berth_cli_runner *runner, json_t *report) {
     BERTH_TRY(berth_cli_runner_run(runner));
-    berth_cli_log_release(berth_cli_log_take());
-    berth_cli_log runs[MOST_RUNS];
+    berth_cli_events_release(berth_cli_events_take());
+    berth_cli_events runs[MOST_RUNS];
     size_t count = 0;
     berth_status status = BERTH_OK;
     uint64_t end = berth_os_deadline(ENOUGH_NS);
     do {
         berth_cli_progress("Timing the layers: run %zu", count + 1);
         status = berth_cli_runner_run(runner);
-        runs[count++] = berth_cli_log_take();
+        runs[count++] = berth_cli_events_take();
     } while (status == BERTH_OK && count < MOST_RUNS && berth_os_now_ns() < end);
     merge_runs(runs, count, report);
     while (count > 0)
-        berth_cli_log_release(runs[--count]);
+        berth_cli_events_release(runs[--count]);
     return status;
 }
 
@@ -70,7 +70,10 @@ static berth_status use_model(const berth_host_runtime *runtime, const berth_hos
 }
 
 static berth_status run(const berth_cli_arguments *arguments, json_t *report) {
-    return berth_cli_with_model(arguments, berth_cli_log_keep, use_model, report);
+    berth_cli_events_start();
+    berth_status status = berth_cli_with_model(arguments, use_model, report);
+    berth_cli_events_stop();
+    return status;
 }
 
 static void print_region(size_t number, const json_t *nodes) {

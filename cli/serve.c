@@ -130,7 +130,7 @@ static berth_status serve(const berth_host_runtime *runtime, const berth_host_mo
 static berth_status run(const berth_cli_arguments *arguments, json_t *report) {
     if (!berth_cli_value(arguments, "socket"))
         return BERTH_FAIL(BERTH_INVALID_ARGUMENT, "say where to listen, with --socket PATH");
-    return berth_cli_with_model(arguments, NULL, serve, report);
+    return berth_cli_with_model(arguments, serve, report);
 }
 
 static void print(const json_t *report) {

@@ -21,25 +21,20 @@ const berth_cli_option berth_cli_model_options[] = {
     {0},
 };
 
-static berth_cli_log_reader *log_reader;
-
 static void pass_message(OrtLoggingLevel level, const char *message) {
     if (level >= ORT_LOGGING_LEVEL_WARNING) {
         (void)fputs("berth: ", stderr);
         berth_cli_put_text(message, stderr);
         (void)fputs("\n", stderr);
-    } else if (log_reader) {
-        log_reader(message);
     }
 }
 
 berth_status berth_cli_runtime_open(const berth_cli_arguments *arguments,
-                                    berth_cli_log_reader *reader, berth_host_runtime *runtime) {
+                                    berth_host_runtime *runtime) {
     /* Recent builds otherwise report usage over the network. */
     berth_os_variable_default("ORT_DISABLE_TELEMETRY", "1");
-    log_reader = reader;
     berth_host_runtime_desc desc = {berth_cli_value(arguments, "ort"), "--ort", pass_message,
-                                    reader ? ORT_LOGGING_LEVEL_VERBOSE : ORT_LOGGING_LEVEL_WARNING};
+                                    ORT_LOGGING_LEVEL_WARNING};
     return berth_host_runtime_start(&desc, runtime);
 }
 
@@ -82,12 +77,11 @@ berth_status berth_cli_model_open(const berth_host_runtime *runtime,
     return status;
 }
 
-berth_status berth_cli_with_model(const berth_cli_arguments *arguments,
-                                  berth_cli_log_reader *reader, berth_cli_model_user *body,
+berth_status berth_cli_with_model(const berth_cli_arguments *arguments, berth_cli_model_user *body,
                                   json_t *report) {
     berth_host_runtime runtime;
     berth_host_model model = {0};
-    berth_status status = berth_cli_runtime_open(arguments, reader, &runtime);
+    berth_status status = berth_cli_runtime_open(arguments, &runtime);
     if (status == BERTH_OK)
         status = berth_cli_model_open(&runtime, arguments, BERTH_CLI_BERTH, &model);
     if (status == BERTH_OK)

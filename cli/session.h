@@ -7,12 +7,9 @@
 
 extern const berth_cli_option berth_cli_runtime_options[];
 
-/* Gets the plugin's messages below warnings, on any thread. */
-typedef void berth_cli_log_reader(const char *message);
-
-/* `reader` may be NULL. Close it after a failure too. */
+/* Close it after a failure too. */
 berth_status berth_cli_runtime_open(const berth_cli_arguments *arguments,
-                                    berth_cli_log_reader *reader, berth_host_runtime *runtime);
+                                    berth_host_runtime *runtime);
 
 extern const berth_cli_option berth_cli_model_options[];
 
@@ -27,8 +24,7 @@ berth_status berth_cli_model_open(const berth_host_runtime *runtime,
 typedef berth_status berth_cli_model_user(const berth_host_runtime *runtime,
                                           const berth_host_model *model,
                                           const berth_cli_arguments *arguments, json_t *report);
-berth_status berth_cli_with_model(const berth_cli_arguments *arguments,
-                                  berth_cli_log_reader *reader, berth_cli_model_user *body,
+berth_status berth_cli_with_model(const berth_cli_arguments *arguments, berth_cli_model_user *body,
                                   json_t *report);
 
 /* Adds to `regions` an array of nodes for each of Berth's, and to `left` the other nodes. A node is

@@ -78,6 +78,7 @@ add_library(onnxruntime_ep_berth SHARED
   ort/read_graph.c
   ort/read_kernel.c
   ort/region.c
+  ort/report.c
   ort/results.c
   ort/run.c
   ort/run_failure.c

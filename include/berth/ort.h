@@ -99,6 +99,31 @@ berth_ep_run_into(struct OrtSession *session, const struct OrtRunOptions *option
  * to and from its devices, and changes of layout at the edge of a region. */
 BERTH_EP_API uint64_t berth_ep_copied_bytes(void);
 
+typedef enum berth_ep_event_kind {
+    BERTH_EP_NODE_DECLINED = 1, /* while a session is made: name, op_type and reason */
+    BERTH_EP_LAYER_RAN,         /* name, kernel, duration_ns and copied_bytes */
+    BERTH_EP_TENSOR_COPIED,     /* from_device, to_device and copied_bytes */
+} berth_ep_event_kind;
+
+/* The fields that its kind does not name are zero. Later versions may add kinds and fields. */
+typedef struct berth_ep_event {
+    size_t struct_size;
+    berth_ep_event_kind kind;
+    const char *name; /* of the node or, if that has none, of its first output */
+    const char *op_type, *reason, *kernel;
+    const char *from_device, *to_device; /* NULL for the host */
+    uint64_t duration_ns;
+    size_t copied_bytes;
+} berth_ep_event;
+
+/* Called on any thread, for one event at a time. The event and its strings last until it returns.
+ * It must not call ONNX Runtime or the plugin. */
+typedef void berth_ep_listener(void *context, const berth_ep_event *event);
+
+/* Sends the events of all sessions of this process to the listener, or with NULL to none. Once this
+ * returns, the previous listener is not called again. Timing each layer slows a run down. */
+BERTH_EP_API void berth_ep_set_listener(berth_ep_listener *listener, void *context);
+
 #ifdef __cplusplus
 }
 #endif

@@ -14,7 +14,7 @@ static berth_memory **mappings;
 static size_t mapping_count;
 static pthread_rwlock_t mappings_lock = PTHREAD_RWLOCK_INITIALIZER;
 
-/* Each of these three with the lock held. */
+/* Each of these four with the lock held. */
 
 /* The place of the first that ends above the address. */
 static size_t place_of(const void *address) {
@@ -29,7 +29,18 @@ static size_t place_of(const void *address) {
     return low;
 }
 
+/* Keys lie in the upper half of the address space, where no tensor does. */
+static uintptr_t key_of(berth_os_object object) {
+    static uintptr_t last_key = UINTPTR_MAX / 2;
+    for (size_t i = 0; i < mapping_count; i++)
+        if (berth_os_object_is_same(mappings[i]->object, object))
+            return mappings[i]->object_key;
+    return ++last_key;
+}
+
 static bool list(berth_memory *memory) {
+    if (memory->object.inode || memory->object.held)
+        memory->object_key = key_of(memory->object);
     berth_memory **grown = realloc(mappings, (mapping_count + 1) * sizeof *mappings);
     if (!grown)
         return false;
@@ -82,6 +93,7 @@ static berth_status publish(berth_memory *filled, berth_memory **result) {
     }
     if (!listed) {
         filled->device->backend->memory_destroy(filled);
+        berth_os_object_release(filled->object);
         free(memory);
         return BERTH_NO_MEMORY();
     }
@@ -135,14 +147,8 @@ static berth_status check_desc(const berth_device *device, const berth_memory_de
     return BERTH_OK;
 }
 
-berth_status berth_memory_import(berth_device *device, const berth_memory_desc *desc,
-                                 berth_memory **memory) {
-    BERTH_REQUIRE(memory);
-    return berth_memory_import_as(device, desc, false, memory);
-}
-
-berth_status berth_memory_import_as(berth_device *device, const berth_memory_desc *desc,
-                                    bool copy_on_write, berth_memory **memory) {
+static berth_status import(berth_device *device, const berth_memory_desc *desc, bool copy_on_write,
+                           bool identify, berth_memory **memory) {
     *memory = NULL;
     device = berth_device_or_cpu(device);
     BERTH_TRY(check_desc(device, desc));
@@ -154,7 +160,20 @@ berth_status berth_memory_import_as(berth_device *device, const berth_memory_des
         .shared = true,
     };
     BERTH_TRY(device->backend->memory_import(&imported, desc));
+    if (identify && !imported.borrowed)
+        imported.object = berth_os_object_of(desc->handle);
     return publish(&imported, memory);
+}
+
+berth_status berth_memory_import(berth_device *device, const berth_memory_desc *desc,
+                                 berth_memory **memory) {
+    BERTH_REQUIRE(memory);
+    return import(device, desc, false, false, memory);
+}
+
+berth_status berth_memory_import_as(berth_device *device, const berth_memory_desc *desc,
+                                    bool copy_on_write, berth_memory **memory) {
+    return import(device, desc, copy_on_write, true, memory);
 }
 
 berth_status berth_memory_tile(const berth_tiling *tiling, berth_memory **tiled) {
@@ -191,6 +210,7 @@ void berth_memory_release(berth_memory *memory) {
         pthread_rwlock_unlock(&mappings_lock);
     }
     memory->device->backend->memory_destroy(memory);
+    berth_os_object_release(memory->object);
     free(memory);
 }
 

@@ -3,6 +3,7 @@
 #define BERTH_CORE_MEMORY_H
 
 #include "core/backend.h"
+#include "os/file.h"
 
 struct berth_memory {
     berth_references references;
@@ -16,6 +17,9 @@ struct berth_memory {
     bool shared;   /* someone outside this library may read and write it */
     /* For the plugin's allocator: which of its streams has had work on this queued. */
     _Atomic uint64_t last_stream;
+    /* For the plugin's imports: the object, and a number that all imports of it share. Else 0. */
+    berth_os_object object;
+    uintptr_t object_key;
     void *tiles; /* in place of an address: a driver's image, in its own layout */
     void *state; /* the back end's */
 };
@@ -23,7 +27,8 @@ struct berth_memory {
 /* Memory that only this library reaches. */
 berth_status berth_memory_allocate(berth_device *device, size_t size, berth_memory **memory);
 
-/* berth_memory_import, which with `copy_on_write` maps a read-only file that way where it can. */
+/* berth_memory_import, for the plugin. The memory gets an `object_key`, and with `copy_on_write` a
+ * read-only file is mapped that way where it can be. */
 berth_status berth_memory_import_as(berth_device *device, const berth_memory_desc *desc,
                                     bool copy_on_write, berth_memory **memory);
 
@@ -40,12 +45,15 @@ berth_status berth_memory_check_writable(const berth_memory *memory);
 typedef struct berth_memory_use {
     berth_memory *memory;
     bool write;
-    /* For ordering streams: the addresses of all that memory, or without one, of the tensor. */
+    /* For ordering streams: the addresses of all that memory, or without one, of the tensor. An
+     * imported object may be mapped at several, so its key stands in for them. */
     uintptr_t start, end;
 } berth_memory_use;
 
 static inline berth_memory_use berth_memory_use_of(berth_memory *memory, const void *address,
                                                    size_t size, bool write) {
+    if (memory && memory->object_key)
+        return (berth_memory_use){memory, write, memory->object_key, memory->object_key + 1};
     uintptr_t start = (uintptr_t)(memory ? memory->address : address);
     return (berth_memory_use){memory, write, start, start + (memory ? memory->size : size)};
 }

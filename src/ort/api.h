@@ -1,4 +1,4 @@
-/* ONNX Runtime's tables of functions, and the bridge between its errors and ours. */
+/* ONNX Runtime's tables of functions, and how our errors become its statuses. */
 #ifndef BERTH_ORT_API_H
 #define BERTH_ORT_API_H
 
@@ -42,7 +42,7 @@ static inline OrtStatus *berth_ort_status(berth_status status) {
             return ort_tried_;          \
     } while (0)
 
-/* Both accept a NULL logger. `berth explain` reads some messages back: see cli/explain_log.c. */
+/* Both accept a NULL logger. */
 bool berth_ort_logs(const OrtLogger *logger, OrtLoggingLevel level);
 BERTH_PRINTF(3, 4)
 void berth_ort_log(const OrtLogger *logger, OrtLoggingLevel level, const char *format, ...);

@@ -1,4 +1,5 @@
-/* What we use of API 25, declared here so that the headers of API 24 are enough to build. */
+/* What we use of API 25, declared here so that the headers of API 24 are enough to build.
+ * tests/interop/newer_api.c checks each line against the real headers. */
 #ifndef BERTH_ORT_API25_H
 #define BERTH_ORT_API25_H
 
@@ -6,13 +7,28 @@
 
 #include <stddef.h>
 
-/* Each of these is what API 25 appends to one of ONNX Runtime's tables. A table of ours is followed
- * by a member of that type, which makes room for it under the older headers. */
+struct OrtProfilingEvent;
+struct OrtProfilingEventsContainer;
 
-struct berth_ort_profiler;
+/* OrtEpProfilerImpl. */
+typedef struct berth_ort_profiler_25 berth_ort_profiler_25;
+struct berth_ort_profiler_25 {
+    uint32_t ort_version_supported;
+    void(ORT_API_CALL *Release)(berth_ort_profiler_25 *self);
+    OrtStatus *(ORT_API_CALL *StartProfiling)(berth_ort_profiler_25 *self, int64_t offset_ns);
+    OrtStatus *(ORT_API_CALL *StartEvent)(berth_ort_profiler_25 *self, uint64_t id);
+    OrtStatus *(ORT_API_CALL *StopEvent)(berth_ort_profiler_25 *self, uint64_t id,
+                                         const struct OrtProfilingEvent *event);
+    OrtStatus *(ORT_API_CALL *EndProfiling)(berth_ort_profiler_25 *self,
+                                            struct OrtProfilingEventsContainer *container);
+};
+
+/* Each struct below that ends in 25 is what API 25 appends to one of ONNX Runtime's tables. A table
+ * of ours is followed by a member of that type, which makes room for it under the older headers. */
+
 typedef struct __attribute__((may_alias)) berth_ort_ep_25 {
     OrtStatus *(ORT_API_CALL *Sync)(OrtEp *ep);
-    OrtStatus *(ORT_API_CALL *CreateProfiler)(OrtEp *ep, struct berth_ort_profiler **profiler);
+    OrtStatus *(ORT_API_CALL *CreateProfiler)(OrtEp *ep, berth_ort_profiler_25 **profiler);
 } berth_ort_ep_25;
 
 typedef struct berth_ort_graphics_config {
@@ -33,19 +49,21 @@ typedef struct __attribute__((may_alias)) berth_ort_allocator_25 {
 
 typedef struct __attribute__((may_alias)) berth_ort_ep_api_25 {
     void *for_schemas[15];
-    OrtStatus *(ORT_API_CALL *CreateProfilingEvent)(int category, int32_t process, int32_t thread,
-                                                    const char *name, int64_t start_us,
-                                                    int64_t duration_us, const char *const *keys,
+    OrtStatus *(ORT_API_CALL *CreateProfilingEvent)(unsigned category, int32_t process,
+                                                    int32_t thread, const char *name,
+                                                    int64_t start_us, int64_t duration_us,
+                                                    const char *const *keys,
                                                     const char *const *values, size_t count,
-                                                    void **event);
-    void(ORT_API_CALL *ReleaseProfilingEvent)(void *event);
+                                                    struct OrtProfilingEvent **event);
+    void(ORT_API_CALL *ReleaseProfilingEvent)(struct OrtProfilingEvent *event);
     void *for_reading_events[5];
-    OrtStatus *(ORT_API_CALL *ProfilingEventsContainer_AddEvents)(void *container,
-                                                                  void *const *events,
-                                                                  size_t count);
+    OrtStatus *(ORT_API_CALL *ProfilingEventsContainer_AddEvents)(
+        struct OrtProfilingEventsContainer *container,
+        const struct OrtProfilingEvent *const *events, size_t count);
 } berth_ort_ep_api_25;
 
 enum { BERTH_ORT_KERNEL_EVENT = 2 };
+enum { BERTH_ORT_GRAPHICS_NONE = 0, BERTH_ORT_GRAPHICS_VULKAN = 2 };
 
 /* Where each table ends in API 24. */
 enum {
@@ -68,20 +86,5 @@ enum {
 static inline uint32_t berth_ort_version_up_to_25(void) {
     return berth_ort_host_api >= 25 ? 25 : BERTH_ORT_API_VERSION;
 }
-
-#if ORT_API_VERSION >= 25
-#define BERTH_ORT_CHECK(theirs, end, ours, entry) \
-    _Static_assert(offsetof(theirs, entry) == (end) + offsetof(ours, entry), #entry " has moved")
-BERTH_ORT_CHECK(OrtEp, BERTH_ORT_EP_END, berth_ort_ep_25, Sync);
-BERTH_ORT_CHECK(OrtEp, BERTH_ORT_EP_END, berth_ort_ep_25, CreateProfiler);
-BERTH_ORT_CHECK(OrtEpFactory, BERTH_ORT_FACTORY_END, berth_ort_factory_25, InitGraphicsInterop);
-BERTH_ORT_CHECK(OrtEpFactory, BERTH_ORT_FACTORY_END, berth_ort_factory_25, DeinitGraphicsInterop);
-BERTH_ORT_CHECK(OrtGraphicsInteropConfig, 0, berth_ort_graphics_config, graphics_api);
-BERTH_ORT_CHECK(OrtAllocator, BERTH_ORT_ALLOCATOR_END, berth_ort_allocator_25, Shrink);
-BERTH_ORT_CHECK(OrtEpApi, BERTH_ORT_EP_API_END, berth_ort_ep_api_25, CreateProfilingEvent);
-BERTH_ORT_CHECK(OrtEpApi, BERTH_ORT_EP_API_END, berth_ort_ep_api_25, ReleaseProfilingEvent);
-BERTH_ORT_CHECK(OrtEpApi, BERTH_ORT_EP_API_END, berth_ort_ep_api_25,
-                ProfilingEventsContainer_AddEvents);
-#endif
 
 #endif

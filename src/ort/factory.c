@@ -153,14 +153,14 @@ static OrtStatus *ORT_API_CALL create_importer(OrtEpFactory *base, const OrtEpDe
  * is an optional hint, which we do not use. */
 static OrtStatus *ORT_API_CALL begin_graphics(OrtEpFactory *base, const OrtEpDevice *ep_device,
                                               const berth_ort_graphics_config *config) {
-    enum { FIRST_VERSION = 25, NO_API = 0, VULKAN = 2 };
+    enum { FIRST_VERSION = 25 };
     berth_device *device = described_by(base, berth_ort->EpDevice_EpMetadata(ep_device))->device;
     if (config->version < FIRST_VERSION)
         return BERTH_ORT_FAIL(BERTH_INVALID_ARGUMENT, "version is %u; set it to ORT_API_VERSION",
                               config->version);
     BERTH_ORT_TRY(berth_ort_status(berth_device_start(device)));
     int api = (int)config->graphics_api;
-    if (api != NO_API && api != VULKAN &&
+    if (api != BERTH_ORT_GRAPHICS_NONE && api != BERTH_ORT_GRAPHICS_VULKAN &&
         !berth_device_imports_memory(device, BERTH_MEMORY_D3D12_HEAP))
         return BERTH_ORT_FAIL(BERTH_UNSUPPORTED, "device %s shares nothing with graphics_api %d",
                               device->name, api);

@@ -2,6 +2,7 @@
 
 #include "graph/partition.h"
 #include "ort/read_graph.h"
+#include "ort/report.h"
 #include "ort/supplied.h"
 
 #include <stdlib.h>
@@ -161,8 +162,8 @@ static OrtStatus *claim(const OrtGraph *source, berth_graph *graph, berth_ort_ep
         graph, berth_program_abilities(ep->factory->device), everything, placements)));
     for (size_t i = 0; i < graph->node_count; i++)
         if (placements[i].objection)
-            berth_ort_log(logger, ORT_LOGGING_LEVEL_INFO, "declines %.128s node '%.512s': %s",
-                          graph->nodes[i].type, graph->nodes[i].name, placements[i].objection);
+            berth_ort_report_declined(logger, graph->nodes[i].type, graph->nodes[i].name,
+                                      placements[i].objection);
     BERTH_ORT_TRY(note_sensitive(graph, ep));
     BERTH_ORT_TRY(fuse_regions(graph, nodes, placements, logger, support, claimed_nodes));
     ep->declined_a_node = *claimed_nodes < graph->node_count;

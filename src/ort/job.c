@@ -1,5 +1,6 @@
 #include "ort/job.h"
 
+#include "ort/report.h"
 #include "ort/run_failure.h"
 
 #include <stdlib.h>
@@ -36,7 +37,7 @@ static void parallel_for(void *context, void (*body)(void *argument, size_t i), 
 }
 
 static void report_layer(void *logger, const berth_layer_report *layer) {
-    berth_ort_log_layer(logger, layer);
+    berth_ort_report_layer(logger, layer);
     berth_ort_profile_layer(layer);
 }
 
@@ -48,7 +49,8 @@ static OrtStatus *run_now(const berth_ort_region *self, berth_ort_job *job,
     OrtStatus *status = berth_ort_job_gather(self, run, job, context, NULL);
     berth_run how = {
         .threads = {parallel_for, context},
-        .report = berth_ort_profile_is_on() || berth_ort_logs(logger, ORT_LOGGING_LEVEL_VERBOSE)
+        .report = berth_ort_profile_is_on() || berth_ort_report_has_listener() ||
+                          berth_ort_logs(logger, ORT_LOGGING_LEVEL_VERBOSE)
                       ? report_layer
                       : NULL,
         .stop = run ? run->terminate : NULL,

@@ -12,18 +12,10 @@
 enum { MOST_EVENTS = 1000 * 1000 };
 
 typedef struct berth_ort_profiler {
-    /* OrtEpProfilerImpl. */
-    uint32_t version;
-    void(ORT_API_CALL *release)(struct berth_ort_profiler *self);
-    OrtStatus *(ORT_API_CALL *start)(struct berth_ort_profiler *self, int64_t offset_ns);
-    OrtStatus *(ORT_API_CALL *enter_event)(struct berth_ort_profiler *self, uint64_t id);
-    OrtStatus *(ORT_API_CALL *leave_event)(struct berth_ort_profiler *self, uint64_t id,
-                                           const void *event);
-    OrtStatus *(ORT_API_CALL *end)(struct berth_ort_profiler *self, void *container);
-
+    berth_ort_profiler_25 base;
     int64_t origin_ns; /* of the profile, on our clock */
     pthread_mutex_t lock;
-    void **events;
+    struct OrtProfilingEvent **events;
     size_t count, capacity;
 } profiler;
 
@@ -32,52 +24,60 @@ static void clear_events(profiler *self) {
         BERTH_ORT_EP_API_25(berth_ort_ep_api)->ReleaseProfilingEvent(self->events[--self->count]);
 }
 
-static void ORT_API_CALL release(profiler *self) {
+static void ORT_API_CALL release(berth_ort_profiler_25 *base) {
+    profiler *self = (profiler *)base;
     clear_events(self);
     free(self->events);
     pthread_mutex_destroy(&self->lock);
     free(self);
 }
 
-static OrtStatus *ORT_API_CALL start(profiler *self, int64_t offset_ns) {
+static OrtStatus *ORT_API_CALL start(berth_ort_profiler_25 *base, int64_t offset_ns) {
+    profiler *self = (profiler *)base;
     self->origin_ns = (int64_t)berth_os_now_ns() - offset_ns;
     return NULL;
 }
 
 /* ONNX Runtime calls this on the thread that then runs the node. */
-static OrtStatus *ORT_API_CALL enter_event(profiler *self, uint64_t id) {
+static OrtStatus *ORT_API_CALL enter_event(berth_ort_profiler_25 *base, uint64_t id) {
     (void)id;
-    berth_ort_this_thread()->profiler = self;
+    berth_ort_this_thread()->profiler = (profiler *)base;
     return NULL;
 }
 
-static OrtStatus *ORT_API_CALL leave_event(profiler *self, uint64_t id, const void *event) {
-    (void)self;
+static OrtStatus *ORT_API_CALL leave_event(berth_ort_profiler_25 *base, uint64_t id,
+                                           const struct OrtProfilingEvent *event) {
+    (void)base;
     (void)id;
     (void)event;
     berth_ort_this_thread()->profiler = NULL;
     return NULL;
 }
 
-static OrtStatus *ORT_API_CALL end(profiler *self, void *container) {
+static OrtStatus *ORT_API_CALL end(berth_ort_profiler_25 *base,
+                                   struct OrtProfilingEventsContainer *container) {
+    profiler *self = (profiler *)base;
     pthread_mutex_lock(&self->lock);
     OrtStatus *status =
-        self->count ? BERTH_ORT_EP_API_25(berth_ort_ep_api)
-                          ->ProfilingEventsContainer_AddEvents(container, self->events, self->count)
-                    : NULL;
+        self->count
+            ? BERTH_ORT_EP_API_25(berth_ort_ep_api)
+                  ->ProfilingEventsContainer_AddEvents(
+                      container, (const struct OrtProfilingEvent *const *)self->events, self->count)
+            : NULL;
     clear_events(self);
     pthread_mutex_unlock(&self->lock);
     return status;
 }
 
-OrtStatus *ORT_API_CALL berth_ort_profiler_create(OrtEp *ep, profiler **result) {
+OrtStatus *ORT_API_CALL berth_ort_profiler_create(OrtEp *ep, berth_ort_profiler_25 **result) {
     (void)ep;
-    *result = malloc(sizeof **result);
-    if (!*result)
+    profiler *self = malloc(sizeof *self);
+    if (!self)
         return berth_ort_error(BERTH_NO_MEMORY());
-    **result =
-        (profiler){berth_ort_version_up_to_25(),     release, start, enter_event, leave_event, end,
+    *self =
+        (profiler){{berth_ort_version_up_to_25(), release, start, enter_event, leave_event, end},
                    .lock = PTHREAD_MUTEX_INITIALIZER};
+    *result = &self->base;
     return NULL;
 }
 
@@ -88,7 +88,8 @@ bool berth_ort_profile_is_on(void) {
 static bool has_room(profiler *self) {
     if (self->count == self->capacity && self->capacity < MOST_EVENTS) {
         size_t capacity = 2 * self->capacity + 256;
-        void **events = realloc(self->events, capacity * sizeof *events);
+        struct OrtProfilingEvent **events =
+            realloc(self->events, capacity * sizeof(struct OrtProfilingEvent *));
         self->events = events ? events : self->events;
         self->capacity = events ? capacity : self->capacity;
     }
@@ -112,7 +113,7 @@ void berth_ort_profile_layer(const berth_layer_report *layer) {
         if (name[i] == '"' || name[i] == '\\' || (unsigned char)name[i] < ' ' ||
             (cut && name[i] & 0x80))
             name[i] = '_';
-    void *event = NULL;
+    struct OrtProfilingEvent *event = NULL;
     pthread_mutex_lock(&self->lock);
     if (has_room(self))
         berth_ort->ReleaseStatus(

@@ -6,7 +6,7 @@
 #include "ort/api25.h"
 
 /* OrtEp's CreateProfiler. */
-OrtStatus *ORT_API_CALL berth_ort_profiler_create(OrtEp *ep, struct berth_ort_profiler **result);
+OrtStatus *ORT_API_CALL berth_ort_profiler_create(OrtEp *ep, berth_ort_profiler_25 **result);
 
 /* Whether the node that this thread is running is being profiled. */
 bool berth_ort_profile_is_on(void);

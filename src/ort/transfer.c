@@ -1,5 +1,6 @@
 #include "ort/transfer.h"
 
+#include "ort/report.h"
 #include "ort/run_failure.h"
 
 #include <stdlib.h>
@@ -22,9 +23,8 @@ static bool is_host(const OrtMemoryDevice *device) {
 
 static berth_status copy_in_order(berth_ort_factory *factory, const berth_copy *copy,
                                   bool from_device, bool to_device, berth_ort_stream *stream) {
-    berth_ort_log(factory->logger, ORT_LOGGING_LEVEL_VERBOSE, "copies %zu bytes from %s to %s",
-                  copy->size, from_device ? factory->device->name : "the host",
-                  to_device ? factory->device->name : "the host");
+    berth_ort_report_copy(factory->logger, copy->size, from_device ? factory->device->name : NULL,
+                          to_device ? factory->device->name : NULL);
     bool queued = stream && from_device && to_device;
     berth_memory_use uses[] = {
         berth_memory_use_of(copy->from_memory, copy->from, copy->size, false),

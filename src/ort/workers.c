@@ -1,10 +1,10 @@
 #include "ort/workers.h"
 
 #include "core/object.h"
+#include "ort/report.h"
 #include "os/pool.h"
 #include "os/thread.h"
 
-#include <stdio.h>
 #include <stdlib.h>
 
 struct berth_ort_workers {
@@ -81,24 +81,15 @@ static void parallel_for(void *pool, void (*body)(void *argument, size_t i), voi
     (void)atomic_load(&self->handovers);
 }
 
-void berth_ort_log_layer(void *logger, const berth_layer_report *layer) {
-    char copied[64] = "";
-    if (layer->copied_bytes)
-        (void)snprintf(copied, sizeof copied, ", copies %zu bytes", layer->copied_bytes);
-    berth_ort_log(logger, ORT_LOGGING_LEVEL_VERBOSE, "layer '%.512s': %s, %.2f us, from %p to %p%s",
-                  layer->name, layer->kernel, (double)(layer->end_ns - layer->start_ns) / 1e3,
-                  layer->input, layer->output, copied);
-}
-
-static void log_if_attached(void *listener, const berth_layer_report *layer) {
+static void report_layer(void *listener, const berth_layer_report *layer) {
     berth_ort_workers *self = listener;
     pthread_mutex_lock(&self->logger_lock);
-    berth_ort_log_layer((void *)self->logger, layer);
+    berth_ort_report_layer(self->logger, layer);
     pthread_mutex_unlock(&self->logger_lock);
 }
 
 berth_status berth_ort_workers_run(berth_ort_workers *workers, berth_plan *plan, berth_run run) {
-    run.report = workers->verbose ? log_if_attached : NULL;
+    run.report = workers->verbose || berth_ort_report_has_listener() ? report_layer : NULL;
     run.listener = workers;
     /* A stream that finds the pool taken works alone rather than wait for another stream. */
     if (workers->threads == 1 || workers->process != berth_os_process_id() ||

@@ -19,7 +19,4 @@ void berth_ort_workers_detach(berth_ort_workers *workers);
 /* Fills in the run's threads and report. Call it on the stream's thread. */
 berth_status berth_ort_workers_run(berth_ort_workers *workers, berth_plan *plan, berth_run run);
 
-/* A berth_run's report, whose listener is an OrtLogger. */
-void berth_ort_log_layer(void *logger, const berth_layer_report *layer);
-
 #endif

@@ -19,6 +19,18 @@ berth_status berth_os_handle_duplicate(berth_handle handle, berth_handle *duplic
 /* Accepts BERTH_NO_HANDLE. */
 void berth_os_handle_close(berth_handle handle);
 
+/* The kernel's object that a handle refers to. Zeroed, it is none. */
+typedef struct berth_os_object {
+    uint64_t device, inode;
+    berth_handle held; /* on Windows, where objects have no numbers */
+} berth_os_object;
+
+/* None if the handle is not open. Release it. */
+berth_os_object berth_os_object_of(berth_handle handle);
+void berth_os_object_release(berth_os_object object);
+/* False if either is none. */
+bool berth_os_object_is_same(berth_os_object a, berth_os_object b);
+
 /* Zeroed and sealed. The label shows in the process's list of mappings. */
 berth_status berth_os_file_create(const char *label, size_t size, berth_handle *file);
 berth_status berth_os_file_open(const char *path, bool write, berth_handle *file);

@@ -17,6 +17,9 @@ target_link_libraries(interop_support PUBLIC Threads::Threads)
 
 berth_add_ort_test(plugin_lifetime SOURCES test_plugin_lifetime.c LIBRARIES interop_host)
 
+berth_add_ort_test(run_context LIBRARIES interop_host
+                   SOURCES test_run_context.c ../conformance/ort/pipeline.c ../conformance/ort/suite.c)
+
 berth_add_ort_test(dma_buf_sync SOURCES test_dma_buf_sync.c ../conformance/ort/suite.c LIBRARIES interop_host)
 target_link_options(test_dma_buf_sync PRIVATE LINKER:--export-dynamic-symbol=ioctl,--export-dynamic-symbol=fstatfs)
 

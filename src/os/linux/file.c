@@ -73,6 +73,21 @@ berth_status berth_os_file_open_shared(const char *name, bool write, berth_handl
     return take_opened(shm_open(name, open_flags(write), 0), name, file);
 }
 
+berth_os_object berth_os_object_of(berth_handle handle) {
+    struct stat attributes;
+    if (handle < 0 || handle > INT_MAX || fstat((int)handle, &attributes) != 0)
+        return (berth_os_object){0};
+    return (berth_os_object){attributes.st_dev, attributes.st_ino, 0};
+}
+
+void berth_os_object_release(berth_os_object object) {
+    (void)object;
+}
+
+bool berth_os_object_is_same(berth_os_object a, berth_os_object b) {
+    return a.inode != 0 && a.inode == b.inode && a.device == b.device;
+}
+
 berth_status berth_os_file_inspect(berth_handle file, berth_os_file_info *info) {
     BERTH_TRY(check_open(file));
     int fd = (int)file;

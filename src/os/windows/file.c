@@ -42,6 +42,28 @@ void berth_os_handle_close(berth_handle handle) {
         CloseHandle((HANDLE)handle);
 }
 
+berth_os_object berth_os_object_of(berth_handle handle) {
+    HANDLE self = GetCurrentProcess();
+    HANDLE held = NULL;
+    if (!may_be_handle(handle) ||
+        !DuplicateHandle(self, (HANDLE)handle, self, &held, 0, FALSE, DUPLICATE_SAME_ACCESS))
+        return (berth_os_object){0};
+    return (berth_os_object){.held = (berth_handle)held};
+}
+
+void berth_os_object_release(berth_os_object object) {
+    berth_os_handle_close(object.held);
+}
+
+bool berth_os_object_is_same(berth_os_object a, berth_os_object b) {
+    if (!a.held || !b.held)
+        return false;
+    /* MinGW has no import library for it. */
+    void *compare =
+        (void *)GetProcAddress(GetModuleHandleW(L"kernelbase.dll"), "CompareObjectHandles");
+    return compare && ((BOOL(WINAPI *)(HANDLE, HANDLE))compare)((HANDLE)a.held, (HANDLE)b.held);
+}
+
 static berth_status take(HANDLE made, const char *action, berth_handle *file) {
     if (!made)
         return berth_os_fail(action);

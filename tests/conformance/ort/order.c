@@ -146,6 +146,22 @@ TEST(work_with_no_stream_waits_only_for_the_streams_that_use_its_memory) {
     close_pipeline(&stuck);
 }
 
+TEST(a_second_import_of_one_object_is_the_same_memory) {
+    pipeline line = open_pipeline(&all_ours, ORT_SEQUENTIAL);
+    pid_t producer = child_start(produce_late, &line);
+    assert_ort(queue_frame(&line, 3, line.queued));
+    pipeline again = line;
+    berth_handle fd = -1;
+    assert_ok(berth_memory_export(line.ring.memory, BERTH_MEMORY_OPAQUE_NATIVE, &fd));
+    assert_ort(
+        import_memory(HOST_FD, BERTH_ORT_FD(fd), (size_t)SLOTS * SLOT_SIZE, 0, &again.ring.handle));
+    berth_handle_close(fd);
+    assert_ort(use_without_a_stream(&again, 3));
+    assert_int_equal(child_finish(producer), 0);
+    interop->ReleaseExternalMemoryHandle(again.ring.handle);
+    close_pipeline(&line);
+}
+
 TEST(parallel_mode_keeps_the_order_of_a_stream_that_it_ignores) {
 #ifdef __SANITIZE_THREAD__
     skip_because("ThreadSanitizer cannot see how ONNX Runtime hands a run to its own threads");
@@ -470,6 +486,7 @@ int test_order(void) {
         leak_checked(another_providers_nodes_never_see_a_frame_too_early),
         leak_checked(a_run_is_neither_stalled_nor_failed_by_another_stream),
         leak_checked(work_with_no_stream_waits_only_for_the_streams_that_use_its_memory),
+        leak_checked(a_second_import_of_one_object_is_the_same_memory),
         leak_checked(a_wait_guards_memory_that_was_imported_for_the_host),
         leak_checked(parallel_mode_keeps_the_order_of_a_stream_that_it_ignores),
         leak_checked(an_import_is_bound_only_where_each_run_reads_it_anew),

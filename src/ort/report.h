@@ -1,0 +1,18 @@
+/* What the plugin tells of its work: as sentences in ONNX Runtime's log, and as events for the
+ * listener of berth_ep_set_listener. Each function accepts a NULL logger. */
+#ifndef BERTH_ORT_REPORT_H
+#define BERTH_ORT_REPORT_H
+
+#include "ops/program.h"
+#include "ort/api.h"
+
+bool berth_ort_report_has_listener(void);
+
+void berth_ort_report_declined(const OrtLogger *logger, const char *type, const char *name,
+                               const char *reason);
+void berth_ort_report_layer(const OrtLogger *logger, const berth_layer_report *layer);
+/* A NULL device is the host. */
+void berth_ort_report_copy(const OrtLogger *logger, size_t bytes, const char *from_device,
+                           const char *to_device);
+
+#endif
