@@ -21,6 +21,8 @@ enum {
     /* A weight this far below the largest beside it keeps next to none of its 16 bits. */
     NEGLIGIBLE = 13 * OCTAVE,
 };
+/* The sizes in a longer row or column could overflow their sum. */
+enum { LONGEST_LINE = 1 << 20 };
 
 /* One group's weights as they lie: `lines` of `length` floats. */
 typedef struct weight_matrix {
@@ -58,85 +60,92 @@ static bool counts(weight_matrix matrix) {
     return false;
 }
 
-/* A float's bits are close to its logarithm. 0 for zero and for denormals. */
-static int32_t size_of(float x) {
-    uint32_t bits = 0;
-    memcpy(&bits, &x, sizeof bits);
-    int32_t size = (int32_t)((bits << 1) / ((1U << 24) / OCTAVE));
-    return size < OCTAVE ? 0 : size;
+/* A float's bits are close to its logarithm. 0 for zero and for denormals. Sizes are 16 bits wide
+ * so that the compiler puts many in a vector. */
+static void find_sizes(weight_matrix matrix, int64_t line, int16_t *restrict sizes) {
+    const float *x = matrix.data + line * matrix.length;
+    for (int64_t i = 0; i < matrix.length; i++) {
+        uint32_t bits = 0;
+        memcpy(&bits, &x[i], sizeof bits);
+        int16_t size = (int16_t)((bits << 1) / ((1U << 24) / OCTAVE));
+        sizes[i] = (int16_t)(size < OCTAVE ? 0 : size);
+    }
 }
 
 /* The mean size in each line, and at each place along the lines; 0 where all are zeros. */
 typedef struct mean_sizes {
-    float *of_line, *of_place;
-    float *counts; /* scratch, one for each place */
+    int16_t *of_line, *of_place;
+    /* Scratch, one for each place. */
+    int16_t *sizes;
+    uint32_t *sums, *counts;
 } mean_sizes;
 
-static void measure(weight_matrix matrix, mean_sizes means) {
-    memset(means.of_place, 0, (size_t)matrix.length * sizeof(float));
-    memset(means.counts, 0, (size_t)matrix.length * sizeof(float));
-    for (int64_t line = 0; line < matrix.lines; line++) {
-        const float *x = matrix.data + line * matrix.length;
-        int64_t sum = 0;
-        int64_t count = 0;
-        for (int64_t i = 0; i < matrix.length; i++) {
-            int32_t size = size_of(x[i]);
-            sum += size;
-            count += size != 0;
-            means.of_place[i] += (float)size;
-            means.counts[i] += (float)(size != 0);
-        }
-        means.of_line[line] = (float)sum / (float)berth_max(count, 1);
-    }
-    for (int64_t i = 0; i < matrix.length; i++)
-        means.of_place[i] /= fmaxf(means.counts[i], 1);
+static int16_t mean_of(uint32_t sum, uint32_t count) {
+    return (int16_t)(count ? sum / count : 0);
 }
 
-static int64_t count_used(const float *means, int64_t count) {
+static void measure(weight_matrix matrix, mean_sizes means) {
+    memset(means.sums, 0, (size_t)matrix.length * sizeof *means.sums);
+    memset(means.counts, 0, (size_t)matrix.length * sizeof *means.counts);
+    for (int64_t line = 0; line < matrix.lines; line++) {
+        find_sizes(matrix, line, means.sizes);
+        uint32_t sum = 0;
+        uint32_t count = 0;
+        for (int64_t i = 0; i < matrix.length; i++) {
+            const uint32_t size = (uint16_t)means.sizes[i];
+            sum += size;
+            count += size != 0;
+            means.sums[i] += size;
+            means.counts[i] += size != 0;
+        }
+        means.of_line[line] = mean_of(sum, count);
+    }
+    for (int64_t i = 0; i < matrix.length; i++)
+        means.of_place[i] = mean_of(means.sums[i], means.counts[i]);
+}
+
+static int64_t count_used(const int16_t *means, int64_t count) {
     int64_t used = 0;
     for (int64_t i = 0; i < count; i++)
         used += means[i] > 0;
     return used;
 }
 
-static bool lacks_a_quarter(double count, int64_t whole) {
-    return count < 0.75 * (double)whole;
-}
-
-/* Whether an output ignores many inputs, or an input is ignored by many outputs, as in a bank of
- * mel filters. Rows and columns that are not used at all don't count. */
+/* Whether an output ignores a quarter of the inputs, or the reverse, as in a bank of mel filters.
+ * Rows and columns that are not used at all don't count. */
 static bool is_sparse(weight_matrix matrix, mean_sizes means) {
-    const int64_t lines = count_used(means.of_line, matrix.lines);
-    const int64_t places = count_used(means.of_place, matrix.length);
-    memset(means.counts, 0, (size_t)matrix.length * sizeof(float));
+    const int64_t least_per_place = count_used(means.of_line, matrix.lines) * 3 / 4;
+    const int64_t least_per_line = count_used(means.of_place, matrix.length) * 3 / 4;
+    int16_t *restrict excess = means.sizes; /* over the mean at its place */
+    memset(means.counts, 0, (size_t)matrix.length * sizeof *means.counts);
     for (int64_t line = 0; line < matrix.lines; line++) {
-        const float *x = matrix.data + line * matrix.length;
-        int32_t largest = INT16_MIN;
+        if (means.of_line[line] == 0)
+            continue;
+        find_sizes(matrix, line, excess);
+        int16_t largest = INT16_MIN;
         for (int64_t i = 0; i < matrix.length; i++) {
-            int32_t place = (int32_t)means.of_place[i];
-            int32_t excess = size_of(x[i]) ? size_of(x[i]) - place : INT16_MIN;
-            largest = excess > largest ? excess : largest;
+            const int16_t above = (int16_t)(excess[i] - means.of_place[i]);
+            excess[i] = (int16_t)(excess[i] ? above : INT16_MIN);
+            largest = (int16_t)(excess[i] > largest ? excess[i] : largest);
         }
-        int32_t kept = 0;
+        const int16_t negligible = (int16_t)(largest - NEGLIGIBLE);
+        uint32_t kept = 0;
         for (int64_t i = 0; i < matrix.length; i++) {
-            int32_t size = size_of(x[i]);
-            int32_t matters =
-                (size != 0) & (size - (int32_t)means.of_place[i] > largest - NEGLIGIBLE);
-            kept += matters;
-            means.counts[i] += (float)matters;
+            kept += excess[i] > negligible;
+            means.counts[i] += excess[i] > negligible;
         }
-        if (means.of_line[line] > 0 && lacks_a_quarter(kept, places))
+        if (kept < least_per_line)
             return true;
     }
     for (int64_t i = 0; i < matrix.length; i++)
-        if (means.of_place[i] > 0 && lacks_a_quarter(means.counts[i], lines))
+        if (means.of_place[i] > 0 && means.counts[i] < least_per_place)
             return true;
     return false;
 }
 
 /* Writes [tap][channel]: each channel's size beside the largest, as a power of two so that scaling
  * rounds nothing. Returns whether they differ enough to matter. */
-static bool find_balance(const float *sizes, int64_t channels, int64_t taps, float *balance) {
+static bool find_balance(const int16_t *sizes, int64_t channels, int64_t taps, float *balance) {
     float largest = 0;
     for (int64_t c = 0; c < channels; c++) {
         balance[c] = 0;
@@ -156,19 +165,26 @@ static bool find_balance(const float *sizes, int64_t channels, int64_t taps, flo
 }
 
 /* Allows 16-bit products unless a group is sparse. */
-static berth_status try_16_bits(berth_graph *graph, const berth_tensor *filter, const float *data,
-                                berth_numerics *numerics) {
+static berth_status try_16_bits(berth_graph *graph, berth_pool *scratch, const berth_tensor *filter,
+                                const float *data, berth_numerics *numerics) {
     const int64_t groups = filter->dims[BERTH_FILTER_GROUP];
     const int64_t channels = filter->dims[BERTH_FILTER_INPUT];
     const int64_t depth = berth_tensor_span(filter, BERTH_FILTER_Y, BERTH_FILTER_RANK);
     const weight_matrix shape = matrix_of(filter, data, 0);
-    float *balance =
-        calloc((size_t)(groups * depth + shape.lines + 2 * shape.length), sizeof(float));
-    if (!balance)
-        return BERTH_NO_MEMORY();
-    mean_sizes means = {.of_line = balance + groups * depth};
-    means.of_place = means.of_line + shape.lines;
-    means.counts = means.of_place + shape.length;
+    if (berth_max(shape.lines, shape.length) > LONGEST_LINE)
+        return BERTH_OK;
+    const size_t length = (size_t)shape.length;
+    float *balance = berth_pool_allocate(scratch, (size_t)(groups * depth), sizeof *balance);
+    const mean_sizes means = {
+        .of_line = berth_pool_allocate(scratch, (size_t)shape.lines, sizeof(int16_t)),
+        .of_place = berth_pool_allocate(scratch, length, sizeof(int16_t)),
+        .sizes = berth_pool_allocate(scratch, length, sizeof(int16_t)),
+        .sums = berth_pool_allocate(scratch, length, sizeof(uint32_t)),
+        .counts = berth_pool_allocate(scratch, length, sizeof(uint32_t)),
+    };
+    if (!balance || !means.of_line || !means.of_place || !means.sizes || !means.sums ||
+        !means.counts)
+        return BERTH_OUT_OF_MEMORY;
     bool uneven = false;
     numerics->narrow = true;
     for (int64_t group = 0; group < groups && numerics->narrow; group++) {
@@ -182,7 +198,6 @@ static berth_status try_16_bits(berth_graph *graph, const berth_tensor *filter, 
     if (uneven)
         numerics->balance =
             berth_pool_copy(&graph->pool, balance, (size_t)(groups * depth) * sizeof(float));
-    free(balance);
     return uneven && !numerics->balance ? BERTH_OUT_OF_MEMORY : BERTH_OK;
 }
 
@@ -201,7 +216,10 @@ static berth_status choose_for_filter(berth_graph *graph, berth_node *node, bool
     /* Filters of a single channel split a signal into bands, some of which are very quiet. */
     if (!narrow || filter.dims[BERTH_FILTER_INPUT] == 1)
         return BERTH_OK;
-    return try_16_bits(graph, &filter, data, &node->numerics);
+    berth_pool scratch = {0};
+    berth_status status = try_16_bits(graph, &scratch, &filter, data, &node->numerics);
+    berth_pool_free(&scratch);
+    return status;
 }
 
 static const berth_sensitive_value *find_sensitive(const berth_node *node,
