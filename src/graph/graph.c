@@ -77,10 +77,21 @@ static bool compresses(const berth_node *node) {
             exponent < 0.5F);
 }
 
-/* These occur inside networks, and not on the way from a signal to its spectrum. */
-#define ACTIVATIONS                                                                              \
-    "Softmax Sigmoid Exp Softplus Relu LeakyRelu PRelu Elu Gelu Erf Tanh HardSwish HardSigmoid " \
-    "LayerNormalization"
+/* A mel filter bank, and a Fourier transform in up to two stages. */
+enum { PRODUCTS_IN_A_SPECTRUM = 3 };
+
+/* That of the node's inputs. */
+static int compression_depth_before(const berth_node *node) {
+    if (compresses(node))
+        return PRODUCTS_IN_A_SPECTRUM;
+    /* A logarithm only undoes these. */
+    if (berth_word_index(node->type, "Exp Sigmoid Softmax Softplus") != BERTH_UNKNOWN)
+        return 0;
+    int64_t depth = 0;
+    for (int i = 0; i < node->output_count; i++)
+        depth = berth_max(depth, node->outputs[i] ? node->outputs[i]->compression_depth : 0);
+    return (int)berth_max(depth - (node->op && node->op->filter), 0);
+}
 
 void berth_graph_find_sensitive(berth_graph *graph) {
     for (berth_node *node = graph->nodes + graph->node_count; node-- > graph->nodes;) {
@@ -89,20 +100,17 @@ void berth_graph_find_sensitive(berth_graph *graph) {
         bool for_shapes = berth_node_feeds_shapes(node);
         bool rounded =
             for_shapes && berth_word_index(node->type, "Ceil Floor Round") != BERTH_UNKNOWN;
-        bool compressed = false;
-        for (int i = 0; i < node->output_count; i++) {
+        for (int i = 0; i < node->output_count; i++)
             rounded |= node->outputs[i] && node->outputs[i]->rounded_to_shape;
-            compressed |= node->outputs[i] && node->outputs[i]->compressed;
-        }
-        compressed = compressed ? berth_word_index(node->type, ACTIVATIONS) == BERTH_UNKNOWN
-                                : compresses(node);
+        const int depth = compression_depth_before(node);
         for (int i = 0; i < node->input_count; i++) {
             if (!node->inputs[i])
                 continue;
             node->inputs[i]->for_shapes |=
                 for_shapes || (node->op && berth_node_plans_from(node, i));
             node->inputs[i]->rounded_to_shape |= rounded;
-            node->inputs[i]->compressed |= compressed;
+            if (depth > node->inputs[i]->compression_depth)
+                node->inputs[i]->compression_depth = depth;
         }
     }
 }

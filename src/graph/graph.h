@@ -39,7 +39,9 @@ typedef struct berth_value {
     bool for_shapes; /* its elements are needed to plan */
     /* What later nodes do to it that would magnify a small error. */
     bool rounded_to_shape; /* as a length that a model predicts is */
-    bool compressed;       /* by a logarithm or a high root, as the bands of a spectrum are */
+    /* Above 0 if a logarithm or a high root follows, as it does a spectrum: how many products, from
+     * this value's own backwards, must then keep their smallest results. */
+    int compression_depth;
 } berth_value;
 
 typedef enum berth_attribute_kind {
@@ -108,7 +110,7 @@ void berth_graph_clear(berth_graph *graph);
 void berth_graph_free(berth_graph *graph);
 /* Drops the nodes that no output needs, and brings producers, readers and for_shapes up to date. */
 void berth_graph_prune(berth_graph *graph);
-/* Sets rounded_to_shape and compressed, for a whole model once it is partitioned. */
+/* Sets rounded_to_shape and compression_depth, for a whole model once it is partitioned. */
 void berth_graph_find_sensitive(berth_graph *graph);
 /* Rewrites the patterns that exporters spell out (GELU, layer norm, attention) as single nodes. */
 berth_status berth_graph_fuse(berth_graph *graph);

@@ -125,7 +125,7 @@ static OrtStatus *note_sensitive(berth_graph *graph, berth_ort_ep *ep) {
         return berth_ort_error(BERTH_OUT_OF_MEMORY);
     for (const berth_value *value = graph->values; value < graph->values + graph->value_count;
          value++) {
-        if (!value->rounded_to_shape && !value->compressed)
+        if (!value->rounded_to_shape && value->compression_depth == 0)
             continue;
         const char *name = berth_pool_copy(&ep->names, value->name, strlen(value->name) + 1);
         if (!name)

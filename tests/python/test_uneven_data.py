@@ -123,9 +123,18 @@ def test_a_spectrum_keeps_its_quiet_bands_and_the_network_its_speed(
         squares.append(graph.op("Mul", part, part))
     bank = np.maximum(0, 1 - abs(np.arange(201)[:, None] - np.linspace(2, 198, 80)) / 3)
     mel = graph.op("MatMul", graph.op("Add", *squares), bank.astype(np.float32))
-    mel = graph.op("Max", mel, np.array(1e-12, np.float32))
+    mel = graph.op("Add", graph.op("Relu", mel), np.array(1e-12, np.float32))
     y = graph.op(compression, mel, *[np.array(0.1, np.float32)] * (compression == "Pow"))
     graph.output(y)
     y = graph.op("Relu", graph.op("MatMul", y, noise(rng, 80, 64) / 80))
     graph.output(graph.op("Log", graph.op("Softmax", y)))
     assert takes_16_bits(check_fast(graph, {"x": sound}))
+
+
+def test_a_logarithm_at_the_end_of_a_network_slows_only_its_last_layers(rng):
+    graph, x = GraphBuilder(), noise(rng, 8, 64)
+    y = graph.input("x", x.shape)
+    for _ in range(5):
+        y = graph.op("Relu", graph.op("MatMul", y, random_weight(rng, 64, 64)))
+    graph.output(graph.op("Log", graph.op("Add", y, np.array(1, np.float32))))
+    assert sum(takes_16_bits([kernel]) for kernel in check_fast(graph, {"x": x})) == 2
