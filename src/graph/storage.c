@@ -4,14 +4,21 @@
 
 #include <string.h>
 
+/* External data need not be aligned. */
+static uint16_t read_16_bits(const void *from, size_t index) {
+    uint16_t bits = 0;
+    memcpy(&bits, (const char *)from + index * sizeof bits, sizeof bits);
+    return bits;
+}
+
 static void widen_float16(const void *from, size_t count, void *to) {
     for (size_t i = 0; i < count; i++)
-        ((float *)to)[i] = berth_half_to_float(((const uint16_t *)from)[i]);
+        ((float *)to)[i] = berth_half_to_float(read_16_bits(from, i));
 }
 
 static void widen_bfloat16(const void *from, size_t count, void *to) {
     for (size_t i = 0; i < count; i++)
-        ((uint32_t *)to)[i] = (uint32_t)((const uint16_t *)from)[i] << 16;
+        ((uint32_t *)to)[i] = (uint32_t)read_16_bits(from, i) << 16;
 }
 
 /* The first of each pair is in the low bits. */

@@ -26,7 +26,7 @@ typedef struct berth_gemm {
 } berth_gemm;
 
 typedef struct berth_gemm_config {
-    const char *name; /* of its own, and part of a packed weight's key */
+    const char *name; /* for reports, and part of a packed weight's key */
     berth_cpu_features features;
     berth_element a_type, b_type, sum_type;
 

@@ -26,15 +26,15 @@ enum { LONGEST_LINE = 1 << 20 };
 
 /* One group's weights as they lie: `lines` of `length` floats. */
 typedef struct weight_matrix {
-    const float *data;
+    const char *data; /* external data need not be aligned */
     int64_t lines, length;
     bool line_per_input; /* or else one for each output, as [channel][tap] */
 } weight_matrix;
 
-static weight_matrix matrix_of(const berth_tensor *filter, const float *data, int64_t group) {
+static weight_matrix matrix_of(const berth_tensor *filter, const char *data, int64_t group) {
     int64_t columns = berth_tensor_span(filter, BERTH_FILTER_SPREAD, BERTH_FILTER_Y);
     int64_t depth = berth_tensor_span(filter, BERTH_FILTER_Y, BERTH_FILTER_RANK);
-    data += group * columns * depth;
+    data += group * columns * depth * sizeof(float);
     if (depth == filter->dims[BERTH_FILTER_INPUT] && filter->strides[BERTH_FILTER_INPUT] > 1)
         return (weight_matrix){data, depth, columns, true};
     return (weight_matrix){data, columns, depth, false};
@@ -49,8 +49,12 @@ static bool counts(weight_matrix matrix) {
         bool whole = true;
         bool used = false;
         for (int64_t k = 0; k < depth && whole; k++) {
-            float x =
-                matrix.data[matrix.line_per_input ? k * outputs + output : output * depth + k];
+            float x = 0;
+            memcpy(&x,
+                   matrix.data +
+                       (matrix.line_per_input ? k * outputs + output : output * depth + k) *
+                           sizeof x,
+                   sizeof x);
             whole = fabsf(x) <= 0x1p12F && x * 256 == truncf(x * 256);
             used |= x != 0;
         }
@@ -63,10 +67,10 @@ static bool counts(weight_matrix matrix) {
 /* A float's bits are close to its logarithm. 0 for zero and for denormals. Sizes are 16 bits wide
  * so that the compiler puts many in a vector. */
 static void find_sizes(weight_matrix matrix, int64_t line, int16_t *restrict sizes) {
-    const float *x = matrix.data + line * matrix.length;
+    const char *x = matrix.data + line * matrix.length * sizeof(float);
     for (int64_t i = 0; i < matrix.length; i++) {
         uint32_t bits = 0;
-        memcpy(&bits, &x[i], sizeof bits);
+        memcpy(&bits, x + i * sizeof bits, sizeof bits);
         int16_t size = (int16_t)((bits << 1) / ((1U << 24) / OCTAVE));
         sizes[i] = (int16_t)(size < OCTAVE ? 0 : size);
     }
@@ -166,7 +170,7 @@ static bool find_balance(const int16_t *sizes, int64_t channels, int64_t taps, f
 
 /* Allows 16-bit products unless a group is sparse. */
 static berth_status try_16_bits(berth_graph *graph, berth_pool *scratch, const berth_tensor *filter,
-                                const float *data, berth_numerics *numerics) {
+                                const char *data, berth_numerics *numerics) {
     const int64_t groups = filter->dims[BERTH_FILTER_GROUP];
     const int64_t channels = filter->dims[BERTH_FILTER_INPUT];
     const int64_t depth = berth_tensor_span(filter, BERTH_FILTER_Y, BERTH_FILTER_RANK);
@@ -208,7 +212,7 @@ static berth_status choose_for_filter(berth_graph *graph, berth_node *node, bool
         node->numerics.winograd_points = EXACT_TILE_POINTS;
         return BERTH_OK;
     }
-    const float *data = node->inputs[1]->data;
+    const char *data = node->inputs[1]->data;
     for (int64_t group = 0; group < filter.dims[BERTH_FILTER_GROUP]; group++)
         if (counts(matrix_of(&filter, data, group)))
             return BERTH_OK;

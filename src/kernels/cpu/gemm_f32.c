@@ -15,7 +15,7 @@ static void multiply_f32(const berth_gemm *gemm) {
 }
 
 const berth_gemm_config OWN_KERNEL(gemm_f32) = {
-    .name = "f32 " VARIANT_NAME,
+    .name = VARIANT_NAME,
     .features = REQUIRED_FEATURES,
     .a_type = BERTH_F32,
     .b_type = BERTH_F32,

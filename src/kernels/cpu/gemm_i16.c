@@ -158,7 +158,7 @@ static void multiply_i16(const berth_gemm *gemm) {
 }
 
 const berth_gemm_config OWN_KERNEL(gemm_i16) = {
-    .name = "i16 " VARIANT_NAME,
+    .name = "int16 " VARIANT_NAME,
     .features = REQUIRED_FEATURES,
     .a_type = BERTH_I16,
     .b_type = BERTH_I16,
