@@ -2,6 +2,7 @@
 
 #include "core/image.h"
 #include "os/file.h"
+#include "os/thread.h"
 
 #include <pthread.h>
 #include <stdlib.h>
@@ -205,9 +206,12 @@ void berth_memory_release(berth_memory *memory) {
     if (!memory || !berth_references_drop(&memory->references))
         return;
     if (!memory->borrowed) {
+        /* A stream's thread may be the last to hold it. */
+        berth_os_forks_block();
         pthread_rwlock_wrlock(&mappings_lock);
         unlist(memory);
         pthread_rwlock_unlock(&mappings_lock);
+        berth_os_forks_allow();
     }
     memory->device->backend->memory_destroy(memory);
     berth_os_object_release(memory->object);

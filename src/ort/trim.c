@@ -43,8 +43,10 @@ static void *trim_by_time(void *argument) {
     berth_ort_ep *ep = argument;
     while (!ep->trimmer.closing) {
         uint64_t now = berth_os_now_ns();
+        berth_os_forks_block();
         if (now > idle_ns && may_free_outside_a_run(ep->factory))
             trim(ep, now - idle_ns);
+        berth_os_forks_allow();
         berth_os_word_sleep((berth_os_word){&ep->trimmer.closing, 0}, 0, now + second_ns);
     }
     return NULL;

@@ -28,6 +28,7 @@ berth_add_test(channel SOURCES test_channel.c LIBRARIES interop_support TSAN)
 berth_add_test(kernel_handles SOURCES test_kernel_handles.c LIBRARIES interop_support)
 target_include_directories(test_kernel_handles SYSTEM PRIVATE ${libdrm_INCLUDE_DIRS})
 
+berth_add_test(fork SOURCES test_fork.c LIBRARIES berth_base)
 berth_add_test(system_faults SOURCES test_system_faults.c linux/files.c linux/process.c support.c LIBRARIES berth_base)
 foreach(call malloc aligned_alloc realloc mmap memfd_create ftruncate fcntl sendmsg pthread_create)
   target_link_options(test_system_faults PRIVATE LINKER:--wrap=${call})

@@ -26,6 +26,31 @@ berth_status berth_os_thread_start(const char *name, void *(*body)(void *argumen
     return BERTH_OK;
 }
 
+static pthread_rwlock_t fork_lock = PTHREAD_RWLOCK_INITIALIZER;
+
+static void wait_to_fork(void) {
+    pthread_rwlock_wrlock(&fork_lock);
+}
+
+/* Only the thread that took the lock may release it, and the child's has another id. */
+static void reset_in_child(void) {
+    fork_lock = (pthread_rwlock_t)PTHREAD_RWLOCK_INITIALIZER;
+}
+
+static void watch_forks(void) {
+    pthread_atfork(wait_to_fork, berth_os_forks_allow, reset_in_child);
+}
+
+void berth_os_forks_block(void) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, watch_forks);
+    pthread_rwlock_rdlock(&fork_lock);
+}
+
+void berth_os_forks_allow(void) {
+    pthread_rwlock_unlock(&fork_lock);
+}
+
 long berth_os_process_id(void) {
     return getpid();
 }

@@ -11,6 +11,11 @@ berth_status berth_os_thread_start(const char *name, void *(*body)(void *argumen
                : BERTH_OK;
 }
 
+/* Windows has no fork. */
+void berth_os_forks_block(void) {}
+
+void berth_os_forks_allow(void) {}
+
 long berth_os_process_id(void) {
     return (long)GetCurrentProcessId();
 }
