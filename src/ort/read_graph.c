@@ -58,7 +58,7 @@ static OrtStatus *find_file(berth_graph *graph, const char *path, berth_data_fil
     return NULL;
 }
 
-/* ORT's own mapping of external data ends with the graph that it lends us. */
+/* ORT's own mapping of external data ends with the graph that it shows us. */
 static OrtStatus *locate_constant(const OrtGraph *source, berth_graph *graph,
                                   const OrtValueInfo *info, berth_value *value) {
     const ORTCHAR_T *model = NULL;

@@ -62,8 +62,17 @@ static void end_external_wait(berth_ort_run *run, const berth_ort_stream *stream
     run->in_external_wait = false;
 }
 
-/* Lets go of all that the run still holds, without touching its session or its options. */
-static void release(berth_ort_run *run) {
+static berth_ort_run **link_to(const berth_ort_run *run) {
+    berth_ort_run **link = &berth_ort_this_thread()->run;
+    while (*link != run)
+        link = &(*link)->outer;
+    return link;
+}
+
+/* Takes a run off the stack and lets go of all that it still holds, without touching its session or
+ * its options. */
+static void release(berth_ort_run **link) {
+    berth_ort_run *run = *link;
     berth_ort_overlap_release(&run->tensors);
     (void)berth_ort_host_imports_end(&run->imports);
     end_external_wait(run, NULL);
@@ -78,9 +87,6 @@ static void release(berth_ort_run *run) {
         run->factory->streamless_runs--;
 
     thread_state *thread = (thread_state *)berth_ort_this_thread();
-    berth_ort_run **link = &thread->visible.run;
-    while (*link != run)
-        link = &(*link)->outer;
     *link = run->outer;
     run->in_use = false;
     if ((uintptr_t)run - (uintptr_t)thread->usual >= sizeof thread->usual)
@@ -90,17 +96,17 @@ static void release(berth_ort_run *run) {
 /* A run that began deeper in the call stack than we are now has returned without OnRunEnd. */
 static void release_abandoned(berth_ort_thread *thread, uintptr_t depth) {
     while (thread->run && thread->run->depth > depth)
-        release(thread->run);
+        release(&thread->run);
 }
 
 /* NULL if there is no memory. */
 static berth_ort_run *push(berth_ort_ep *ep, uintptr_t depth) {
     thread_state *thread = (thread_state *)berth_ort_this_thread();
     release_abandoned(&thread->visible, depth);
-    /* So has one of the same session at the same depth. */
+    /* A run of the same session at the same depth was abandoned too. */
     berth_ort_run *run = berth_ort_run_of(ep);
     if (run && run->depth == depth)
-        release(run);
+        release(link_to(run));
     run = thread->usual;
     while (run < thread->usual + USUAL_RUNS && run->in_use)
         run++;
@@ -132,7 +138,7 @@ berth_status berth_ort_run_begin_call(berth_ort_stream *stream, berth_ort_run **
 
 void berth_ort_run_end_call(berth_ort_run *run) {
     release_abandoned(berth_ort_this_thread(), run->depth);
-    release(run);
+    release(link_to(run));
 }
 
 static OrtStatus *start_on_host(berth_ort_run *run) {
@@ -222,7 +228,7 @@ OrtStatus *ORT_API_CALL berth_ort_run_start(OrtEp *base, const OrtRunOptions *op
         run->offers = run->outer->offers;
     OrtStatus *status = (ep->factory->device->has_streams ? start_on_streams : start_on_host)(run);
     if (status) {
-        release(run);
+        release(link_to(run));
         return status;
     }
     berth_ort_trim_before_run(ep);
@@ -239,7 +245,7 @@ OrtStatus *ORT_API_CALL berth_ort_run_end(OrtEp *base, const OrtRunOptions *opti
     release_abandoned(berth_ort_this_thread(), run->depth);
     /* A real twin would have ended by now. */
     while (twin_of(run))
-        release(run->outer);
+        release(&run->outer);
 
     OrtStatus *status = berth_ort_status(berth_ort_overlap_finish(ep, &run->tensors));
     status = first_of(berth_ort_status(berth_ort_host_imports_end(&run->imports)), status);
@@ -247,7 +253,7 @@ OrtStatus *ORT_API_CALL berth_ort_run_end(OrtEp *base, const OrtRunOptions *opti
     status = ep->factory->device->has_streams ? end_on_streams(run, synchronous, status)
                                               : first_of(end_on_host(run), status);
     uint64_t to_finish = synchronous ? run->kernel_stream : 0;
-    release(run);
+    release(link_to(run));
     /* ONNX Runtime synchronises only a run that succeeded, but the caller of one that failed
      * expects just as much that nothing still writes to its tensors. */
     berth_ort_stream *stream = to_finish ? berth_ort_stream_find(ep->factory, to_finish) : NULL;
