@@ -17,13 +17,17 @@ static bool trim(berth_ort_ep *ep, uint64_t before_ns) {
     if (!factory->device->has_streams)
         return freed;
     const berth_backend *backend = factory->device->backend;
+    /* Freeing memory blocks forks too, and the two locks are always taken in this order. */
+    berth_os_forks_block();
     pthread_rwlock_rdlock(&factory->streams_lock);
     for (berth_ort_stream *stream = factory->streams; stream; stream = stream->next)
         if (backend->stream_trim && stream->session == ep &&
             !berth_stream_is_inherited(stream->queue))
             freed |= backend->stream_trim(stream->queue, before_ns);
     pthread_rwlock_unlock(&factory->streams_lock);
-    return berth_ort_allocators_trim(factory, ep, before_ns) || freed;
+    freed |= berth_ort_allocators_trim(factory, ep, before_ns);
+    berth_os_forks_allow();
+    return freed;
 }
 
 /* A GPU frees memory only once it is idle. Outside a run we cannot tell whether a caller's stream
