@@ -42,8 +42,11 @@ static berth_status pack(const berth_weight *weight, void *packed) {
 /* Whether the bytes are right. The cache has room for two. */
 static bool load(model *self, uint8_t number, int way) {
     *self = (model){{shared->salt, number}, way, .packed = NULL};
-    berth_weight weight = {self->source, sizeof self->source, NULL, 0, BYTES, pack,
-                           self,         &self->packed};
+    berth_weight weight = {.sources = {{self->source, sizeof self->source}},
+                           .packed_bytes = BYTES,
+                           .pack = pack,
+                           .context = self,
+                           .packed = &self->packed};
     berth_weight_options options = {.sharing = BERTH_SHARING_USER, .cache_limit = 5 * BYTES / 2};
     if (way == ON_DISK)
         (void)snprintf(options.cache_dir, sizeof options.cache_dir, "%s", shared->folder);
