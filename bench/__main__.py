@@ -29,6 +29,7 @@ def _on_package(module: str) -> Benchmark:
 GROUPS: dict[str, tuple[Benchmark, list[cases.Case]]] = {
     "suite": (partial(latency.run, must_claim=True), cases.SUITE),
     "wide": (latency.run, cases.WIDE),
+    "quantised": (latency.run, cases.QUANTISED),
     "memory": (memory.run, cases.MEMORY),
     "weights": (weights.run, cases.WEIGHTS),
     "handover": (handover.run, []),

@@ -18,6 +18,8 @@ class Case:
     # A name for devkit.models.model_path, where it is not the case's own.
     model: str | None = None
     ep_options: dict[str, str] = field(default_factory=dict)
+    # Of a converted model: the name of the fp32 one, which its error is measured from.
+    original: str | None = None
 
     def feeds(self) -> list[Feed]:
         return self.inputs(np.random.default_rng(0))
@@ -89,6 +91,20 @@ WIDE = [
     Case("three-nodes", noise("features", 1, 64)),
     Case("resnet50-avx2", image(), "resnet50", {"max_isa": "avx2"}),
     Case("minilm-avx2", tokens(128), "minilm", {"max_isa": "avx2"}),
+]
+
+
+def _converted(conversion: str, *names: str) -> list[Case]:
+    inputs = {case.name: case.inputs for case in SUITE + WIDE}
+    return [Case(f"{name}.{conversion}", inputs[name], original=name) for name in names]
+
+
+QUANTISED = [
+    *_converted("uint8", "resnet18", "resnet50", "mobilenetv3", "espcn"),
+    *_converted("dynamic", "vit-s", "minilm"),
+    Case("all-minilm-l6-v2-int8", tokens(128), original="all-minilm-l6-v2"),
+    *_converted("int8", "resnet50", "detector", "unet", "efficientnet-b0", "densenet121", "vit-s"),
+    *_converted("float16", "resnet50", "vit-s"),
 ]
 
 MEMORY = [*SUITE, *(case for case in WIDE if case.name in ("unet", "bert-base"))]

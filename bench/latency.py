@@ -5,7 +5,7 @@ import os
 import statistics
 import time
 from contextlib import ExitStack
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from bench.cases import Case
@@ -13,6 +13,7 @@ from bench.engines import ORT, Engine, Job
 from bench.report import Report, Settings
 from bench.worker import Worker
 from devkit import Array
+from devkit.models import model_path
 from devkit.sessions import TOLERANCE, relative_error
 
 ROUND_SECONDS = 0.15
@@ -20,6 +21,8 @@ MIN_CALLS_PER_ROUND = 2
 CHECKED_FEEDS = 3
 # In CPUs. Steady load slows every call alike, so the spread does not show it.
 NOTABLE_LOAD = 0.1
+# The error of a converted model, as a multiple of ORT's on the same file.
+CONVERTED_TOLERANCE = 1.1
 
 
 class Runner:
@@ -62,7 +65,11 @@ class Result:
         return f"{self.median * 1e3:#.4g} ±{(high - low) / 2 / self.median:.0%}"
 
 
-def measure(job: Job, engines: list[Engine], rounds: int) -> dict[Engine, Result]:
+def measure(
+    job: Job, engines: list[Engine], rounds: int, original: str | None = None
+) -> dict[Engine, Result]:
+    """With `original`, errors are from ORT's run of that model, and ORT's own is measured too."""
+    engines = list(dict.fromkeys([*engines, ORT])) if original else engines
     with ExitStack() as stack:
         # ORT is the reference for outputs, even when it is not timed.
         workers = {
@@ -76,7 +83,12 @@ def measure(job: Job, engines: list[Engine], rounds: int) -> dict[Engine, Result
             first = turn % len(engines)
             for engine in engines[first:] + engines[:first]:
                 results[engine].seconds += workers[engine].call(Runner.time_calls, calls)
-        reference = workers[ORT].call(Runner.outputs)
+        judge = workers[ORT]
+        if original:
+            judge = stack.enter_context(
+                Worker(Runner, ORT, replace(job, model=model_path(original)))
+            )
+        reference = judge.call(Runner.outputs)
         for engine, result in results.items():
             pairs = zip(workers[engine].call(Runner.outputs), reference, strict=True)
             result.error = max(relative_error(*pair) for pair in pairs)
@@ -103,7 +115,9 @@ def _speed_ups(results: dict[Engine, Result]) -> dict[str, float]:
 def _row(name: str, results: dict[Engine, Result]) -> dict[str, str]:
     row = {"model": name} | {engine.name: str(result) for engine, result in results.items()}
     row |= {column: f"{ratio:.2f}x" for column, ratio in _speed_ups(results).items()}
-    row["error"] = " / ".join(f"{r.error:.0e}" for engine, r in results.items() if engine != ORT)
+    row["error"] = " / ".join(
+        f"{r.error:.0e}" for engine, r in results.items() if engine != ORT or r.error
+    )
     for result in results.values():
         if result.placement:
             regions, left = result.placement
@@ -111,10 +125,12 @@ def _row(name: str, results: dict[Engine, Result]) -> dict[str, str]:
     return row
 
 
-def _faults(results: dict[Engine, Result], must_claim: bool) -> list[str]:
+def _faults(results: dict[Engine, Result], case: Case, must_claim: bool) -> list[str]:
     faults = []
     for engine, result in results.items():
-        if engine.is_berth and result.error > TOLERANCE[engine.precision]:
+        limit = TOLERANCE[engine.precision]
+        limit += CONVERTED_TOLERANCE * results[ORT].error if case.original else 0
+        if engine.is_berth and result.error > limit:
             faults.append(f"{engine.name} differs from ORT by {result.error:.1e}")
         if must_claim and result.placement and not result.placement[0]:
             faults.append(f"{engine.name} claimed no node, so its time is ORT's")
@@ -127,12 +143,14 @@ def run(cases: list[Case], settings: Settings, report: Report, must_claim: bool 
         for case in cases:
             job = settings.job(case, threads)
             start, others = time.monotonic(), _others_cpu_seconds()
-            results = measure(job, settings.engines, settings.rounds)
+            results = measure(job, settings.engines, settings.rounds, case.original)
             load = (_others_cpu_seconds() - others) / (time.monotonic() - start)
             disturbed = {"other load": f"{load:.1f} CPUs"} if load > NOTABLE_LOAD else {}
             times = ", ".join(f"{engine.name} {result}" for engine, result in results.items())
             report.progress(f"{case.name}, threads={threads}: {times}")
-            report.failures += [f"{case.name}: {fault}" for fault in _faults(results, must_claim)]
+            report.failures += [
+                f"{case.name}: {fault}" for fault in _faults(results, case, must_claim)
+            ]
             rows.append(_row(case.name, results) | disturbed)
             speed_ups.append(_speed_ups(results))
         for name, summarise in (("geometric mean", statistics.geometric_mean), ("worst", min)):
@@ -142,6 +160,10 @@ def run(cases: list[Case], settings: Settings, report: Report, must_claim: bool 
         report.table(f"Median ms per call ± half the interquartile range, threads={threads}", rows)
     checked = " / ".join(engine.name for engine in settings.engines if engine != ORT)
     print(f"\nerror: ‖output - ort‖ / ‖ort‖ for {checked}.")
+    if any(case.original for case in cases):
+        print(
+            "A converted model is compared with ORT's run of its original, and ort is listed too."
+        )
     print("nodes claimed: Berth's nodes / all nodes, in so many regions.")
     if any(engine.precision == "fast" for engine in settings.engines):
         print("berth-fast may use 16-bit products; ort and openvino use fp32.")

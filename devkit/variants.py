@@ -1,9 +1,14 @@
-"""The same model as people also ship it: in float16, or taking bytes."""
+"""The same model as people also ship it: in float16, quantised, or taking bytes."""
+
+import tempfile
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnx
 from numpy.typing import DTypeLike
 from onnx import helper, numpy_helper
+from onnxruntime import quantization
 from onnxruntime.transformers.float16 import convert_float_to_float16
 
 from devkit import Feed
@@ -14,10 +19,10 @@ def _with_floats_as(dtype: DTypeLike, feed: Feed) -> Feed:
     return {name: x.astype(dtype) if x.dtype.kind == "f" else x for name, x in feed.items()}
 
 
-def in_half(model: bytes, feed: Feed) -> tuple[bytes, Feed]:
+def in_half(model: bytes, feed: Feed, **options: Any) -> tuple[bytes, Feed]:
     """Its weights, inputs and outputs are float16."""
     converted = convert_float_to_float16(
-        onnx.load_from_string(model), min_positive_val=6e-8, max_finite_val=65504
+        onnx.load_from_string(model), min_positive_val=6e-8, max_finite_val=65504, **options
     )
     del converted.graph.value_info[:]  # the converter leaves those of sequences as floats
     return bytes(converted.SerializeToString()), _with_floats_as(np.float16, feed)
@@ -39,6 +44,26 @@ def in_floats(model: bytes, feed: Feed) -> tuple[bytes, Feed]:
         if value.type.tensor_type.elem_type == half:
             value.type.tensor_type.elem_type = single
     return bytes(widened.SerializeToString()), _with_floats_as(np.float32, feed)
+
+
+class _Calibration:
+    def __init__(self, feed: Feed) -> None:
+        self.feeds = iter([feed])
+
+    def get_next(self) -> Feed | None:
+        return next(self.feeds, None)
+
+
+def in_int8(model: bytes, feed: Feed | None = None, **options: Any) -> bytes:
+    """By ONNX Runtime's tools: statically, calibrated on the feed, or without one dynamically."""
+    with tempfile.TemporaryDirectory() as folder:
+        source, result = Path(folder, "float.onnx"), Path(folder, "int8.onnx")
+        source.write_bytes(model)
+        if feed:
+            quantization.quantize_static(source, result, _Calibration(feed), **options)
+        else:
+            quantization.quantize_dynamic(source, result, **options)
+        return result.read_bytes()
 
 
 def taking_bytes(model: bytes, feed: Feed) -> tuple[bytes, Feed]:

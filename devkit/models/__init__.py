@@ -7,11 +7,14 @@ from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
+import onnx
 from huggingface_hub import hf_hub_download
+from onnxruntime.quantization import QuantType
 
 from devkit import ROOT
 from devkit.builder import GraphBuilder, random_weight
 from devkit.models.resnet import RandomWeights, TimmWeights, resnet
+from devkit.variants import in_half, in_int8
 
 CACHE = ROOT / ".deps/models"
 
@@ -38,10 +41,28 @@ BUILT: dict[str, Callable[[], bytes]] = {
 # Repository and file on huggingface.co.
 PUBLISHED = {
     "all-minilm-l6-v2": ("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"),
+    "all-minilm-l6-v2-int8": ("Xenova/all-MiniLM-L6-v2", "onnx/model_quantized.onnx"),
     "piper-ljspeech": (
         "rhasspy/piper-voices",
         "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx",
     ),
+}
+
+
+def _static(model: bytes, activations: QuantType) -> bytes:
+    """For a model whose one input has a fixed shape, calibrated on noise."""
+    (x,) = onnx.load_from_string(model).graph.input
+    shape = [dim.dim_value for dim in x.type.tensor_type.shape.dim]
+    feed = {x.name: np.random.default_rng(1).standard_normal(shape, np.float32)}
+    return in_int8(model, feed, per_channel=True, activation_type=activations)
+
+
+# A name such as "resnet18.uint8" is that model, converted.
+CONVERSIONS: dict[str, Callable[[bytes], bytes]] = {
+    "uint8": lambda model: _static(model, QuantType.QUInt8),
+    "int8": lambda model: _static(model, QuantType.QInt8),
+    "dynamic": lambda model: in_int8(model, per_channel=True),
+    "float16": lambda model: in_half(model, {}, keep_io_types=True)[0],
 }
 
 
@@ -54,7 +75,10 @@ def model_path(name: str) -> Path:
         print(f"Building {path.name}", file=sys.stderr)
         CACHE.mkdir(parents=True, exist_ok=True)
         partial = path.with_suffix(f".{os.getpid()}.partial")  # tests run in parallel
-        if name in BUILT:
+        original, _, conversion = name.partition(".")
+        if conversion:
+            partial.write_bytes(CONVERSIONS[conversion](model_path(original).read_bytes()))
+        elif name in BUILT:
             partial.write_bytes(BUILT[name]())
         else:
             # In a process of its own, so that PyTorch's threads and memory leave with it.

@@ -93,6 +93,9 @@ typedef struct berth_window_axis {
     int64_t before, after;
 } berth_window_axis;
 
+/* A longer sum of products of bytes could overflow 32 bits. */
+enum { BERTH_MAX_INTEGER_DEPTH = 1 << 15 };
+
 /* So few channels don't fill a vector, and are better kept in planes. */
 enum { BERTH_MOST_PLANES = 4 };
 

@@ -6,7 +6,7 @@
 
 enum {
     LONGEST_CHAIN = 24,
-    /* No step that runs in bands has more inputs than a convolution, or a second output. */
+    /* No step that runs in bands has rows in a later input, or a second output. */
     OUTPUT = BERTH_CONVOLVE_ADDEND + 1,
     OPERANDS,
     /* A multiple of every kernel's tile. */

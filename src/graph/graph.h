@@ -81,6 +81,10 @@ struct berth_node {
     /* The result of a fusion keeps its settings here. */
     berth_function function;
     berth_numerics numerics;
+    /* Of a filter of integers: a constant, with one element or one for each output. Optional. */
+    const berth_value *filter_zero_point;
+    /* Added to a quantisation's zero point, where a signed tensor is stored unsigned. */
+    float zero_point_offset;
     /* The device's packed form of the node's constant filter. */
     const void *packed;
 };

@@ -6,6 +6,7 @@
 
 void berth_planner_copy(berth_planner *planner, berth_tensor from, berth_tensor to) {
     from = berth_planner_broadcast(planner, from, to.rank, to.dims);
+    from.quantization = to.quantization = NULL;
     berth_planner_emit(
         planner, &(berth_step){.kind = BERTH_STEP_MAP, BERTH_INPUTS(from), BERTH_OUTPUTS(to)});
 }
@@ -32,6 +33,7 @@ berth_tensor berth_planner_arrange(berth_planner *planner, berth_tensor tensor,
     }
     dense = berth_planner_new(planner, tensor.type, tensor.rank, tensor.dims, order);
     berth_planner_copy(planner, tensor, dense);
+    dense.quantization = tensor.quantization;
     return dense;
 }
 
@@ -74,6 +76,7 @@ berth_tensor berth_planner_broadcast(berth_planner *planner, berth_tensor tensor
                  berth_planner_describe(planner, &result));
     result.buffer = tensor.buffer;
     result.offset = tensor.offset;
+    result.quantization = tensor.quantization;
     result.exclusive =
         tensor.exclusive && berth_tensor_count(&result) == berth_tensor_count(&tensor);
     return result;

@@ -24,7 +24,12 @@ enum berth_operator_flags {
     BERTH_ONLY_MOVES = 1 << 5,
     /* Runs only on a device that takes quantised models. */
     BERTH_QUANTIZED = 1 << 6,
+    /* Its inputs may stay quantised, on a device whose steps take such operands. */
+    BERTH_TAKES_QUANTIZED = 1 << 7,
 };
+
+/* Where a product that was given a filter of integers has that filter's scale. */
+enum { BERTH_FILTER_SCALE_INPUT = 4 };
 
 /* The axes of a filter: a matrix for each group. */
 enum {

@@ -1,6 +1,7 @@
 #include "graph/partition.h"
 
 #include "graph/operator.h"
+#include "graph/quantized_graph.h"
 #include "graph/storage.h"
 
 #include <string.h>
@@ -137,7 +138,7 @@ static bool is_quantized(const berth_node *node) {
     for (int i = 0; i < node->input_count; i++)
         if (node->inputs[i] && berth_node_is(node->inputs[i]->producer, "DequantizeLinear"))
             return true;
-    return node->op->flags & BERTH_QUANTIZED;
+    return strstr(node->type, "uantizeLinear") || strstr(node->type, "Integer");
 }
 
 /* The host converts constants when the model loads. */
@@ -147,13 +148,34 @@ static bool can_hold(const berth_abilities *abilities, const berth_value *value)
 }
 
 static const char *objection_of_device(const berth_abilities *abilities, const berth_node *node) {
-    if (!abilities->quantized && is_quantized(node))
-        return "ORT runs it as an integer kernel";
+    if (node->op->filter && node->op->flags & BERTH_QUANTIZED &&
+        !(abilities->quantized_in_integers && berth_node_suits_integers(node)))
+        return "this device lacks an integer kernel for it";
     for (int i = 0; i < node->input_count + node->output_count; i++)
         if (!can_hold(abilities, i < node->input_count ? node->inputs[i]
                                                        : node->outputs[i - node->input_count]))
             return "this device lacks the type of one of its values";
     return NULL;
+}
+
+/* ORT multiplies floats by such a matrix without widening it, and so reads far less memory. */
+static bool has_only_weights_quantized(const berth_node *node) {
+    return berth_node_is(node, "MatMul") &&
+           berth_node_is(node->inputs[1]->producer, "DequantizeLinear") &&
+           node->inputs[1]->producer->inputs[0]->constant && !berth_node_suits_integers(node);
+}
+
+/* ORT makes one integer kernel of a float node and the quantisations around it, so it is given
+ * either all such nodes or none. */
+static bool takes_quantized(const partition *state, const berth_abilities *abilities) {
+    for (size_t i = 0; i < state->graph->node_count && !abilities->quantized_in_floats; i++) {
+        const berth_node *node = &state->graph->nodes[i];
+        if (is_quantized(node) &&
+            (!abilities->quantized_in_integers || state->placements[i].objection ||
+             has_only_weights_quantized(node)))
+            return false;
+    }
+    return true;
 }
 
 berth_status berth_graph_partition(berth_graph *graph, const berth_abilities *abilities,
@@ -168,8 +190,16 @@ berth_status berth_graph_partition(berth_graph *graph, const berth_abilities *ab
             placements[i].objection = berth_node_resolve(node);
         if (!placements[i].objection)
             placements[i].objection = objection_of_device(abilities, node);
+    }
+    const bool quantized = takes_quantized(&state, abilities);
+    for (size_t i = 0; i < graph->node_count; i++) {
+        berth_node *node = &graph->nodes[i];
+        if (!placements[i].objection && !quantized && is_quantized(node))
+            placements[i].objection = "ORT runs it as an integer kernel";
         node->op = placements[i].objection ? NULL : node->op;
-        place_node(&state, &graph->nodes[i]);
+        /* A kernel that stands alone would not see its filter's integers. */
+        placements[i].alone &= !is_quantized(node);
+        place_node(&state, node);
     }
     return everything ? BERTH_OK : decline_what_gains_nothing(&state);
 }

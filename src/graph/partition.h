@@ -8,8 +8,9 @@
 typedef struct berth_abilities {
     /* A bit for each type that it converts to and from its storage type. */
     uint32_t converted_types;
-    /* Quantised models, in floats. Without this, ORT's integer kernels are the faster. */
-    bool quantized;
+    /* How it runs quantised models: in integers where they allow that, or in floats. With neither,
+     * it leaves them to ORT's integer kernels. */
+    bool quantized_in_integers, quantized_in_floats;
 } berth_abilities;
 
 typedef struct berth_placement {

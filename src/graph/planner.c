@@ -38,18 +38,27 @@ berth_tensor berth_planner_tensor(berth_planner *planner, const berth_value *val
     if (!tensor->quantization)
         return *tensor;
     const berth_node *node = planner->node;
-    bool one_scale =
-        tensor->quantization->scale.rank == 0 && tensor->quantization->zero_point.rank == 0;
-    bool moves = one_scale && node->op->flags & BERTH_ONLY_MOVES;
+    bool moves =
+        berth_quantization_is_uniform(tensor->quantization) && node->op->flags & BERTH_ONLY_MOVES;
     if (value == node->inputs[0] && (moves || node->op->flags & BERTH_READS_SHAPE_ONLY)) {
         berth_tensor integers = *tensor;
         planner->inherited = moves ? tensor->quantization : NULL;
         integers.quantization = NULL;
         return integers;
     }
-    *tensor = berth_lower_dequantize(planner, *tensor);
-    tensor->exclusive &= value->readers == 1;
-    return *tensor;
+    bool takes = node->op->flags & BERTH_TAKES_QUANTIZED ||
+                 (value == node->inputs[0] && berth_node_input(node, BERTH_FILTER_SCALE_INPUT) &&
+                  node->op->filter);
+    if (takes && value->producer != node &&
+        berth_planner_steps_take(planner, tensor->type, tensor->quantization))
+        return *tensor;
+    berth_tensor floats = berth_lower_dequantize(planner, *tensor);
+    /* The next reader may be a product of integers. */
+    if (value->readers == 1 || !planner->options->quantized_steps) {
+        floats.exclusive &= value->readers == 1;
+        *tensor = floats;
+    }
+    return floats;
 }
 
 berth_tensor berth_planner_optional(berth_planner *planner, int index) {
@@ -106,7 +115,7 @@ void berth_planner_output(berth_planner *planner, int index, berth_tensor tensor
         return;
     if (planner->inherited)
         tensor.quantization = planner->inherited;
-    BERTH_EXPECT(planner, (tensor.quantization ? BERTH_F32 : tensor.type) == value->type,
+    BERTH_EXPECT(planner, berth_tensor_value_type(&tensor) == value->type,
                  "output %d has the wrong type", index);
     tensor.exclusive &= value->readers == 1;
     planner->tensors[value - planner->graph->values] = tensor;
@@ -171,6 +180,10 @@ void berth_planner_touch(const berth_step *step, const berth_tensor *tensor) {
     berth_buffer *buffer = tensor->buffer;
     if (!buffer)
         return;
+    if (tensor->quantization) {
+        berth_planner_touch(step, &tensor->quantization->scale);
+        berth_planner_touch(step, &tensor->quantization->zero_point);
+    }
     if (buffer->first_step == BERTH_UNKNOWN || step->index < buffer->first_step)
         buffer->first_step = step->index;
     if (step->index > buffer->last_step)

@@ -112,8 +112,6 @@ berth_tensor berth_lower_map(berth_planner *planner, berth_function function, be
                              int count, const berth_tensor *operands);
 berth_tensor berth_lower_unary(berth_planner *planner, berth_function function, berth_tensor x);
 berth_tensor berth_lower_cast(berth_planner *planner, berth_tensor x, berth_element type);
-/* The floats that a quantised tensor stands for. */
-berth_tensor berth_lower_dequantize(berth_planner *planner, berth_tensor x);
 berth_tensor berth_lower_binary(berth_planner *planner, berth_function_kind kind, berth_tensor a,
                                 berth_tensor b);
 berth_tensor berth_lower_scale(berth_planner *planner, berth_tensor x, float factor);
@@ -145,5 +143,26 @@ berth_tensor berth_lower_gather(berth_planner *planner, berth_tensor x, int axis
 /* ONNX's Gather. */
 berth_tensor berth_lower_lookup(berth_planner *planner, berth_tensor x, int axis,
                                 berth_tensor indices);
+
+/* Quantisation. */
+
+/* From a node's scale and its optional zero point. */
+const berth_quantization *berth_lower_quantization(berth_planner *planner, const berth_tensor *x,
+                                                   berth_tensor scale, berth_tensor zero_point);
+/* Whether the device's steps read and write such a tensor themselves. */
+bool berth_planner_steps_take(const berth_planner *planner, berth_element type,
+                              const berth_quantization *quantization);
+/* The floats that a tensor stands for, which may be the tensor itself. */
+berth_tensor berth_lower_dequantize(berth_planner *planner, berth_tensor x);
+berth_tensor berth_lower_quantize(berth_planner *planner, berth_tensor x, berth_element type,
+                                  const berth_quantization *quantization);
+/* The same, for a device whose steps take the result. Where it can, x's own step writes it. */
+berth_tensor berth_lower_store_quantized(berth_planner *planner, berth_tensor x, berth_element type,
+                                         const berth_quantization *quantization);
+/* Arithmetic in floats, done while planning if both are small constants. The result is shared. */
+berth_tensor berth_lower_folded(berth_planner *planner, berth_function_kind kind, berth_tensor a,
+                                berth_tensor b);
+/* The first input of MatMulInteger or ConvInteger, with its zero point. */
+berth_tensor berth_lower_integer_input(berth_planner *planner, berth_tensor x);
 
 #endif

@@ -35,7 +35,7 @@ static bool folds(berth_planner *planner, const berth_node *node) {
     bool needed = berth_node_feeds_shapes(node);
     for (int i = 0; i < node->input_count; i++) {
         berth_tensor input = berth_planner_optional(planner, i);
-        if (input.buffer && (input.buffer->kind != BERTH_BUFFER_CONSTANT ||
+        if (input.buffer && (input.buffer->kind != BERTH_BUFFER_CONSTANT || input.quantization ||
                              (!needed && berth_tensor_count(&input) > SMALL_CONSTANT)))
             return false;
     }
@@ -102,4 +102,32 @@ berth_status berth_schedule_build(const berth_graph *graph, const berth_operand 
         berth_set_error("%s node '%s': %s", planner.node->type, planner.node->name,
                         berth_last_error());
     return planner.status;
+}
+
+static __attribute__((noinline)) void try_evaluating(berth_planner *planner, berth_tensor *result) {
+    if (setjmp(planner->failure) != 0)
+        return;
+    const berth_node *node = planner->node;
+    planner->tensors =
+        berth_planner_allocate(planner, planner->graph->value_count, sizeof(berth_tensor));
+    node->op->lower(planner, node);
+    *result = berth_planner_arrange(planner, berth_planner_tensor(planner, node->outputs[0]), NULL);
+}
+
+berth_status berth_node_evaluate(const berth_graph *graph, const berth_node *node,
+                                 const berth_schedule_options *options, berth_pool *pool,
+                                 berth_operand *result) {
+    berth_schedule schedule = {0};
+    berth_planner planner = {
+        .graph = graph, .options = options, .schedule = &schedule, .node = node, .folding = true};
+    berth_tensor y = {0};
+    try_evaluating(&planner, &y);
+    if (planner.status == BERTH_OK) {
+        *result = (berth_operand){(size_t)y.rank, berth_pool_copy(pool, y.dims, sizeof y.dims),
+                                  berth_pool_copy(pool, berth_tensor_constant(&y),
+                                                  (size_t)berth_tensor_count(&y) * sizeof(float))};
+        planner.status = result->dims && result->data ? BERTH_OK : BERTH_OUT_OF_MEMORY;
+    }
+    berth_pool_free(&schedule.pool);
+    return BERTH_IN_CONTEXT(planner.status, "%s node '%s'", node->type, node->name);
 }

@@ -49,8 +49,15 @@ typedef enum berth_step_kind {
     BERTH_STEP_NORMALIZE, /* with an optional scale and shift */
 } berth_step_kind;
 
-/* The inputs of CONVOLVE and OVERLAP. The addend has the output's layout. */
-enum { BERTH_CONVOLVE_IMAGE, BERTH_CONVOLVE_FILTER, BERTH_CONVOLVE_BIAS, BERTH_CONVOLVE_ADDEND };
+/* The inputs of CONVOLVE and OVERLAP. The addend has the output's layout. Only a product of
+ * integers has a scale, which multiplies its sums first: one float, or one for each channel. */
+enum {
+    BERTH_CONVOLVE_IMAGE,
+    BERTH_CONVOLVE_FILTER,
+    BERTH_CONVOLVE_BIAS,
+    BERTH_CONVOLVE_ADDEND,
+    BERTH_CONVOLVE_SCALE
+};
 
 typedef struct berth_step {
     struct berth_step *next;
@@ -114,6 +121,9 @@ typedef struct berth_schedule_options {
     bool planes;
     /* Its casts read any layout. */
     bool strided_casts;
+    /* Its maps, its maximum pooling and its products of integers read and write bytes that have one
+     * scale and one zero point. */
+    bool quantized_steps;
     /* Runs a step whose buffers are all constants, on the host. */
     berth_status (*evaluate)(const berth_step *step);
 } berth_schedule_options;
@@ -122,6 +132,17 @@ typedef struct berth_schedule_options {
  * `schedule` starts zeroed, and its pool is the caller's to free, also on failure. */
 berth_status berth_schedule_build(const berth_graph *graph, const berth_operand *inputs,
                                   const berth_schedule_options *options, berth_schedule *schedule);
+
+/* The first element of a constant, or NULL for any other tensor. */
+static inline const void *berth_tensor_constant(const berth_tensor *tensor) {
+    const char *data = tensor->buffer->kind == BERTH_BUFFER_CONSTANT ? tensor->buffer->data : NULL;
+    return data ? data + tensor->offset * (int64_t)berth_element_bytes(tensor->type) : NULL;
+}
+
+/* Computes a node whose inputs are all constants. Its first output, as floats, is put in `pool`. */
+berth_status berth_node_evaluate(const berth_graph *graph, const berth_node *node,
+                                 const berth_schedule_options *options, berth_pool *pool,
+                                 berth_operand *result);
 
 /* Gives each scratch buffer a place that it shares with none that is alive at the same time. */
 void berth_schedule_place_scratch(berth_schedule *schedule);

@@ -32,6 +32,13 @@ berth_tensor berth_tensor_dense(berth_element type, int rank, const int64_t *dim
     return tensor;
 }
 
+int64_t berth_tensor_distinct_count(const berth_tensor *tensor) {
+    int64_t count = 1;
+    for (int i = 0; i < tensor->rank; i++)
+        count *= tensor->strides[i] ? tensor->dims[i] : 1;
+    return count;
+}
+
 int64_t berth_tensor_span(const berth_tensor *tensor, int first, int end) {
     int64_t count = 1;
     for (int i = first; i < end; i++)
@@ -112,6 +119,7 @@ bool berth_tensor_reshape(berth_tensor *tensor, int rank, const int64_t *dims) {
     result.buffer = tensor->buffer;
     result.offset = tensor->offset;
     result.exclusive = tensor->exclusive;
+    result.quantization = tensor->quantization;
 
     /* From the inside out, each new axis is cut from a run of evenly spaced elements. */
     int old = tensor->rank;

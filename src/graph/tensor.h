@@ -18,11 +18,20 @@ typedef struct berth_tensor {
     const struct berth_quantization *quantization;
 } berth_tensor;
 
-/* An integer x stands for (x - zero_point) * scale. Both broadcast to the tensor, and the zero
- * point may be left out. */
+/* An integer x stands for (x - zero_point) * scale. Both are floats, and broadcast to the tensor.
+ */
 typedef struct berth_quantization {
     berth_tensor scale, zero_point;
 } berth_quantization;
+
+static inline bool berth_quantization_is_uniform(const berth_quantization *quantization) {
+    return quantization->scale.rank == 0 && quantization->zero_point.rank == 0;
+}
+
+/* That of the values that it stands for. */
+static inline berth_element berth_tensor_value_type(const berth_tensor *tensor) {
+    return tensor->quantization ? BERTH_F32 : tensor->type;
+}
 
 /* Axes from the outermost in memory to the innermost. */
 typedef struct berth_order {
@@ -38,6 +47,8 @@ berth_tensor berth_tensor_dense(berth_element type, int rank, const int64_t *dim
                                 const berth_order *order);
 
 int64_t berth_tensor_count(const berth_tensor *tensor);
+/* Without the repeats of a broadcast. */
+int64_t berth_tensor_distinct_count(const berth_tensor *tensor);
 /* The product of dims[first] to dims[end - 1]. */
 int64_t berth_tensor_span(const berth_tensor *tensor, int first, int end);
 /* Axes of one element and broadcast axes, whose strides say nothing, keep their own places. */

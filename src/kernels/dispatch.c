@@ -9,7 +9,8 @@
 #define NATIVE_KERNELS(X) X(avx512) X(avx2)
 #define NATIVE_GEMMS(X)       \
     X(f32_avx512) X(f32_avx2) \
-    X(i16_avx512_vnni) X(i16_avx512) X(i16_avx2)
+    X(i16_avx512_vnni) X(i16_avx512) X(i16_avx2) \
+    X(u8_avx512_vnni)
 #elif defined(__aarch64__)
 #define NATIVE_KERNELS(X) X(neon)
 #define NATIVE_GEMMS(X) X(f32_neon)
@@ -18,7 +19,7 @@
 #define NATIVE_GEMMS(X)
 #endif
 #define EACH_KERNELS(X) NATIVE_KERNELS(X) X(portable)
-#define EACH_GEMM(X) NATIVE_GEMMS(X) X(f32_portable)
+#define EACH_GEMM(X) NATIVE_GEMMS(X) X(f32_portable) X(u8_portable)
 /* clang-format on */
 
 #define DECLARE_KERNELS(name) extern const berth_kernels berth_kernels_##name;
@@ -65,10 +66,10 @@ berth_cpu berth_cpu_select(berth_cpu_features allowed) {
         kernels++;
     berth_cpu cpu = {*kernels, {(*kernels)->gemm_f32}, 1};
     for (const berth_gemm_config *const *gemm = berth_gemm_configs; *gemm; gemm++)
-        /* Winograd's transforms work on a panel in whole vectors. */
+        /* One for a lesser instruction set would be slower than the alternatives. */
         if (berth_cpu_has(features, (*gemm)->features) &&
-            (*gemm)->column_unit % cpu.kernels->vector == 0 && !has_gemm_like(&cpu, *gemm) &&
-            cpu.gemm_count < BERTH_MAX_GEMM_CONFIGS)
+            berth_cpu_has((*gemm)->features, cpu.kernels->features) &&
+            !has_gemm_like(&cpu, *gemm) && cpu.gemm_count < BERTH_MAX_GEMM_CONFIGS)
             cpu.gemms[cpu.gemm_count++] = *gemm;
     return cpu;
 }

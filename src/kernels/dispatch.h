@@ -14,6 +14,14 @@ typedef struct berth_cpu {
     int gemm_count;
 } berth_cpu;
 
+/* Its product for this type of left side, or NULL. */
+static inline const berth_gemm_config *berth_cpu_gemm(const berth_cpu *cpu, berth_element a_type) {
+    for (int i = 0; i < cpu->gemm_count; i++)
+        if (cpu->gemms[i]->a_type == a_type)
+            return cpu->gemms[i];
+    return NULL;
+}
+
 /* The features that a value of the option max_isa allows. */
 berth_status berth_cpu_parse_max_isa(const char *name, berth_cpu_features *allowed);
 

@@ -11,6 +11,16 @@ enum {
     BERTH_MAX_MR = 32,
 };
 
+/* What a product of integers needs besides. Its sums are scaled before the epilogue. */
+typedef struct berth_integer_terms {
+    int32_t a_zero_point;
+    const float *scales; /* optional */
+    bool scale_per_column;
+    /* BERTH_F32; BERTH_I32 for the bare sums; or BERTH_U8, with a clamp or a hard swish at most. */
+    berth_element c_type;
+    berth_affine c_affine;
+} berth_integer_terms;
+
 /* c = a b.
  *
  * `b` is packed: panels of `nr` columns, one after another. The last panel is only as wide as its
@@ -20,9 +30,10 @@ typedef struct berth_gemm {
     const void *a;
     int64_t a_stride; /* in bytes */
     const void *b;
-    float *c;
+    void *c;
     int64_t c_stride;
     berth_epilogue epilogue;
+    berth_integer_terms integers;
 } berth_gemm;
 
 typedef struct berth_gemm_config {
@@ -38,7 +49,7 @@ typedef struct berth_gemm_config {
     /* The size of a packed row of `a`, and of a column of `b`: a multiple of 4. */
     int64_t (*a_bytes)(int64_t depth);
     int64_t (*b_bytes)(int64_t depth);
-    /* NULL if the kernel reads rows of floats where they lie. */
+    /* From floats. NULL if the kernel reads rows of `a_type` where they lie, up to a_bytes. */
     berth_pack_rows *pack_a;
     /* From a dense [depth, width] panel of floats. NULL if that is its packed form. */
     void (*pack_b)(const float *panel, int64_t depth, int64_t width, void *packed);

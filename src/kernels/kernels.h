@@ -27,6 +27,11 @@ typedef struct berth_epilogue {
 typedef void berth_pack_rows(const float *in, int64_t in_stride, int64_t rows, int64_t depth,
                              const float *balance, void *packed, int64_t packed_stride);
 
+/* A quantised integer x stands for (x - zero_point) * scale. */
+typedef struct berth_affine {
+    float scale, zero_point;
+} berth_affine;
+
 typedef struct berth_matrix {
     void *data;
     int64_t row_stride, column_stride;
@@ -34,7 +39,10 @@ typedef struct berth_matrix {
 
 /* One image of a batch. */
 typedef struct berth_feature_map {
-    const float *data;
+    union {
+        const float *data;
+        const uint8_t *bytes; /* of a quantised one */
+    };
     int64_t channels;
     int64_t y_stride, x_stride, channel_stride;
 } berth_feature_map;
@@ -44,7 +52,10 @@ typedef struct berth_pixels {
     const berth_window *window;
     berth_feature_map input;
     int64_t first, count;
-    float *output; /* of the first */
+    union {
+        float *output; /* of the first */
+        uint8_t *output_bytes;
+    };
     int64_t output_stride;
 } berth_pixels;
 
@@ -154,6 +165,20 @@ typedef struct berth_kernels {
     /* From the window's taps, column by column, of `count` floats each, a whole number of vectors.
      */
     void (*winograd_weights)(const berth_tiles *tiles, const float *taps, int64_t count);
+
+    /* For BERTH_U8 and BERTH_I8. Rounding and saturation are ONNX's. */
+    void (*dequantize)(const void *from, berth_element type, int64_t count, berth_affine affine,
+                       float *to);
+    void (*quantize)(const float *from, int64_t count, berth_affine affine, berth_element type,
+                     void *to);
+    /* The affines are those of a, of b and of the sum. */
+    void (*add_bytes)(const uint8_t *a, const uint8_t *b, int64_t count,
+                      const berth_affine affines[3], uint8_t *sum);
+    /* As gather_strips and pool, for unsigned bytes whose channels are dense. */
+    void (*gather_byte_strips)(const berth_window *window, const berth_feature_map *image,
+                               int64_t y, int64_t x, int64_t step, int64_t count, uint8_t padding,
+                               uint8_t *out);
+    void (*max_pool_bytes)(const berth_pixels *pixels);
 
     /* False if it divided an integer by zero. */
     bool (*map)(const berth_map *map);

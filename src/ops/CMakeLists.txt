@@ -9,6 +9,7 @@ add_library(berth_engine STATIC
   cpu/image.c
   cpu/job.c
   cpu/map.c
+  cpu/map_quantized.c
   cpu/matrix.c
   cpu/pack.c
   cpu/planes.c
@@ -52,6 +53,7 @@ add_library(berth_engine STATIC
   ../graph/partition.c
   ../graph/planner.c
   ../graph/pool.c
+  ../graph/quantized_graph.c
   ../graph/schedule.c
   ../graph/scratch.c
   ../graph/storage.c

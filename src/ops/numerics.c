@@ -212,6 +212,8 @@ static berth_status choose_for_filter(berth_graph *graph, berth_node *node, bool
         node->numerics.winograd_points = EXACT_TILE_POINTS;
         return BERTH_OK;
     }
+    if (filter.type != BERTH_F32)
+        return BERTH_OK;
     const char *data = node->inputs[1]->data;
     for (int64_t group = 0; group < filter.dims[BERTH_FILTER_GROUP]; group++)
         if (counts(matrix_of(&filter, data, group)))

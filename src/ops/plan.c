@@ -15,10 +15,7 @@ size_t berth_step_copied_bytes(const berth_step *step) {
 static berth_status build(berth_plan *plan, const berth_operand *inputs) {
     const berth_program *program = plan->program;
     berth_schedule *schedule = &plan->schedule;
-    berth_schedule_options options = {program->fusion, program->engine->band_bytes,
-                                      program->engine->planes, program->engine->strided_casts,
-                                      berth_step_evaluate};
-    BERTH_TRY(berth_schedule_build(program->graph, inputs, &options, schedule));
+    BERTH_TRY(berth_schedule_build(program->graph, inputs, &program->schedule_options, schedule));
     for (const berth_step *step = schedule->steps; step; step = step->next)
         plan->copied_bytes += berth_step_copied_bytes(step);
     return program->engine->prepare(plan);

@@ -12,10 +12,9 @@ enum { BERTH_KEPT_PLANS = 16 };
 
 /* What one kind of device does with programs and plans. */
 typedef struct berth_engine {
-    /* As in berth_schedule_options. */
-    size_t band_bytes;
-    bool planes, strided_casts;
-    berth_abilities abilities;
+    /* Each is for a device that it serves, and for the CPU kernels that may be used. */
+    berth_abilities (*abilities)(const berth_cpu *cpu);
+    berth_schedule_options (*schedule_options)(const berth_cpu *cpu);
     bool (*has_16_bit_products)(const berth_program *program);
     /* Optional: see berth_program_prepare_device. */
     berth_status (*prepare_device)(struct berth_device *device);
@@ -41,7 +40,7 @@ struct berth_program {
     berth_weight_options weight_options;
     berth_weights weights;
     berth_cpu cpu;
-    bool fusion;
+    berth_schedule_options schedule_options;
     berth_workspaces *workspaces;
     size_t most_workers;
     atomic_size_t workers; /* the threads that came to the latest run */

@@ -1,6 +1,7 @@
 /* A program's life, and its cache of plans. */
 #include "backends/gpu/device.h"
 #include "core/stream.h"
+#include "graph/quantized_graph.h"
 #include "graph/storage.h"
 #include "ops/cpu/scheduler.h"
 #include "ops/numerics.h"
@@ -13,8 +14,9 @@ static const berth_engine *engine_of(struct berth_device *device) {
     return berth_gpu_of(device) ? &berth_gpu_engine : &berth_cpu_engine;
 }
 
-const berth_abilities *berth_program_abilities(struct berth_device *device) {
-    return &engine_of(device)->abilities;
+berth_abilities berth_program_abilities(const berth_program_options *options) {
+    const berth_cpu cpu = berth_cpu_select(options->cpu_features);
+    return engine_of(options->device)->abilities(&cpu);
 }
 
 berth_status berth_program_prepare_device(struct berth_device *device) {
@@ -26,7 +28,12 @@ berth_status berth_program_prepare_device(struct berth_device *device) {
 static berth_status compile(berth_program *program, const berth_program_options *options) {
     BERTH_TRY(berth_graph_choose_storage(program->graph));
     berth_graph_prune(program->graph);
-    if (program->fusion)
+    program->schedule_options = program->engine->schedule_options(&program->cpu);
+    program->schedule_options.fusion = options->fusion;
+    program->schedule_options.evaluate = berth_step_evaluate;
+    BERTH_TRY(berth_graph_prepare_quantized(program->graph, &program->schedule_options));
+    berth_graph_prune(program->graph);
+    if (options->fusion)
         BERTH_TRY(berth_graph_fuse(program->graph));
     BERTH_TRY(berth_numerics_choose(program->graph, options,
                                     program->engine->has_16_bit_products(program)));
@@ -49,7 +56,6 @@ berth_status berth_program_create(berth_graph *graph, const berth_program_option
         .cpu = berth_cpu_select(options->cpu_features),
         .tuning = options->tuning,
         .weight_options = options->weights,
-        .fusion = options->fusion,
         .workspaces = options->workspaces,
         .most_workers = (size_t)berth_min((int64_t)berth_os_cpu_count(), BERTH_MOST_WORKERS),
         .workers = 1,

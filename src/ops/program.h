@@ -69,7 +69,7 @@ typedef struct berth_run {
     struct berth_gpu_queue *queue;
 } berth_run;
 
-const berth_abilities *berth_program_abilities(struct berth_device *device);
+berth_abilities berth_program_abilities(const berth_program_options *options);
 
 /* Starts the device, and loads the kernels now where loading could later block behind a wait. */
 berth_status berth_program_prepare_device(struct berth_device *device);

@@ -158,8 +158,9 @@ static OrtStatus *claim(const OrtGraph *source, berth_graph *graph, berth_ort_ep
     BERTH_ORT_TRY(check_supplied(graph, ep, placements));
     for (size_t i = 0; i < graph->node_count && !ep->options.program.fusion; i++)
         BERTH_ORT_TRY(has_kernel(support, nodes[i], &graph->nodes[i], &placements[i].alone));
-    BERTH_ORT_TRY(berth_ort_status(berth_graph_partition(
-        graph, berth_program_abilities(ep->factory->device), everything, placements)));
+    const berth_abilities abilities = berth_program_abilities(&ep->options.program);
+    BERTH_ORT_TRY(
+        berth_ort_status(berth_graph_partition(graph, &abilities, everything, placements)));
     for (size_t i = 0; i < graph->node_count; i++)
         if (placements[i].objection)
             berth_ort_report_declined(logger, graph->nodes[i].type, graph->nodes[i].name,

@@ -46,7 +46,7 @@ int main(void) {
         failures += test_product(*row);
         berth_cpu cpu = berth_cpu_select((*row)->features);
         if (cpu.kernels->gemm_f32 == *row)
-            failures += test_variant(cpu.kernels, cpu.gemms[1]);
+            failures += test_variant(cpu.kernels, berth_cpu_gemm(&cpu, BERTH_I16));
     }
     return failures > 0;
 }

@@ -10,23 +10,6 @@ static bool is_i16(void) {
     return config->a_type == BERTH_I16;
 }
 
-/* A dense [depth, columns] matrix in panels. */
-static const void *packed(const float *b, int64_t depth, int64_t columns) {
-    int64_t padded = berth_round_up(columns, config->column_unit);
-    char *panels = fenced(config->b_bytes(depth) * padded, 1);
-    float *plain = fenced(depth * config->nr, sizeof *plain);
-    for (int64_t first = 0; first < columns; first += config->nr) {
-        int64_t width = berth_min(padded - first, config->nr);
-        void *place = panels + first * config->b_bytes(depth);
-        float *panel = config->pack_b ? plain : place;
-        for (int64_t i = 0; i < depth * width; i++)
-            panel[i] = first + i % width < columns ? b[i / width * columns + first + i % width] : 0;
-        if (config->pack_b)
-            config->pack_b(panel, depth, width, place);
-    }
-    return panels;
-}
-
 /* From rows of floats. */
 static void multiply(berth_gemm gemm, const float *b) {
     if (config->pack_a) {
@@ -37,7 +20,7 @@ static void multiply(berth_gemm gemm, const float *b) {
         gemm.a = a;
         gemm.a_stride = stride;
     }
-    gemm.b = packed(b, gemm.depth, gemm.columns);
+    gemm.b = packed_matrix(b, gemm.depth, gemm.columns);
     config->multiply(&gemm);
 }
 
@@ -72,6 +55,8 @@ static double rounding_of(double lengths, int64_t depth) {
 }
 
 void check_gemm(void) {
+    if (config->a_type == BERTH_U8)
+        skip();
     berth_gemm gemm = {.rows = between(1, 3 * config->mr + 2)};
     gemm.columns = one_in(3) ? config->column_unit * between(1, 9) : between(1, 140);
     gemm.depth = between(config->pack_a != NULL, 45);
@@ -179,7 +164,7 @@ void check_i16_panel(void) {
 
 /* These make the largest integer sums, and one element alone makes the largest integer. */
 void check_gemm_of_parallel_vectors(void) {
-    if (!config->pack_b)
+    if (!config->pack_a)
         skip();
     int64_t depth = PICK(1, 2, 3, 64, 768, 4097, between(1, 2000));
     int64_t shape = between(0, 2);

@@ -108,8 +108,8 @@ berth_feature_map random_image(const berth_window *window, int64_t channels, boo
         stride_over(matrix_span(middle, middle_stride, 1, 0, &origin) + dense - 1);
     int64_t span = matrix_span(outer, outer_stride, middle, middle_stride, &origin) + dense - 1;
     const float *data = spoiled_noise(span) + origin;
-    return planar ? (berth_feature_map){data, channels, middle_stride, 1, outer_stride}
-                  : (berth_feature_map){data, channels, outer_stride, middle_stride, 1};
+    return planar ? (berth_feature_map){{data}, channels, middle_stride, 1, outer_stride}
+                  : (berth_feature_map){{data}, channels, outer_stride, middle_stride, 1};
 }
 
 int64_t tap_place(const berth_window_axis *axis, int64_t output, int64_t tap) {
@@ -131,4 +131,20 @@ double widened(const float *words, int64_t stride, int64_t depth, int64_t k) {
     int16_t pair[2];
     memcpy(pair, words + k / 2 * stride, sizeof pair);
     return (double)pair[k % 2] * words[(i16_words(depth) - 1) * stride];
+}
+
+const void *packed_matrix(const float *b, int64_t depth, int64_t columns) {
+    int64_t padded = berth_round_up(columns, config->column_unit);
+    char *panels = fenced(config->b_bytes(depth) * padded, 1);
+    float *plain = fenced(depth * config->nr, sizeof *plain);
+    for (int64_t first = 0; first < columns; first += config->nr) {
+        int64_t width = berth_min(padded - first, config->nr);
+        void *place = panels + first * config->b_bytes(depth);
+        float *panel = config->pack_b ? plain : place;
+        for (int64_t i = 0; i < depth * width; i++)
+            panel[i] = first + i % width < columns ? b[i / width * columns + first + i % width] : 0;
+        if (config->pack_b)
+            config->pack_b(panel, depth, width, place);
+    }
+    return panels;
 }

@@ -43,4 +43,7 @@ static inline int64_t i16_words(int64_t depth) {
     return (depth + 1) / 2 + 1;
 }
 
+/* A dense [depth, columns] matrix, in the panels of the product under test. */
+const void *packed_matrix(const float *b, int64_t depth, int64_t columns);
+
 #endif

@@ -182,8 +182,8 @@ void check_overlap(void) {
     int64_t channels = random_channels();
     int64_t length = taps_in(&window) * channels;
     int64_t windows = window.y.output * window.x.output;
-    berth_feature_map taps = {spoiled_noise(windows * length), channels, window.x.output * length,
-                              length, 1};
+    berth_feature_map taps = {
+        {spoiled_noise(windows * length)}, channels, window.x.output * length, length, 1};
     berth_pixels pixels = random_run(&window, taps, window.y.input * window.x.input);
     result out = give_output(&pixels);
     berth_epilogue epilogue = random_epilogue(&out, channels, false);

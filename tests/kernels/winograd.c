@@ -81,7 +81,7 @@ static bool run_pass(berth_tiles tiles, const berth_feature_map *image, const fl
         berth_tiles part = part_of(tiles, cut, i);
         kernels->winograd_input(&part, image);
     }
-    if (!tiles.later_pass && config && config->a_type == BERTH_I16 && one_in(4))
+    if (!tiles.later_pass && config && one_in(4))
         check_narrow_input(tiles, image);
     for (int64_t i = 0; i < tiles.count * tiles.tile_stride; i++)
         tiles.points[i] *= weights[i % tiles.tile_stride];

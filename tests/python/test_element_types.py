@@ -13,7 +13,9 @@ from devkit.variants import in_floats, in_half
 from random_graphs import ints
 
 ON_GPU = not DEVICE.startswith("cpu")
-on_gpu = pytest.mark.skipif(not ON_GPU, reason="the CPU leaves quantised models to ORT")
+on_gpu = pytest.mark.skipif(
+    not ON_GPU, reason="the CPU leaves a float input with such weights to ORT"
+)
 short_floats = pytest.mark.parametrize("dtype", [np.float16, *[ml_dtypes.bfloat16] * (not ON_GPU)])
 
 
@@ -83,7 +85,6 @@ def test_quantised_weights(dtype, scales, rng):
     assert_matches_cpu(whole_session(model, optimize=False), model, {"x": noise(rng, 4, 37)})
 
 
-@on_gpu
 def test_a_quantised_table_is_dequantised_only_where_it_is_read(rng):
     table, graph = rng.integers(0, 256, (1 << 16, 256), np.uint8), GraphBuilder()
     floats = graph.op("DequantizeLinear", table, np.array(0.1, np.float32), np.array(7, np.uint8))
@@ -91,6 +92,5 @@ def test_a_quantised_table_is_dequantised_only_where_it_is_read(rng):
     graph.output(graph.op("Reshape", rows, ints(-1)))
     graph.output(graph.op("Neg", rows))
     model, feed = graph.serialize(), {"ids": ints(0, 5, 65535)}
-    assert_matches_cpu(whole_session(model, optimize=False), model, feed)
-    blocks = [int(layer.kernel.split()[-2]) for layer in layers_of(model, feed)]
-    assert max(blocks) <= 3
+    assert_matches_cpu(whole_session(model, optimize=False, max_isa="portable"), model, feed)
+    assert layers_of(model, feed, max_isa="portable")[0].kernel.startswith("gather")

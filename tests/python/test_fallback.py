@@ -14,10 +14,10 @@ def conv(graph, rng, x):
     return graph.op("Relu", graph.op("Conv", x, random_weight(rng, 32, 32, 3, 3), pads=[1] * 4))
 
 
-def check(graph, *feeds):
+def check(graph, *feeds, **ep_options):
     """Returns the operators that Berth took, and those that it left."""
     model = graph.serialize()
-    session = berth_session(model, 2)
+    session = berth_session(model, 2, ep_options)
     assert_matches_cpu(session, model, *feeds)
     regions, left = placement(session)
     return [operator for region in regions for operator in region], left
@@ -87,7 +87,8 @@ def test_nothing_is_claimed_when_most_of_the_work_is_foreign(rng):
     assert claimed == []
 
 
-def test_a_quantised_graph_is_left_whole(rng):
+@pytest.mark.parametrize("lacking", ["integer kernels", "an operator"])
+def test_a_quantised_graph_is_left_whole(lacking, rng):
     """Claiming the float Conv would stop ORT from fusing it into an integer one."""
     graph, scale = GraphBuilder(), np.array(0.0625, np.float32)
 
@@ -100,14 +101,15 @@ def test_a_quantised_graph_is_left_whole(rng):
         weight = rng.integers(-2, 3, (32, 32, 3, 3), np.int8)
         weight = graph.op("DequantizeLinear", weight, scale, np.array(0, np.int8))
         x = round_trip(graph.op("Conv", x, weight, pads=[1] * 4))
-    graph.output(x)
-    claimed, left = check(graph, {"x": noise(rng, *SHAPE)})
+    graph.output(round_trip(graph.op("Sign", x)) if lacking == "an operator" else x)
+    options = {"max_isa": "portable" if lacking == "an operator" else "avx2"}
+    claimed, left = check(graph, {"x": noise(rng, *SHAPE)}, **options)
     assert claimed == []
     assert left.count("Conv") == 2
 
     # A stream device takes whatever it can, but not at the price of another result.
     graph.output(graph.op("Neg", graph.op("Neg", "x")))
-    session = berth_session(graph.serialize(), device="cpu-stream")
+    session = berth_session(graph.serialize(), 1, options, device="cpu-stream")
     assert placement(session)[1].count("Conv") == 2
 
 

@@ -12,7 +12,7 @@ from onnx import helper, numpy_helper
 from onnx.backend.test.case.node import collect_testcases
 
 from devkit.builder import GraphBuilder
-from devkit.sessions import berth_session, cpu_session, placement
+from devkit.sessions import DEVICE, berth_session, cpu_session, placement
 from devkit.variants import in_floats
 
 # Every case of these operators must be claimed, apart from those of DECLINED and other types.
@@ -27,6 +27,8 @@ OPERATORS = """
     Softmax Softplus SpaceToDepth Split Sqrt Squeeze Sub Sum Swish Tanh Tile Transpose Unsqueeze
     Where Xor
 """.split()  # noqa: SIM905
+QUANTISED = ["QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear"]
+QUANTISED += ["MatMulInteger", "ConvInteger"] * DEVICE.startswith("cpu")
 TYPES = [np.float32, np.int32, np.int64, np.bool_]
 # Patterns for the names of the cases that Berth leaves to ORT.
 DECLINED = {
@@ -143,14 +145,14 @@ def cases_by_operator():
     return groups
 
 
-def run_claimed(cases, constant_weights):
+def run_claimed(cases, constant_weights, **ep_options):
     """Checks each case that Berth takes any part of. Returns those, and those that it left."""
     claimed, left, failures = [], [], []
     for case in cases:
         model, feed = case.prepare(constant_weights)
         try:
             # Optimising would remove nodes such as Shape and Identity before Berth saw them.
-            session = berth_session(model, optimize=False)
+            session = berth_session(model, 1, ep_options, optimize=False)
         except Exception as error:
             # A device with streams refuses a model of which it takes nothing.
             if "can run no node" in str(error):
@@ -171,6 +173,15 @@ def run_claimed(cases, constant_weights):
 
 
 weights = pytest.mark.parametrize("constant_weights", [False, True], ids=["inputs", "initializers"])
+
+
+@pytest.mark.parametrize("operator", QUANTISED)
+def test_quantised_operator(cases_by_operator, operator):
+    """The portable kernels take these on any CPU."""
+    cases = [
+        case for case in cases_by_operator[None] if case.model.graph.node[0].op_type == operator
+    ]
+    assert run_claimed(cases, True, max_isa="portable")[0]
 
 
 @weights

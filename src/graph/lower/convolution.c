@@ -142,7 +142,7 @@ static berth_status window_filter(const berth_node *node, berth_tensor *weights)
     int64_t first = weights->dims[0] / groups;
     int64_t second = weights->dims[1];
     int64_t outputs = groups * (is_transposed(node) ? second : first);
-    const berth_value *bias = berth_node_input(node, 2);
+    const berth_value *bias = node->op->flags & BERTH_QUANTIZED ? NULL : berth_node_input(node, 2);
     if (bias && bias->constant && berth_value_count(bias) != outputs)
         return BERTH_FAIL(BERTH_INVALID_ARGUMENT,
                           "its bias holds %" PRId64 " floats, but its weights make %" PRId64
@@ -233,6 +233,45 @@ static berth_tensor new_image(berth_planner *planner, int64_t batch, int64_t cha
                              planar ? NULL : &channels_last);
 }
 
+/* The bare sums, or where the node has the filter's scale, the floats that they stand for. */
+static berth_tensor convolve_integers(berth_planner *planner, berth_tensor image,
+                                      berth_tensor filter, berth_tensor bias,
+                                      const berth_window *window) {
+    const berth_quantization *quantization = image.quantization;
+    BERTH_EXPECT(planner, quantization && berth_quantization_is_uniform(quantization),
+                 "its input must have one scale and one zero point");
+    if (image.type == BERTH_I8) {
+        berth_quantization *both = berth_planner_allocate(planner, 2, sizeof *both);
+        both[0] = (berth_quantization){berth_planner_scalar(planner, 1), quantization->zero_point};
+        both[1] = (berth_quantization){both->scale,
+                                       berth_lower_folded(planner, BERTH_ADD, both->zero_point,
+                                                          berth_planner_scalar(planner, 128))};
+        image.quantization = &both[0];
+        image = berth_lower_quantize(planner, image, BERTH_U8, &both[1]);
+    }
+    const int64_t outputs = berth_tensor_span(&filter, 0, BERTH_FILTER_Y);
+    berth_tensor scale = berth_planner_optional(planner, BERTH_FILTER_SCALE_INPUT);
+    if (scale.buffer)
+        scale = berth_lower_folded(planner, BERTH_MULTIPLY, scale, quantization->scale);
+    const int64_t dims[] = {image.dims[0], outputs, window->y.output, window->x.output};
+    berth_tensor y = berth_planner_emit(
+        planner,
+        &(berth_step){.kind = BERTH_STEP_CONVOLVE,
+                      BERTH_INPUTS(berth_planner_innermost(planner, image, 1),
+                                   filter, [BERTH_CONVOLVE_SCALE] = BERTH_ABSENT),
+                      BERTH_OUTPUTS(berth_planner_new(planner, BERTH_I32, 4, dims, &channels_last)),
+                      .sum_type = BERTH_I32,
+                      .window = *window});
+    if (!scale.buffer)
+        return y;
+    scale = berth_planner_reshape(planner, scale, 3, (int64_t[]){berth_tensor_count(&scale), 1, 1});
+    y = berth_lower_binary(planner, BERTH_MULTIPLY, berth_lower_cast(planner, y, BERTH_F32), scale);
+    return bias.buffer ? berth_lower_add(
+                             planner, y,
+                             berth_planner_reshape(planner, bias, 3, (int64_t[]){outputs, 1, 1}))
+                       : y;
+}
+
 berth_tensor berth_lower_convolve(berth_planner *planner, berth_tensor image, berth_tensor filter,
                                   berth_tensor bias, const berth_window *window) {
     int64_t inputs = filter.dims[BERTH_FILTER_GROUP] * filter.dims[BERTH_FILTER_INPUT];
@@ -241,6 +280,8 @@ berth_tensor berth_lower_convolve(berth_planner *planner, berth_tensor image, be
                  "its input has %" PRId64 " channels or columns, but its weights take %" PRId64,
                  image.dims[1], inputs);
     bias = berth_planner_vector(planner, bias, outputs);
+    if (filter.type != BERTH_F32)
+        return convolve_integers(planner, image, filter, bias, window);
     bool planar = convolves_planes(planner, &image, &filter, window);
     berth_tensor output =
         new_image(planner, image.dims[0], outputs, window->y.output, window->x.output, planar);
@@ -285,6 +326,13 @@ static void lower_convolution(berth_planner *planner, const berth_node *node) {
     berth_tensor filter = berth_lower_filter(planner);
     berth_window window = {sliding_axis(planner, 0, filter.dims[BERTH_FILTER_Y], image.dims[2]),
                            sliding_axis(planner, 1, filter.dims[BERTH_FILTER_X], image.dims[3])};
+    if (node->op->flags & BERTH_QUANTIZED) {
+        image = berth_lower_integer_input(planner, image);
+        berth_planner_output(planner, 0,
+                             as_output(planner, berth_lower_convolve(planner, image, filter,
+                                                                     BERTH_ABSENT, &window)));
+        return;
+    }
     berth_tensor y =
         berth_lower_convolve(planner, image, filter, berth_planner_optional(planner, 2), &window);
 
@@ -362,13 +410,22 @@ static void lower_pool(berth_planner *planner, const berth_node *node) {
         .pooling = berth_node_int(node, "count_include_pad", 0) ? BERTH_POOL_MEAN_WITH_PADDING
                                                                 : (berth_pooling)node->op->variant,
     };
+    /* The largest integer stands for the largest value. */
+    const float *scale =
+        image.quantization ? berth_tensor_constant(&image.quantization->scale) : NULL;
+    if (!scale || !(*scale > 0) || image.type != BERTH_U8)
+        image = berth_lower_dequantize(planner, image);
     bool plain_mean = is_always_whole(&step.window.y, step.pooling) &&
                       is_always_whole(&step.window.x, step.pooling);
-    step.planar = suits_planes(planner, &step.window) && stays_in_planes(&image, image.dims[3]) &&
+    step.planar = !image.quantization && suits_planes(planner, &step.window) &&
+                  stays_in_planes(&image, image.dims[3]) &&
                   (step.pooling == BERTH_POOL_MAX || plain_mean);
     step.inputs[0] = berth_planner_innermost(planner, image, step.planar ? 3 : 1);
-    step.outputs[0] = new_image(planner, image.dims[0], image.dims[1], step.window.y.output,
-                                step.window.x.output, step.planar);
+    const int64_t dims[] = {image.dims[0], image.dims[1], step.window.y.output,
+                            step.window.x.output};
+    step.outputs[0] =
+        berth_planner_new(planner, image.type, 4, dims, step.planar ? NULL : &channels_last);
+    step.outputs->quantization = image.quantization;
     berth_planner_output(planner, 0, as_output(planner, berth_planner_emit(planner, &step)));
 }
 
@@ -377,12 +434,14 @@ static void lower_pool(berth_planner *planner, const berth_node *node) {
 const berth_operator berth_convolution_operators[] = {
     {"Conv", 1, WINDOW " group", .lower = lower_convolution, .objection = objection_to_window,
      .filter = window_filter},
+    {"ConvInteger", 10, WINDOW " group", BERTH_ANY_TYPE | BERTH_QUANTIZED,
+     .lower = lower_convolution, .objection = objection_to_window, .filter = window_filter},
     {"FusedConv", 1, WINDOW " group activation activation_params", BERTH_MICROSOFT,
      .lower = lower_convolution, .objection = objection_to_fused_convolution,
      .filter = window_filter},
     {"ConvTranspose", 1, WINDOW " group output_padding output_shape", .lower = lower_transposed,
      .objection = objection_to_transposed, .filter = window_filter},
-    {"MaxPool", 1, WINDOW " ceil_mode storage_order", .lower = lower_pool,
+    {"MaxPool", 1, WINDOW " ceil_mode storage_order", BERTH_TAKES_QUANTIZED, .lower = lower_pool,
      .objection = objection_to_pool, .variant = BERTH_POOL_MAX},
     {"AveragePool", 1, WINDOW " ceil_mode count_include_pad", .lower = lower_pool,
      .objection = objection_to_pool, .variant = BERTH_POOL_MEAN},

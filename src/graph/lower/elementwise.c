@@ -181,12 +181,19 @@ static void lower_where(berth_planner *planner, const berth_node *node) {
 
 enum { ANY = BERTH_ANY_TYPE | BERTH_FOLDS };
 
-#define ACTIVATION(type, version, attributes, flags, kind) \
-    { type, version, attributes, flags, .lower = lower_activation, .variant = (kind) }
-#define ARITHMETIC(type, version, kind) \
-    { type, version, "", ANY, .lower = lower_arithmetic, .variant = (kind) }
+#define ACTIVATION(type, version, attributes, flags, kind)                                     \
+    {                                                                                          \
+        type, version, attributes, (flags) | BERTH_TAKES_QUANTIZED, .lower = lower_activation, \
+                                                                    .variant = (kind)          \
+    }
+#define ARITHMETIC(type, version, kind)                                             \
+    {                                                                               \
+        type, version, "", ANY | ((kind) <= BERTH_MAX ? BERTH_TAKES_QUANTIZED : 0), \
+            .lower = lower_arithmetic, .variant = (kind)                            \
+    }
 
-const berth_operator berth_fused_activation = {.lower = lower_activation};
+const berth_operator berth_fused_activation = {.flags = BERTH_TAKES_QUANTIZED,
+                                               .lower = lower_activation};
 
 const berth_operator berth_elementwise_operators[] = {
     ACTIVATION("Relu", 6, "", 0, BERTH_CLAMP),

@@ -43,6 +43,17 @@ static bool is_row_vector(const berth_tensor *x, const berth_tensor *other, int6
 /* The input of x's step that could take `other`, or BERTH_UNKNOWN. */
 static int slot_for(const berth_step *step, berth_function_kind kind, const berth_tensor *x,
                     const berth_tensor *other) {
+    if (other->quantization)
+        return BERTH_UNKNOWN;
+    if (step->kind == BERTH_STEP_CONVOLVE && kind == BERTH_MULTIPLY) {
+        bool bare = step->input_count > BERTH_CONVOLVE_SCALE &&
+                    !step->inputs[BERTH_CONVOLVE_BIAS].buffer &&
+                    !step->inputs[BERTH_CONVOLVE_ADDEND].buffer;
+        return bare && (is_row_vector(x, other, step->outputs->dims[1]) ||
+                        berth_tensor_distinct_count(other) == 1)
+                   ? BERTH_CONVOLVE_SCALE
+                   : BERTH_UNKNOWN;
+    }
     if (step->kind == BERTH_STEP_CONVOLVE && kind == BERTH_ADD) {
         if (!step->inputs[BERTH_CONVOLVE_BIAS].buffer && !step->planar &&
             is_row_vector(x, other, step->outputs->dims[1]))
@@ -70,19 +81,12 @@ static bool absorb_operand(berth_planner *planner, berth_function_kind kind, con
     return true;
 }
 
-/* How many distinct elements a view has. */
-static int64_t distinct_count(const berth_tensor *tensor) {
-    int64_t count = 1;
-    for (int i = 0; i < tensor->rank; i++)
-        count *= tensor->strides[i] ? tensor->dims[i] : 1;
-    return count;
-}
-
 /* The result takes the layout of the largest operand, and of ours before the caller's. */
 static const berth_tensor *leader_of(const berth_tensor *operands, int count) {
     const berth_tensor *leader = operands;
     for (int i = 1; i < count; i++) {
-        int64_t lead = distinct_count(&operands[i]) - distinct_count(leader);
+        int64_t lead =
+            berth_tensor_distinct_count(&operands[i]) - berth_tensor_distinct_count(leader);
         if (lead > 0 || (lead == 0 && leader->buffer->kind != BERTH_BUFFER_SCRATCH))
             leader = &operands[i];
     }
@@ -142,10 +146,51 @@ berth_tensor berth_lower_map(berth_planner *planner, berth_function function, be
 }
 
 berth_tensor berth_lower_unary(berth_planner *planner, berth_function function, berth_tensor x) {
-    return function.kind == BERTH_IDENTITY ? x : berth_lower_map(planner, function, x.type, 1, &x);
+    return function.kind == BERTH_IDENTITY
+               ? x
+               : berth_lower_map(planner, function, berth_tensor_value_type(&x), 1, &x);
+}
+
+static bool can_store(const berth_step *step, berth_element type,
+                      const berth_quantization *quantization) {
+    if (quantization->scale.buffer->last_write >= step->index ||
+        quantization->zero_point.buffer->last_write >= step->index)
+        return false;
+    if (step->kind == BERTH_STEP_MAP)
+        return step->function.kind != BERTH_IDENTITY && step->function.kind <= BERTH_MULTIPLY_ADD;
+    const berth_function_kind activation = step->activation.kind;
+    return step->kind == BERTH_STEP_CONVOLVE && step->sum_type == BERTH_I32 && type == BERTH_U8 &&
+           (activation == BERTH_IDENTITY || activation == BERTH_CLAMP ||
+            activation == BERTH_HARD_SWISH);
+}
+
+berth_tensor berth_lower_store_quantized(berth_planner *planner, berth_tensor x, berth_element type,
+                                         const berth_quantization *quantization) {
+    berth_step *step = x.type == BERTH_F32 && owns_buffer(&x) ? x.buffer->producer : NULL;
+    if (!step || !can_store(step, type, quantization)) {
+        const berth_order order = berth_tensor_order(&x);
+        berth_tensor y = berth_planner_new(planner, type, x.rank, x.dims, &order);
+        y.quantization = quantization;
+        return berth_planner_emit(planner,
+                                  &(berth_step){.kind = BERTH_STEP_MAP,
+                                                BERTH_INPUTS(aligned_with(planner, x, &order)),
+                                                BERTH_OUTPUTS(y),
+                                                .function = {.kind = BERTH_CAST}});
+    }
+    const int64_t count = berth_tensor_count(&x);
+    x.buffer = step->outputs->buffer = berth_planner_new(planner, type, 1, &count, NULL).buffer;
+    x.type = step->outputs->type = type;
+    x.quantization = step->outputs->quantization = quantization;
+    berth_planner_touch(step, step->outputs);
+    x.buffer->last_write = step->index;
+    return x;
 }
 
 berth_tensor berth_lower_cast(berth_planner *planner, berth_tensor x, berth_element type) {
+    /* A product of integers turns its sums to floats itself. */
+    berth_step *step = x.type == BERTH_I32 && owns_buffer(&x) ? x.buffer->producer : NULL;
+    if (step && step->kind == BERTH_STEP_CONVOLVE && type == BERTH_F32)
+        x.type = step->outputs->type = type;
     return x.type == type
                ? x
                : berth_lower_map(planner, (berth_function){.kind = BERTH_CAST}, type, 1, &x);
@@ -153,10 +198,12 @@ berth_tensor berth_lower_cast(berth_planner *planner, berth_tensor x, berth_elem
 
 berth_tensor berth_lower_binary(berth_planner *planner, berth_function_kind kind, berth_tensor a,
                                 berth_tensor b) {
-    BERTH_EXPECT(planner, a.type == b.type, "its operands differ in type");
+    BERTH_EXPECT(planner, berth_tensor_value_type(&a) == berth_tensor_value_type(&b),
+                 "its operands differ in type");
     bool compares = kind == BERTH_EQUAL || kind == BERTH_LESS || kind == BERTH_LESS_OR_EQUAL;
-    return berth_lower_map(planner, (berth_function){.kind = kind}, compares ? BERTH_BOOL : a.type,
-                           2, (berth_tensor[]){a, b});
+    return berth_lower_map(planner, (berth_function){.kind = kind},
+                           compares ? BERTH_BOOL : berth_tensor_value_type(&a), 2,
+                           (berth_tensor[]){a, b});
 }
 
 berth_tensor berth_lower_scale(berth_planner *planner, berth_tensor x, float factor) {

@@ -116,6 +116,12 @@ static void lower_product(berth_planner *planner, const berth_node *node) {
     berth_planner_output(planner, 0, berth_lower_unary(planner, activation, y));
 }
 
+static void lower_integer_product(berth_planner *planner, const berth_node *node) {
+    (void)node;
+    berth_tensor a = berth_lower_integer_input(planner, berth_planner_input(planner, 0));
+    berth_planner_output(planner, 0, berth_lower_linear(planner, a, berth_lower_filter(planner)));
+}
+
 static const char *objection_to_fused(const berth_node *node) {
     berth_function activation;
     if (berth_node_int(node, "transBatchA", 0) || berth_node_int(node, "transBatchB", 0))
@@ -131,6 +137,8 @@ const berth_operator berth_matrix_operators[] = {
      .lower = lower_product, .objection = objection_to_fused, .filter = matrix_filter,
      .variant = true},
     {"MatMul", 1, "", .lower = lower_product, .filter = matrix_filter},
+    {"MatMulInteger", 10, "", BERTH_ANY_TYPE | BERTH_QUANTIZED, .lower = lower_integer_product,
+     .filter = matrix_filter},
     {"FusedMatMul", 1, "alpha transA transB transBatchA transBatchB", BERTH_MICROSOFT,
      .lower = lower_product, .objection = objection_to_fused, .filter = matrix_filter},
     {0},

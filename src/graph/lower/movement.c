@@ -264,9 +264,9 @@ const berth_operator berth_movement_operators[] = {
     {"Gather", 1, "axis", ANY | BERTH_ONLY_MOVES, .lower = lower_gather},
     {"Pad", 2, "mode pads value", BERTH_ANY_TYPE, 0xA, lower_pad, .objection = objection_to_pad},
     {"Tile", 6, "", BERTH_ANY_TYPE, 0x2, .lower = lower_tile},
-    {"DepthToSpace", 1, "blocksize mode", BERTH_ANY_TYPE, .lower = lower_blocks,
+    {"DepthToSpace", 1, "blocksize mode", BERTH_ANY_TYPE | BERTH_ONLY_MOVES, .lower = lower_blocks,
      .objection = objection_to_blocks, .variant = true},
-    {"SpaceToDepth", 1, "blocksize mode", BERTH_ANY_TYPE, .lower = lower_blocks,
+    {"SpaceToDepth", 1, "blocksize mode", BERTH_ANY_TYPE | BERTH_ONLY_MOVES, .lower = lower_blocks,
      .objection = objection_to_blocks},
     {0},
 };

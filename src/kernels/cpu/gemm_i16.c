@@ -5,15 +5,19 @@
 #include "kernels/cpu/functions.h"
 #include "kernels/cpu/join.h"
 
-enum { SCALED_INTEGER_SUMS = true };
+enum { FLOAT_SUMS = false, EXTRA_COLUMN_WORDS = 1, BYTE_RESULTS = false };
 #define multiply_words dot_pairs
+
+typedef struct panel_terms {
+    const float *column_scales;
+} panel_terms;
 
 #include "kernels/cpu/gemm_tiles.h"
 
 /* Leaves room for rounding, which adds at most half the root of the depth. */
 static const float scaled_length = 32600;
 
-/* Without the scale, which follows them. */
+/* One more word follows them, and holds the scale as a float. */
 static int64_t words_of(int64_t depth) {
     return (depth + 1) / 2;
 }
@@ -151,6 +155,27 @@ static void pack_panel(const float *in, int64_t depth, int64_t width, void *pack
         }
         store(out + words_of(depth) * width + column, lengths * (1 / scaled_length));
     }
+}
+
+INLINE void begin_panel(strip *s, const berth_gemm *gemm, int64_t column, int64_t vectors,
+                        const word *extra) {
+    (void)gemm, (void)column, (void)vectors;
+    s->terms.column_scales = extra;
+}
+
+INLINE vec first_sum(const strip *s, int v) {
+    (void)s, (void)v;
+    return splat(0);
+}
+
+INLINE void end_sums(const strip *s, vec *sums, int rows, int vectors) {
+    const char *row_scales = s->a + words_of(s->depth) * (int64_t)sizeof(word);
+    const int64_t stride = opaque(s->a_stride);
+    UNROLL
+    for (int i = 0; i < rows * vectors; i++)
+        sums[i] = fma_vec(__builtin_convertvector((ivec)sums[i], vec) *
+                              load(s->terms.column_scales + i % vectors * LANES),
+                          splat_word(row_scales + i / vectors * stride), s->bias[i % vectors]);
 }
 
 static void multiply_i16(const berth_gemm *gemm) {

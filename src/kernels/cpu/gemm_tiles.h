@@ -2,13 +2,16 @@
  * each column, then word 1, and so on. The file that includes this first defines:
  *
  *   multiply_words(a, b, sum)  adds the product of each lane's two words to the sum
- *   SCALED_INTEGER_SUMS        whether the sums are integers. One more word at the end of each row
- *                              and column then holds its scale, as a float.
- */
+ *   FLOAT_SUMS                 whether sums are floats, and not integers
+ *   EXTRA_COLUMN_WORDS         that follow a column's own in a panel
+ *   BYTE_RESULTS               whether it may be asked for them
+ *   panel_terms                a struct for what begin_panel prepares
+ *
+ * It then defines the three functions that are declared below. */
 #ifndef BERTH_KERNELS_CPU_GEMM_TILES_H
 #define BERTH_KERNELS_CPU_GEMM_TILES_H
 
-#include "kernels/cpu/variant.h"
+#include "kernels/cpu/bytes.h"
 
 /* Any 32 bits. Its type is the one that vectors are loaded from. */
 typedef float word;
@@ -25,10 +28,16 @@ enum {
 /* A walk down one panel, tile by tile. */
 typedef struct strip {
     vec bias[PANEL_VECTORS];
-    const word *a, *b;
+    panel_terms terms;
+    const char *a;
+    const word *b;
     const float *addend;
-    float *c;
-    int64_t a_stride, c_stride;
+    char *c;
+    int64_t a_stride; /* in bytes */
+    int64_t c_stride;
+    int64_t depth;
+    bool to_bytes;
+    float inverse_scale, zero_point; /* of those */
     int64_t columns;
     int64_t whole_turns, last_steps;
     berth_function activation;
@@ -36,8 +45,27 @@ typedef struct strip {
     uintptr_t ahead_step;
 } strip;
 
+/* `extra` points to the panel's extra words. */
+INLINE void begin_panel(strip *s, const berth_gemm *gemm, int64_t column, int64_t vectors,
+                        const word *extra);
+/* What the sums of a tile's vector v start from. */
+INLINE vec first_sum(const strip *s, int v);
+/* Turns a tile's sums into floats that include the bias. */
+INLINE void end_sums(const strip *s, vec *sums, int rows, int vectors);
+
+INLINE int64_t result_bytes(const strip *s) {
+    return BYTE_RESULTS && s->to_bytes ? 1 : (int64_t)sizeof(float);
+}
+
+/* A row of bytes need not be aligned. */
+INLINE vec splat_word(const char *from) {
+    word x = 0;
+    memcpy(&x, from, sizeof x);
+    return splat(x);
+}
+
 /* Rows are reached from two pointers, which leaves registers for the rest. */
-INLINE void multiply_step(vec *sums, int rows, int vectors, const word *upper, const word *lower,
+INLINE void multiply_step(vec *sums, int rows, int vectors, const char *upper, const char *lower,
                           int64_t stride, const word *b) {
     vec weights[PANEL_VECTORS];
     UNROLL
@@ -46,7 +74,7 @@ INLINE void multiply_step(vec *sums, int rows, int vectors, const word *upper, c
     UNROLL
     for (int i = 0; i < rows * vectors; i++) {
         int row = i / vectors;
-        sums[i] = multiply_words(splat((row < 3 ? upper : lower)[row % 3 * stride]),
+        sums[i] = multiply_words(splat_word((row < 3 ? upper : lower) + row % 3 * stride),
                                  weights[i % vectors], sums[i]);
     }
 }
@@ -68,7 +96,7 @@ INLINE int64_t opaque(int64_t value) {
 }
 
 /* `last` floats are wanted of each row's last vector. */
-INLINE void finish_tile(const strip *s, vec *sums, int rows, int vectors, int64_t last, float *c,
+INLINE void finish_tile(const strip *s, vec *sums, int rows, int vectors, int64_t last, char *c,
                         const float *addend) {
     const int64_t stride = opaque(s->c_stride);
     if (addend) {
@@ -78,9 +106,17 @@ INLINE void finish_tile(const strip *s, vec *sums, int rows, int vectors, int64_
                                  (i + 1) % vectors ? LANES : last);
     }
     activate_now(sums, rows * vectors, &s->activation);
+    if (result_bytes(s) == 1) {
+        UNROLL
+        for (int i = 0; i < rows * vectors; i++)
+            store_bytes((uint8_t *)c + i / vectors * stride + i % vectors * LANES,
+                        round_to_bytes(sums[i] * s->inverse_scale, s->zero_point, 0),
+                        (i + 1) % vectors ? LANES : last);
+        return;
+    }
     UNROLL
     for (int i = 0; i < rows * vectors; i++)
-        store_some(c + i / vectors * stride + i % vectors * LANES, sums[i],
+        store_some((float *)c + i / vectors * stride + i % vectors * LANES, sums[i],
                    (i + 1) % vectors ? LANES : last);
 }
 
@@ -89,25 +125,30 @@ static __attribute__((noinline)) void finish_ragged_tile(const strip *s, vec *su
     for (int r = 0; r < rows; r++)
         for (int v = 0; v < vectors; v++) {
             int64_t offset = r * s->c_stride + v * LANES;
-            finish_tile(s, &sums[r * vectors + v], 1, 1, s->columns - v * LANES, s->c + offset,
-                        s->addend ? s->addend + offset : NULL);
+            finish_tile(s, &sums[r * vectors + v], 1, 1, s->columns - v * LANES,
+                        s->c + offset * result_bytes(s), s->addend ? s->addend + offset : NULL);
         }
+}
+
+INLINE vec add_sums(vec a, vec b) {
+    return FLOAT_SUMS ? a + b : (vec)((uvec)a + (uvec)b);
 }
 
 INLINE void multiply_tile(strip *s, int rows, int vectors) {
     /* Too few sums would each wait for its own last result, so steps take turns among copies. */
-    const int copies = SCALED_INTEGER_SUMS || rows * vectors > 6 ? 1 : rows * vectors > 2 ? 2 : 4;
+    const int copies = rows * vectors > 6 ? 1 : rows * vectors > 2 ? 2 : 4;
     vec sums[TILE_ROWS * PANEL_VECTORS];
     UNROLL
     for (int i = 0; i < copies * rows * vectors; i++)
-        sums[i] = SCALED_INTEGER_SUMS || i >= rows * vectors ? splat(0) : s->bias[i % vectors];
-    prefetch_tile(s->c, opaque(s->c_stride), rows, vectors, true);
+        sums[i] = i < rows * vectors ? first_sum(s, i % vectors) : splat(0);
+    if (result_bytes(s) > 1)
+        prefetch_tile((const float *)s->c, opaque(s->c_stride), rows, vectors, true);
     if (s->addend)
         prefetch_tile(s->addend, opaque(s->c_stride), rows, vectors, false);
 
     const int64_t stride = s->a_stride;
-    const word *upper = s->a;
-    const word *lower = rows > 3 ? upper + 3 * stride : upper;
+    const char *upper = s->a;
+    const char *lower = rows > 3 ? upper + 3 * stride : upper;
     const word *b = s->b;
     const int prefetches = rows == 1 ? 0 : rows <= 4 ? 2 * PREFETCHES : PREFETCHES;
     uintptr_t ahead = s->ahead;
@@ -117,24 +158,21 @@ INLINE void multiply_tile(strip *s, int rows, int vectors) {
             __builtin_prefetch((const void *)(ahead + (uintptr_t)i * LINE), 0, 2);
         ahead += s->ahead_step;
         UNROLL
-        for (int i = 0; i < STEPS; i++, b += vectors * LANES)
-            multiply_step(sums + i % copies * rows * vectors, rows, vectors, upper++, lower++,
-                          stride, b);
+        for (int i = 0; i < STEPS;
+             i++, b += vectors * LANES, upper += sizeof(word), lower += sizeof(word))
+            multiply_step(sums + i % copies * rows * vectors, rows, vectors, upper, lower, stride,
+                          b);
     }
     s->ahead = ahead;
     UNROLL
     for (int i = rows * vectors; i < copies * rows * vectors; i++)
-        sums[i % (rows * vectors)] += sums[i];
-    _Pragma("GCC unroll 1") for (int64_t k = s->last_steps; k > 0; k--, b += vectors * LANES)
-        multiply_step(sums, rows, vectors, upper++, lower++, stride, b);
+        sums[i % (rows * vectors)] = add_sums(sums[i % (rows * vectors)], sums[i]);
+    _Pragma("GCC unroll 1") for (int64_t k = s->last_steps; k > 0; k--, b += vectors * LANES,
+                                                                   upper += sizeof(word),
+                                                                   lower += sizeof(word))
+        multiply_step(sums, rows, vectors, upper, lower, stride, b);
 
-    if (SCALED_INTEGER_SUMS) {
-        UNROLL
-        for (int i = 0; i < rows * vectors; i++)
-            sums[i] =
-                fma_vec(__builtin_convertvector((ivec)sums[i], vec) * load(b + i % vectors * LANES),
-                        splat(upper[i / vectors * stride]), s->bias[i % vectors]);
-    }
+    end_sums(s, sums, rows, vectors);
     if (s->columns == vectors * LANES) {
         finish_tile(s, sums, rows, vectors, LANES, s->c, s->addend);
         return;
@@ -150,7 +188,7 @@ INLINE void multiply_tiles(strip *s, int64_t count, int rows, int vectors) {
     for (; count > 0; count--) {
         multiply_tile(s, rows, vectors);
         s->a += rows * s->a_stride;
-        s->c += rows * s->c_stride;
+        s->c += rows * s->c_stride * result_bytes(s);
         if (s->addend)
             s->addend += rows * s->c_stride;
     }
@@ -176,7 +214,7 @@ EACH_TILE(DEFINE_TILE)
 /* `words` of each row and column are multiplied. */
 static void multiply(const berth_gemm *gemm, int64_t words) {
     static tile_function *const tiles[] = {EACH_TILE(NAME_TILE)};
-    const int64_t panel_words = words + SCALED_INTEGER_SUMS;
+    const int64_t panel_words = words + EXTRA_COLUMN_WORDS;
     /* Tiles are of nearly equal height: a short one can't keep the multipliers busy. */
     const int64_t count = berth_divide_up(gemm->rows, TILE_ROWS);
     const int64_t height = gemm->rows / count;
@@ -184,7 +222,11 @@ static void multiply(const berth_gemm *gemm, int64_t words) {
     const berth_epilogue *epilogue = &gemm->epilogue;
     strip s;
     s.b = gemm->b;
-    s.a_stride = gemm->a_stride / (int64_t)sizeof(word);
+    s.a_stride = gemm->a_stride;
+    s.depth = gemm->depth;
+    s.to_bytes = BYTE_RESULTS && gemm->integers.c_type == BERTH_U8;
+    s.inverse_scale = s.to_bytes ? 1 / gemm->integers.c_affine.scale : 1;
+    s.zero_point = gemm->integers.c_affine.zero_point;
     s.c_stride = gemm->c_stride;
     s.whole_turns = words / STEPS;
     s.last_steps = words % STEPS;
@@ -197,10 +239,11 @@ static void multiply(const berth_gemm *gemm, int64_t words) {
             s.bias[v] = epilogue->bias
                             ? load_some(epilogue->bias + column + v * LANES, s.columns - v * LANES)
                             : splat(0);
+        begin_panel(&s, gemm, column, vectors, s.b + words * vectors * LANES);
         const word *next_panel = s.b + panel_words * vectors * LANES;
         s.ahead = (uintptr_t)next_panel;
         s.a = gemm->a;
-        s.c = gemm->c + column;
+        s.c = (char *)gemm->c + column * result_bytes(&s);
         s.addend = epilogue->addend ? epilogue->addend + column : NULL;
         tile_function *const *of_width = tiles + (vectors - 1) * TILE_ROWS;
         if (taller)

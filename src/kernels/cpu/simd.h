@@ -34,6 +34,9 @@
  *   accumulate               fma_vec, for a sum that is to stay in its register
  *   max_vec(a, b), min_vec   NaN if b is
  *   load_first, store_first  of fewer than LANES floats; the other lanes load as zeros
+ *   widen_bytes(from)        LANES unsigned bytes, one to a lane; narrow_to_bytes(to, x) undoes it
+ *   dot_quads(a, b, sum)     where it is exact and fast: adds each lane's four products of a's
+ *                            unsigned bytes and b's signed ones
  *   dot_pairs(a, b, sum)     where 16-bit products are faster: takes the lanes' bits as integers,
  * and adds the two products in each */
 #if defined(BERTH_PORTABLE_LANES)

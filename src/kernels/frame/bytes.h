@@ -8,7 +8,6 @@
 enum { WINDOW = 16, QUADS = LANES / 4, NO_BYTE = 0x80 };
 
 /* Each instruction set defines:
- *   load_bytes(from)            LANES bytes, one to a lane
  *   load_windows(base, offsets) for each quad, the bytes at its offset
  *   pick_bytes(from, indices)   for each byte, that of its own quad at the index; 0 for NO_BYTE
  *   weigh_pairs(pairs, weights) the sum of each lane's two 16-bit products, none negative */
@@ -20,14 +19,12 @@ INLINE __m256i load_two_windows(const uint8_t *base, const int32_t *offsets) {
 }
 
 #if defined(__AVX512F__)
-#define load_bytes(from) ((ivec)_mm512_cvtepu8_epi32(_mm_loadu_si128((const void *)(from))))
 #define load_windows(base, offsets)                                                    \
     ((ivec)_mm512_inserti64x4(_mm512_castsi256_si512(load_two_windows(base, offsets)), \
                               load_two_windows(base, (offsets) + 2), 1))
 #define pick_bytes(from, indices) ((ivec)_mm512_shuffle_epi8((__m512i)(from), (__m512i)(indices)))
 #define weigh_pairs(pairs, weights) ((ivec)_mm512_madd_epi16((__m512i)(pairs), (__m512i)(weights)))
 #else
-#define load_bytes(from) ((ivec)_mm256_cvtepu8_epi32(_mm_loadu_si64(from)))
 #define load_windows(base, offsets) ((ivec)load_two_windows(base, offsets))
 #define pick_bytes(from, indices) ((ivec)_mm256_shuffle_epi8((__m256i)(from), (__m256i)(indices)))
 #define weigh_pairs(pairs, weights) ((ivec)_mm256_madd_epi16((__m256i)(pairs), (__m256i)(weights)))
@@ -36,12 +33,6 @@ INLINE __m256i load_two_windows(const uint8_t *base, const int32_t *offsets) {
 #else
 
 typedef uint8_t bvec __attribute__((vector_size(sizeof(vec))));
-
-INLINE ivec load_bytes(const uint8_t *from) {
-    uint8_t bytes __attribute__((vector_size(LANES)));
-    memcpy(&bytes, from, sizeof bytes);
-    return __builtin_convertvector(bytes, ivec);
-}
 
 INLINE ivec load_windows(const uint8_t *base, const int32_t *offsets) {
     ivec windows;

@@ -92,7 +92,7 @@ static void blend_rows(const berth_frame_component *part, berth_frame_span span,
                 UNROLL
                 for (int v = 0; v < VECTORS; v++)
                     sums[v] =
-                        fma_vec(to_float(load_bytes(from + row * part->pitch + x + v * LANES)),
+                        fma_vec(to_float(widen_bytes(from + row * part->pitch + x + v * LANES)),
                                 splat(weights[row]), sums[v]);
             }
             UNROLL

@@ -28,6 +28,7 @@ static berth_packing matrix_packing(const berth_gemm_config *gemm, const berth_t
      * within one tap can skip. */
     bool dilated = window->y.dilation > 1 || window->x.dilation > 1 ||
                    (window->x.taps > 1 && window->x.output == 1);
+    dilated &= filter->type == BERTH_F32;
     for (int64_t depth = SHALLOWEST_BLOCK; dilated && depth <= DEEPEST_BLOCK;
          depth += BERTH_WIDEST_VECTOR)
         if (filter->dims[BERTH_FILTER_INPUT] % depth == 0)
@@ -126,6 +127,8 @@ static bool allows(const berth_numerics *numerics, const berth_gemm_config *gemm
     /* The kernels for images in planes read a filter of floats. */
     bool few_outputs =
         berth_tensor_span(filter, BERTH_FILTER_SPREAD, BERTH_FILTER_Y) <= BERTH_MOST_PLANES;
+    if (filter->type != BERTH_F32 || gemm->a_type == BERTH_U8)
+        return filter->type != BERTH_F32 && gemm->a_type == BERTH_U8;
     return gemm->b_type == BERTH_F32 || (numerics->narrow && !few_outputs);
 }
 
@@ -134,7 +137,8 @@ double berth_packing_choose(const berth_cpu *cpu, const berth_numerics *numerics
                             double byte_price, berth_packing *packing) {
     const int64_t channels = filter->dims[BERTH_FILTER_INPUT];
     *packing = matrix_packing(cpu->kernels->gemm_f32, filter, window);
-    if (packing->groups > 1 && packing->columns == 1 && channels == 1) {
+    if (filter->type == BERTH_F32 && packing->groups > 1 && packing->columns == 1 &&
+        channels == 1) {
         packing->form = BERTH_FORM_DEPTHWISE;
         return each_run ? INFINITY : 0;
     }

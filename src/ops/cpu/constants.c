@@ -17,7 +17,7 @@ typedef struct filter_use {
     /* All that decides the packed bytes, beside the sources. */
     struct {
         berth_packing packing; /* without its pointer */
-        int64_t dims[BERTH_FILTER_RANK], strides[BERTH_FILTER_RANK];
+        int64_t type, dims[BERTH_FILTER_RANK], strides[BERTH_FILTER_RANK];
         char kernels[32], gemm[32];
     } recipe;
     berth_tensor filter;
@@ -77,7 +77,8 @@ static void choose_forms(loader *state) {
     enum { ROUNDS = 60 };
     double budget = 0;
     for (size_t i = 0; i < state->filter_count; i++)
-        budget += most_growth * (double)bytes_of(state->filters[i].node->inputs[1]);
+        budget +=
+            most_growth * (double)berth_tensor_count(&state->filters[i].filter) * sizeof(float);
     double byte_price = 1.0 / 256;
     for (int round = 0; round < ROUNDS; round++) {
         double bytes = 0;
@@ -92,12 +93,13 @@ static void choose_forms(loader *state) {
 static berth_status pack_filter(const berth_weight *weight, void *packed) {
     const filter_use *use = weight->context;
     const berth_packing *packing = &use->packing;
+    const berth_filter_data data = {weight->sources[0].data, weight->sources[1].data,
+                                    weight->sources[2].data, weight->sources[2].bytes > 1};
     float *scratch = malloc(berth_packing_scratch_bytes(packing));
     if (!scratch)
         return BERTH_NO_MEMORY();
     for (int64_t part = 0; part < berth_packing_parts(packing); part++)
-        berth_filter_pack(use->cpu->kernels, packing, &use->node->numerics, &use->filter,
-                          weight->sources[0].data, part, scratch, packed);
+        berth_filter_pack(use->cpu->kernels, packing, &use->filter, &data, part, scratch, packed);
     free(scratch);
     return BERTH_OK;
 }
@@ -112,6 +114,7 @@ static berth_weight_source balance_of(const filter_use *use) {
 static void write_recipe(filter_use *use) {
     use->recipe.packing = use->packing;
     use->recipe.packing.gemm = NULL;
+    use->recipe.type = use->filter.type;
     memcpy(use->recipe.dims, use->filter.dims, sizeof use->recipe.dims);
     memcpy(use->recipe.strides, use->filter.strides, sizeof use->recipe.strides);
     (void)snprintf(use->recipe.kernels, sizeof use->recipe.kernels, "%s", use->cpu->kernels->name);
@@ -123,7 +126,9 @@ static berth_status list_filter(loader *state, filter_use *use) {
     const berth_value *value = use->node->inputs[1];
     value_use *uses = &state->values[value - state->graph->values];
     uses->packed_readers++;
-    if (uses->packed_by &&
+    const berth_value *zero = use->node->filter_zero_point;
+    const berth_weight_source zero_points = {zero ? zero->data : NULL, zero ? bytes_of(zero) : 0};
+    if (uses->packed_by && uses->packed_by->node->filter_zero_point == zero &&
         memcmp(&uses->packed_by->recipe, &use->recipe, sizeof use->recipe) == 0) {
         use->node->packed = uses->packed_by->node->packed;
         return BERTH_OK;
@@ -135,7 +140,7 @@ static berth_status list_filter(loader *state, filter_use *use) {
     use->node->packed = packed;
     uses->packed_by = use;
     state->list[state->count++] = (berth_weight){
-        .sources = {{value->data, bytes_of(value)}, balance_of(use)},
+        .sources = {{value->data, bytes_of(value)}, balance_of(use), zero_points},
         .recipe = &use->recipe,
         .recipe_bytes = sizeof use->recipe,
         .packed_bytes = berth_packing_bytes(&packed->packing),

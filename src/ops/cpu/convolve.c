@@ -3,8 +3,10 @@
 
 static berth_status run_pack(const berth_job *job, berth_worker *worker, int64_t task) {
     const berth_tensor *filter = &job->step->inputs[BERTH_CONVOLVE_FILTER];
-    berth_filter_pack(worker->kernels, &job->packing, &job->step->node->numerics, filter,
-                      berth_worker_address(worker, filter), task, worker->scratch,
+    const berth_filter_data data = {berth_worker_address(worker, filter),
+                                    job->packing.gemm->pack_a ? job->step->node->numerics.balance
+                                                              : NULL};
+    berth_filter_pack(worker->kernels, &job->packing, filter, &data, task, worker->scratch,
                       worker->shared + job->shared_offset);
     return BERTH_OK;
 }

@@ -16,8 +16,18 @@ static size_t whole_lines(size_t bytes) {
     return (size_t)berth_round_up((int64_t)bytes, CACHE_LINE);
 }
 
+static berth_abilities abilities(const berth_cpu *cpu) {
+    return (berth_abilities){.converted_types = 1U << BERTH_F16 | 1U << BERTH_BF16,
+                             .quantized_in_integers = berth_cpu_gemm(cpu, BERTH_U8)};
+}
+
+static berth_schedule_options schedule_options(const berth_cpu *cpu) {
+    return (berth_schedule_options){
+        .band_bytes = BAND_BYTES, .planes = true, .quantized_steps = berth_cpu_gemm(cpu, BERTH_U8)};
+}
+
 static bool has_16_bit_products(const berth_program *program) {
-    return program->cpu.gemm_count > 1;
+    return berth_cpu_gemm(&program->cpu, BERTH_I16);
 }
 
 static berth_status load(berth_program *program) {
@@ -113,11 +123,9 @@ static berth_status run_plan(berth_plan *plan, const berth_run *run) {
     return status;
 }
 
-const berth_engine berth_cpu_engine = {
-    .band_bytes = BAND_BYTES,
-    .planes = true,
-    .abilities = {.converted_types = 1U << BERTH_F16 | 1U << BERTH_BF16},
-    .has_16_bit_products = has_16_bit_products,
-    .load = load,
-    .prepare = prepare,
-    .run = run_plan};
+const berth_engine berth_cpu_engine = {.abilities = abilities,
+                                       .schedule_options = schedule_options,
+                                       .has_16_bit_products = has_16_bit_products,
+                                       .load = load,
+                                       .prepare = prepare,
+                                       .run = run_plan};

@@ -5,7 +5,6 @@
 #include "graph/operator.h"
 #include "graph/schedule.h"
 #include "kernels/dispatch.h"
-#include "ops/numerics.h"
 
 typedef enum berth_filter_form {
     BERTH_FORM_MATRIX,
@@ -47,12 +46,20 @@ size_t berth_packing_bytes(const berth_packing *packing);
 /* Where a chunk starts, in bytes. */
 int64_t berth_packing_chunk_offset(const berth_packing *packing, int64_t group, int64_t column);
 
+/* What a filter is packed from. */
+typedef struct berth_filter_data {
+    const void *weights;
+    const float *balance;    /* optional, as in berth_numerics */
+    const void *zero_points; /* optional, of the weights' type */
+    bool zero_point_per_output;
+} berth_filter_data;
+
 /* Packing comes in parts, which may be done at the same time. */
 int64_t berth_packing_parts(const berth_packing *packing);
 size_t berth_packing_scratch_bytes(const berth_packing *packing);
 void berth_filter_pack(const berth_kernels *kernels, const berth_packing *packing,
-                       const berth_numerics *numerics, const berth_tensor *filter,
-                       const float *data, int64_t part, float *scratch, void *packed);
+                       const berth_tensor *filter, const berth_filter_data *data, int64_t part,
+                       float *scratch, void *packed);
 
 /* Packs a plain [depth, columns] matrix as one block, for the float kernel. */
 void berth_matrix_pack(const berth_kernels *kernels, berth_matrix matrix, int64_t depth,

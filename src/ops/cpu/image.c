@@ -11,9 +11,12 @@ berth_feature_map berth_input_image(const berth_job *job, const berth_worker *wo
         channels = x->dims[1] / groups;
     /* An overlap's input has an axis for the groups. */
     int64_t group_stride = x->strides[1] * (x->rank == 4 ? channels : 1);
-    const float *data = berth_worker_address(worker, x);
-    return (berth_feature_map){data + image * x->strides[0] + group * group_stride, channels,
-                               x->strides[x->rank - 2], x->strides[x->rank - 1],
+    const uint8_t *bytes = berth_worker_address(worker, x);
+    bytes += (image * x->strides[0] + group * group_stride) * (int64_t)berth_element_bytes(x->type);
+    return (berth_feature_map){{.bytes = bytes},
+                               channels,
+                               x->strides[x->rank - 2],
+                               x->strides[x->rank - 1],
                                x->strides[x->rank - 3]};
 }
 
@@ -34,7 +37,9 @@ const void *berth_packed_weights(const berth_job *job, const berth_worker *worke
 
 const float *berth_group_balance(const berth_job *job, int64_t group) {
     const berth_tensor *filter = &job->step->inputs[BERTH_CONVOLVE_FILTER];
-    return berth_balance_of_group(&job->step->node->numerics, filter, group);
+    const float *balance = job->step->node->numerics.balance;
+    return balance ? balance + group * berth_tensor_span(filter, BERTH_FILTER_Y, BERTH_FILTER_RANK)
+                   : NULL;
 }
 
 static bool is_flat_band(const berth_job *job, int64_t total, int64_t width) {

@@ -39,6 +39,12 @@ void *berth_worker_address(const berth_worker *worker, const berth_tensor *tenso
     return base ? (char *)base + tensor->offset * (int64_t)berth_element_bytes(tensor->type) : NULL;
 }
 
+berth_affine berth_worker_affine(const berth_worker *worker, const berth_tensor *tensor) {
+    const float *scale = berth_worker_address(worker, &tensor->quantization->scale);
+    const float *zero_point = berth_worker_address(worker, &tensor->quantization->zero_point);
+    return (berth_affine){*scale, *zero_point};
+}
+
 bool berth_worker_holds(berth_worker *worker, int64_t key) {
     bool holds = worker->held == key;
     worker->held = key;

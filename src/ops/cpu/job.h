@@ -78,6 +78,8 @@ berth_range berth_split_part(const berth_split *split, int64_t part);
 
 /* The tensor's first element, or NULL for an operand that is left out. */
 void *berth_worker_address(const berth_worker *worker, const berth_tensor *tensor);
+/* Of a tensor that has one scale and one zero point. */
+berth_affine berth_worker_affine(const berth_worker *worker, const berth_tensor *tensor);
 /* Whether the scratch still holds `key`. If not, the caller is to fill it. */
 bool berth_worker_holds(berth_worker *worker, int64_t key);
 

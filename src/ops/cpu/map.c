@@ -1,5 +1,5 @@
 /* Maps and copies of any rank, as matrices for the kernels. */
-#include "ops/cpu/job.h"
+#include "ops/cpu/map.h"
 
 enum { OUTPUT = 3, OPERANDS = 4 };
 
@@ -42,8 +42,7 @@ static berth_loops loops_of(const berth_step *step) {
     return loops;
 }
 
-static berth_status run_matrix(const berth_step *step, const berth_kernels *kernels,
-                               berth_map *map) {
+berth_status berth_map_apply(const berth_step *step, const berth_kernels *kernels, berth_map *map) {
     if (step->function.kind == BERTH_IDENTITY) {
         kernels->copy(map->inputs[0], map->output, map->rows, map->columns,
                       berth_element_bytes(map->output_type));
@@ -61,9 +60,17 @@ static berth_status run_matrix(const berth_step *step, const berth_kernels *kern
     return BERTH_OK;
 }
 
+static bool is_quantized(const berth_step *step) {
+    for (int i = 0; i < OPERANDS; i++)
+        if (operand_of(step, i)->quantization)
+            return true;
+    return false;
+}
+
 static berth_status run_map(const berth_job *job, berth_worker *worker, int64_t task) {
     const berth_step *step = job->step;
     const berth_loops *loops = &job->loops;
+    const bool quantized = is_quantized(step);
     /* Bands are shared out from left to right, and all else from top to bottom. */
     int64_t down = job->tasks / job->columns.parts;
     int64_t row_part = step->whole ? task % down : task / job->columns.parts;
@@ -95,7 +102,8 @@ static berth_status run_map(const berth_job *job, berth_worker *worker, int64_t 
             if (i != OUTPUT)
                 map.input_types[i] = tensor->type;
         }
-        BERTH_TRY(run_matrix(step, worker->kernels, &map));
+        BERTH_TRY(quantized ? berth_map_apply_quantized(step, worker, &map)
+                            : berth_map_apply(step, worker->kernels, &map));
     }
     return BERTH_OK;
 }

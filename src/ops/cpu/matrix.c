@@ -45,25 +45,49 @@ static int64_t strip_length(const berth_job *job) {
     return job->packing.depth / job->step->window.x.taps;
 }
 
+/* Of the input's elements. */
+static int64_t element_bytes(const berth_job *job) {
+    return (int64_t)berth_element_bytes(job->step->inputs->type);
+}
+
+/* In bytes. */
+static int64_t gathered_row_stride(const berth_job *job) {
+    return padded_stride(berth_divide_up(job->packing.depth * element_bytes(job), FLOAT_BYTES)) *
+           FLOAT_BYTES;
+}
+
+static void gather_strips(const berth_job *job, const berth_worker *worker,
+                          const berth_feature_map *image, int64_t y, int64_t x, int64_t count,
+                          void *room) {
+    const berth_window *window = &job->step->window;
+    const berth_tensor *input = job->step->inputs;
+    if (input->quantization)
+        worker->kernels->gather_byte_strips(window, image, y, x, window->x.dilation, count,
+                                            (uint8_t)berth_worker_affine(worker, input).zero_point,
+                                            room);
+    else
+        worker->kernels->gather_strips(window, image, y, x, window->x.dilation, count, room);
+}
+
 static void gather_whole_windows(const berth_job *job, const berth_worker *worker, int64_t group,
-                                 berth_range rows, float *room) {
+                                 berth_range rows, char *room) {
+    const int64_t stride = gathered_row_stride(job);
     const berth_window *window = &job->step->window;
     BERTH_FOR_EACH_PIECE(line, rows, window->x.output) {
         berth_feature_map image = berth_input_image(job, worker, line.image / window->y.output,
                                                     group, job->packing.groups);
-        for (int64_t x = line.first; x < line.first + line.count;
-             x++, room += padded_stride(job->packing.depth))
-            worker->kernels->gather_strips(window, &image, line.image % window->y.output,
-                                           x * window->x.stride - window->x.before,
-                                           window->x.dilation, window->x.taps, room);
+        for (int64_t x = line.first; x < line.first + line.count; x++, room += stride)
+            gather_strips(job, worker, &image, line.image % window->y.output,
+                          x * window->x.stride - window->x.before, window->x.taps, room);
     }
 }
 
 /* With dilation, the windows that share strips are those a dilation apart, and make a run each. */
 static int gather_lines(const berth_job *job, const berth_worker *worker,
-                        const berth_product_part *part, float *room, row_run *runs) {
+                        const berth_product_part *part, char *room, row_run *runs) {
     const berth_window *window = &job->step->window;
     const berth_window_axis *axis = &window->x;
+    const int64_t strip_bytes = strip_length(job) * element_bytes(job);
     int count = 0;
     BERTH_FOR_EACH_PIECE(line, part->rows, axis->output) {
         berth_feature_map image = berth_input_image(job, worker, line.image / window->y.output,
@@ -72,28 +96,26 @@ static int gather_lines(const berth_job *job, const berth_worker *worker,
             int64_t pixels = berth_divide_up(line.count - phase, axis->dilation);
             int64_t strips = (pixels - 1) * axis->stride + axis->taps;
             if (!part->rows_ready)
-                worker->kernels->gather_strips(window, &image, line.image % window->y.output,
-                                               (line.first + phase) * axis->stride - axis->before,
-                                               axis->dilation, strips, room);
-            runs[count++] = (row_run){room, axis->stride * strip_length(job) * FLOAT_BYTES,
+                gather_strips(job, worker, &image, line.image % window->y.output,
+                              (line.first + phase) * axis->stride - axis->before, strips, room);
+            runs[count++] = (row_run){room, axis->stride * strip_bytes,
                                       part->rows.first + line.done + phase, pixels, axis->dilation};
-            room += strips * strip_length(job);
+            room += strips * strip_bytes;
         }
     }
     return count;
 }
 
-/* The part's rows as floats. Returns the number of runs. */
+/* The part's rows, in the input's type. Returns the number of runs. */
 static int find_rows(const berth_job *job, const berth_worker *worker,
-                     const berth_product_part *part, float *room, row_run *runs) {
+                     const berth_product_part *part, char *room, row_run *runs) {
     if (job->source == BERTH_ROWS_OVERLAPPING)
         return gather_lines(job, worker, part, room, runs);
-    *runs = (row_run){room, padded_stride(job->packing.depth) * FLOAT_BYTES, part->rows.first,
-                      part->rows.count, 1};
+    *runs = (row_run){room, gathered_row_stride(job), part->rows.first, part->rows.count, 1};
     if (job->source == BERTH_ROWS_IN_PLACE) {
-        runs->stride = job->pixel_stride * FLOAT_BYTES;
-        runs->data = berth_input_image(job, worker, 0, part->group, job->packing.groups).data +
-                     runs->first * job->pixel_stride;
+        runs->stride = job->pixel_stride * element_bytes(job);
+        runs->data = berth_input_image(job, worker, 0, part->group, job->packing.groups).bytes +
+                     runs->first * runs->stride;
     } else if (!part->rows_ready) {
         gather_whole_windows(job, worker, part->group, part->rows, room);
     }
@@ -142,10 +164,26 @@ static void multiply_unpadded(const berth_job *job, const berth_gemm *gemm, bert
         if (run.rows <= 0 || row < y.first || row >= y.first + y.count)
             continue;
         run.a = (const char *)run.a + (line.done + start - line.first) * run.a_stride;
-        run.c += (line.done + start - line.first) * run.c_stride;
+        run.c = (float *)run.c + (line.done + start - line.first) * run.c_stride;
         run.epilogue = (berth_epilogue){.addend = run.c};
         job->gemm->multiply(&run);
     }
+}
+
+static berth_integer_terms integer_terms(const berth_step *step, const berth_worker *worker,
+                                         int64_t channel) {
+    const berth_tensor *scale = &step->inputs[BERTH_CONVOLVE_SCALE];
+    berth_integer_terms terms = {
+        .a_zero_point = (int32_t)berth_worker_affine(worker, step->inputs).zero_point,
+        .scales = berth_worker_address(worker, scale),
+        .scale_per_column = scale->buffer && berth_tensor_distinct_count(scale) > 1,
+        .c_type = step->outputs->type,
+    };
+    if (terms.scale_per_column)
+        terms.scales += channel;
+    if (step->outputs->quantization)
+        terms.c_affine = berth_worker_affine(worker, step->outputs);
+    return terms;
 }
 
 /* The first block takes the bias and the addend, and the last the activation. Where blocks skip
@@ -153,7 +191,8 @@ static void multiply_unpadded(const berth_job *job, const berth_gemm *gemm, bert
 static void multiply_chunk(const berth_job *job, const berth_worker *worker, const row_run *run,
                            int64_t group, berth_range columns) {
     const berth_packing *packing = &job->packing;
-    int64_t channels = job->step->outputs->dims[1];
+    const berth_tensor *output = job->step->outputs;
+    int64_t channels = output->dims[1];
     int64_t channel = group * packing->columns + columns.first;
     int64_t offset = run->first * channels + channel;
     berth_gemm gemm = {
@@ -163,10 +202,13 @@ static void multiply_chunk(const berth_job *job, const berth_worker *worker, con
         .a_stride = run->stride,
         .b = (const char *)berth_packed_weights(job, worker) +
              berth_packing_chunk_offset(packing, group, columns.first),
-        .c = (float *)berth_worker_address(worker, job->step->outputs) + offset,
+        .c = (char *)berth_worker_address(worker, output) +
+             offset * (int64_t)berth_element_bytes(output->type),
         .c_stride = run->step * channels,
         .epilogue = berth_epilogue_at(job, worker, offset, channel),
     };
+    if (job->step->sum_type == BERTH_I32)
+        gemm.integers = integer_terms(job->step, worker, channel);
     gemm.epilogue.activation = (berth_function){0};
     if (job->skips_padding)
         worker->kernels->gemm_f32->multiply(&gemm);
@@ -192,7 +234,8 @@ static void multiply_chunk(const berth_job *job, const berth_worker *worker, con
 static berth_status run_matrix(const berth_job *job, berth_worker *worker, int64_t task) {
     berth_product_part part = berth_product_part_of(job, worker, task);
     row_run runs[MOST_BLOCK_ROWS];
-    int count = find_rows(job, worker, &part, worker->scratch + packed_rows_room(job), runs);
+    int count =
+        find_rows(job, worker, &part, (char *)(worker->scratch + packed_rows_room(job)), runs);
     if (job->gemm->pack_a) {
         runs[0] = pack_rows(job, &part, runs, count, worker->scratch);
         count = 1;
@@ -225,9 +268,12 @@ static void choose_source(berth_job *job) {
     bool dense = rows.strides[3] == 1;
     int64_t dims[] = {berth_tensor_span(&rows, 0, 3), rows.dims[3]};
     /* Wide dilation on a small image, whose blocks each lie within one tap. */
-    job->skips_padding = strip_length(job) / window->y.taps % job->packing.block_depth == 0 &&
+    job->skips_padding = job->step->sum_type == BERTH_F32 &&
+                         strip_length(job) / window->y.taps % job->packing.block_depth == 0 &&
                          share_inside(&window->y) * share_inside(x) < 0.8;
-    if (dense && is_pointwise(&window->y) && is_pointwise(x) &&
+    /* A kernel may read a row up to its last whole word. */
+    bool whole_words = job->packing.depth * element_bytes(job) % FLOAT_BYTES == 0;
+    if (dense && whole_words && is_pointwise(&window->y) && is_pointwise(x) &&
         berth_tensor_reshape(&rows, 2, dims)) {
         job->source = BERTH_ROWS_IN_PLACE;
         job->pixel_stride = rows.strides[0];
@@ -252,7 +298,7 @@ static int64_t most_block_rows(const berth_job *job, int64_t rows) {
     const berth_window_axis *x = &job->step->window.x;
     bool overlapping = job->source == BERTH_ROWS_OVERLAPPING;
     int64_t row_bytes = overlapping && !job->gemm->pack_a
-                            ? x->stride * strip_length(job) * FLOAT_BYTES
+                            ? x->stride * strip_length(job) * element_bytes(job)
                             : berth_packing_row_bytes(packing);
     int64_t most = berth_max(BLOCK_BYTES / row_bytes, LEAST_BLOCK_ROWS);
     if (berth_packing_bytes(packing) <= (size_t)packing->groups * SMALL_WEIGHT_BYTES)
@@ -284,7 +330,7 @@ void berth_prepare_matrix(berth_job *job) {
 
     int64_t floats = job->source == BERTH_ROWS_IN_PLACE
                          ? 0
-                         : job->rows.largest * padded_stride(job->packing.depth);
+                         : job->rows.largest * gathered_row_stride(job) / FLOAT_BYTES;
     job->scratch_bytes = (size_t)(floats + packed_rows_room(job)) * sizeof(float);
     job->run = run_matrix;
     berth_job_name(job, job->skips_padding ? "unpadded gemm" : names[job->source]);

@@ -63,10 +63,41 @@ typedef struct source {
     const berth_kernels *kernels;
     const berth_packing *packing;
     const berth_tensor *filter;
-    const float *data;
-    const float *balance; /* optional */
+    const berth_filter_data *data;
+    int64_t group;
+    const float *balance; /* the group's */
     int64_t column, columns, width;
 } source;
+
+static float integer_at(const void *data, berth_element type, int64_t index) {
+    return (float)(type == BERTH_I8 ? ((const int8_t *)data)[index]
+                                    : ((const uint8_t *)data)[index]);
+}
+
+/* A part of the filter as floats. Integers have their zero points taken off. */
+static void read_part(const source *from, int64_t offset, int64_t rows, int64_t column,
+                      int64_t columns, float *to) {
+    const berth_filter_data *data = from->data;
+    const berth_element type = from->filter->type;
+    const int64_t row_stride = from->filter->strides[BERTH_FILTER_INPUT];
+    const int64_t column_stride = from->filter->strides[BERTH_FILTER_OUTPUT];
+    if (type == BERTH_F32) {
+        from->kernels->copy(
+            (berth_matrix){(float *)data->weights + offset, row_stride, column_stride},
+            (berth_matrix){to, from->width, 1}, rows, columns, sizeof(float));
+        return;
+    }
+    float zero_points[BERTH_GEMM_COLUMNS] = {0};
+    const int64_t first_output = from->group * from->packing->columns + column;
+    for (int64_t c = 0; c < columns && data->zero_points; c++)
+        zero_points[c] =
+            integer_at(data->zero_points, type, data->zero_point_per_output ? first_output + c : 0);
+    for (int64_t r = 0; r < rows; r++)
+        for (int64_t c = 0; c < columns; c++)
+            to[r * from->width + c] =
+                integer_at(data->weights, type, offset + r * row_stride + c * column_stride) -
+                zero_points[c];
+}
 
 /* Both the rows and the columns of a filter come in evenly spaced runs. */
 static void read_rows(const source *from, int64_t first, int64_t count, float *panel) {
@@ -80,18 +111,15 @@ static void read_rows(const source *from, int64_t first, int64_t count, float *p
         int64_t tap = (first + k) / run;
         int64_t input = (first + k) % run;
         rows = berth_min(run - input, count - k);
-        const float *row = from->data + tap % dims[BERTH_FILTER_Y] * strides[BERTH_FILTER_Y] +
-                           tap / dims[BERTH_FILTER_Y] * strides[BERTH_FILTER_X] + input * stride;
+        int64_t row = from->group * strides[BERTH_FILTER_GROUP] +
+                      tap % dims[BERTH_FILTER_Y] * strides[BERTH_FILTER_Y] +
+                      tap / dims[BERTH_FILTER_Y] * strides[BERTH_FILTER_X] + input * stride;
         for (int64_t c = 0, columns = 0; c < from->columns; c += columns) {
             int64_t output = (from->column + c) % outputs;
             columns = berth_min(outputs - output, from->columns - c);
-            const float *corner = row +
-                                  (from->column + c) / outputs * strides[BERTH_FILTER_SPREAD] +
-                                  output * strides[BERTH_FILTER_OUTPUT];
-            from->kernels->copy(
-                (berth_matrix){(float *)corner, stride, strides[BERTH_FILTER_OUTPUT]},
-                (berth_matrix){panel + k * from->width + c, from->width, 1}, rows, columns,
-                sizeof(float));
+            int64_t corner = row + (from->column + c) / outputs * strides[BERTH_FILTER_SPREAD] +
+                             output * strides[BERTH_FILTER_OUTPUT];
+            read_part(from, corner, rows, from->column + c, columns, panel + k * from->width + c);
         }
     }
     clear_padding(panel, count, from->columns, from->width);
@@ -137,16 +165,16 @@ static void pack_panel(const source *from, int64_t offset, int64_t chunk_width, 
 }
 
 void berth_filter_pack(const berth_kernels *kernels, const berth_packing *packing,
-                       const berth_numerics *numerics, const berth_tensor *filter,
-                       const float *data, int64_t part, float *scratch, void *packed) {
+                       const berth_tensor *filter, const berth_filter_data *data, int64_t part,
+                       float *scratch, void *packed) {
     const berth_gemm_config *gemm = packing->gemm;
     if (packing->form == BERTH_FORM_DEPTHWISE) {
         for (int64_t first = 0; first < packing->groups; first += gemm->column_unit) {
             int64_t count = berth_min(packing->groups - first, gemm->column_unit);
             float *taps = (float *)packed + first * packing->depth;
-            kernels->copy((berth_matrix){(float *)data + first * packing->depth, 1, packing->depth},
-                          (berth_matrix){taps, gemm->column_unit, 1}, packing->depth, count,
-                          sizeof(float));
+            kernels->copy(
+                (berth_matrix){(float *)data->weights + first * packing->depth, 1, packing->depth},
+                (berth_matrix){taps, gemm->column_unit, 1}, packing->depth, count, sizeof(float));
             clear_padding(taps, packing->depth, count, gemm->column_unit);
         }
         return;
@@ -155,9 +183,10 @@ void berth_filter_pack(const berth_kernels *kernels, const berth_packing *packin
     int64_t group = part / chunks;
     int64_t first = part % chunks * BERTH_GEMM_COLUMNS;
     int64_t columns = berth_min(packing->columns - first, BERTH_GEMM_COLUMNS);
-    source from = {
-        kernels, packing, filter, .data = data + group * filter->strides[BERTH_FILTER_GROUP],
-        .balance = gemm->pack_a ? berth_balance_of_group(numerics, filter, group) : NULL};
+    const int64_t depth = berth_tensor_span(filter, BERTH_FILTER_Y, BERTH_FILTER_RANK);
+    source from = {kernels, packing,
+                   filter,  data,
+                   group,   .balance = data->balance ? data->balance + group * depth : NULL};
     for (int64_t offset = 0; offset < columns; offset += gemm->nr) {
         from.column = first + offset;
         from.columns = berth_min(columns - offset, gemm->nr);

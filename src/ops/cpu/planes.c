@@ -42,7 +42,7 @@ static berth_status run_planes(const berth_job *job, berth_worker *worker, int64
                                berth_input_image(job, worker, image, group, groups),
                                range.first,
                                range.count,
-                               (float *)berth_worker_address(worker, step->outputs) + offset,
+                               {(float *)berth_worker_address(worker, step->outputs) + offset},
                                1};
         berth_epilogue epilogue = berth_epilogue_at(job, worker, offset, channel);
         worker->kernels->filter_planes(&pixels, strides[1], &filter, &epilogue);

@@ -7,17 +7,22 @@ static berth_status run_window(const berth_job *job, berth_worker *worker, int64
     berth_range range = berth_split_part(&job->rows, task);
     int64_t channels = step->outputs->dims[1];
     int64_t groups = step->kind == BERTH_STEP_OVERLAP ? step->inputs->dims[1] : 1;
-    float *output = berth_worker_address(worker, step->outputs);
+    uint8_t *output = berth_worker_address(worker, step->outputs);
+    const int64_t bytes = (int64_t)berth_element_bytes(step->outputs->type);
     BERTH_FOR_EACH_PIECE(piece, range, berth_tensor_span(step->outputs, 2, 4)) {
         for (int64_t group = 0; group < groups; group++) {
             int64_t channel = group * (channels / groups);
             int64_t offset = (range.first + piece.done) * channels + channel;
-            berth_pixels pixels = {
-                &step->window,   berth_input_image(job, worker, piece.image, group, groups),
-                piece.first,     piece.count,
-                output + offset, channels};
+            berth_pixels pixels = {&step->window,
+                                   berth_input_image(job, worker, piece.image, group, groups),
+                                   piece.first,
+                                   piece.count,
+                                   {.output_bytes = output + offset * bytes},
+                                   channels};
             berth_epilogue epilogue = berth_epilogue_at(job, worker, offset, channel);
-            if (step->kind == BERTH_STEP_POOL)
+            if (step->outputs->quantization)
+                kernels->max_pool_bytes(&pixels);
+            else if (step->kind == BERTH_STEP_POOL)
                 kernels->pool(&pixels, step->pooling);
             else if (step->kind == BERTH_STEP_OVERLAP)
                 kernels->overlap(&pixels, &epilogue);

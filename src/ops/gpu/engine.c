@@ -13,6 +13,16 @@ static berth_gpu_program *state_of(const berth_program *program) {
     return program->state;
 }
 
+static berth_abilities abilities(const berth_cpu *cpu) {
+    (void)cpu;
+    return (berth_abilities){.converted_types = 1U << BERTH_F16, .quantized_in_floats = true};
+}
+
+static berth_schedule_options schedule_options(const berth_cpu *cpu) {
+    (void)cpu;
+    return (berth_schedule_options){.strided_casts = true};
+}
+
 static bool has_16_bit_products(const berth_program *program) {
     return berth_gpu_gemm_find(berth_gpu_of(program->device), BERTH_F16) != NULL;
 }
@@ -158,13 +168,12 @@ static berth_status run_plan(berth_plan *plan, const berth_run *edges) {
     return status;
 }
 
-const berth_engine berth_gpu_engine = {
-    .strided_casts = true,
-    .abilities = {.converted_types = 1U << BERTH_F16, .quantized = true},
-    .has_16_bit_products = has_16_bit_products,
-    .prepare_device = prepare_device,
-    .load = load,
-    .prepare = prepare,
-    .run = run_plan,
-    .unload = unload,
-    .discard = discard};
+const berth_engine berth_gpu_engine = {.abilities = abilities,
+                                       .schedule_options = schedule_options,
+                                       .has_16_bit_products = has_16_bit_products,
+                                       .prepare_device = prepare_device,
+                                       .load = load,
+                                       .prepare = prepare,
+                                       .run = run_plan,
+                                       .unload = unload,
+                                       .discard = discard};

@@ -45,3 +45,11 @@ INLINE vec dot_pairs(vec a, vec b, vec sum) {
                      : "x"(a), "x"(b));
     return sum;
 }
+
+#define widen_bytes(from) ((ivec)_mm256_cvtepu8_epi32(_mm_loadu_si64(from)))
+
+INLINE void narrow_to_bytes(uint8_t *to, ivec x) {
+    __m256i quads = _mm256_shuffle_epi8((__m256i)x, _mm256_set1_epi32(0x0c080400));
+    _mm_storeu_si64(
+        to, _mm_unpacklo_epi32(_mm256_castsi256_si128(quads), _mm256_extracti128_si256(quads, 1)));
+}

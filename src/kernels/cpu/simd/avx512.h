@@ -41,3 +41,13 @@ INLINE vec dot_pairs(vec a, vec b, vec sum) {
 #endif
     return sum;
 }
+
+#if defined(__AVX512VNNI__)
+INLINE vec dot_quads(vec a, vec b, vec sum) {
+    __asm__ volatile("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
+    return sum;
+}
+#endif
+
+#define widen_bytes(from) ((ivec)_mm512_cvtepu8_epi32(_mm_loadu_si128((const void *)(from))))
+#define narrow_to_bytes(to, x) _mm_storeu_si128((void *)(to), _mm512_cvtepi32_epi8((__m512i)(x)))

@@ -1,4 +1,4 @@
-/* Partial vectors, where there are no masked loads and stores. */
+/* Partial vectors and bytes, where no instruction is worth naming. */
 
 INLINE vec load_first(const float *from, int count) {
     vec v = {0};
@@ -14,4 +14,17 @@ INLINE void store_first(float *to, vec v, int count) {
     for (int i = 0; i < LANES - 1; i++)
         if (i < count)
             to[i] = v[i];
+}
+
+typedef uint8_t lane_bytes __attribute__((vector_size(LANES)));
+
+INLINE ivec widen_bytes(const uint8_t *from) {
+    lane_bytes bytes;
+    memcpy(&bytes, from, sizeof bytes);
+    return __builtin_convertvector(bytes, ivec);
+}
+
+INLINE void narrow_to_bytes(uint8_t *to, ivec x) {
+    lane_bytes bytes = __builtin_convertvector(x, lane_bytes);
+    memcpy(to, &bytes, sizeof bytes);
 }

@@ -43,3 +43,10 @@ INLINE vec dot_pairs(vec a, vec b, vec sum) {
     ivec low = ((ivec)((uvec)a << 16) >> 16) * ((ivec)((uvec)b << 16) >> 16);
     return (vec)((uvec)sum + (uvec)low + (uvec)(((ivec)a >> 16) * ((ivec)b >> 16)));
 }
+
+INLINE vec dot_quads(vec a, vec b, vec sum) {
+    uvec total = (uvec)sum;
+    for (int shift = 0; shift < 32; shift += 8)
+        total += ((uvec)a >> shift & 0xff) * (uvec)((ivec)((uvec)b << (24 - shift)) >> 24);
+    return (vec)total;
+}

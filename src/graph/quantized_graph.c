@@ -1,0 +1,149 @@
+#include "graph/quantized_graph.h"
+
+#include "graph/operator.h"
+
+#include <string.h>
+
+enum { DATA, SCALE, ZERO_POINT };
+/* Of MatMulInteger and ConvInteger. */
+enum { FILTER_ZERO_POINT = 3 };
+
+static const berth_node *dequantizer_of(const berth_value *value) {
+    return value && berth_node_is(value->producer, "DequantizeLinear") ? value->producer : NULL;
+}
+
+static bool has_only_constants(const berth_node *node) {
+    for (int i = 0; i < node->input_count; i++)
+        if (node->inputs[i] && !node->inputs[i]->constant)
+            return false;
+    return true;
+}
+
+static bool is_single(const berth_value *parameter) {
+    return !parameter || berth_value_count(parameter) == 1;
+}
+
+static bool is_byte(const berth_value *value) {
+    return value->type == BERTH_U8 || value->type == BERTH_I8;
+}
+
+/* The axis of the weights that runs over the outputs. */
+static int output_axis(const berth_node *node) {
+    bool is_matrix = !strstr(node->type, "Conv");
+    return is_matrix && !berth_node_int(node, "transB", 0);
+}
+
+/* Of weights that are constant bytes, and of their scale or their zero point. */
+static bool suits_filter(const berth_node *node, const berth_value *weights,
+                         const berth_value *parameter) {
+    const int axis = output_axis(node);
+    const int64_t count = berth_value_count(weights);
+    if (!weights->constant || !is_byte(weights) || count <= 0 || weights->rank < 2 ||
+        (weights->rank > 2 && !strstr(node->type, "Conv")))
+        return false;
+    const int64_t outputs = weights->dims[axis];
+    /* A depthwise filter has kernels of its own, which take floats. */
+    bool depthwise =
+        outputs > 1 && berth_node_int(node, "group", 1) == outputs && weights->dims[1] == 1;
+    return !depthwise && count / outputs <= BERTH_MAX_INTEGER_DEPTH &&
+           (!parameter || (parameter->constant && parameter->rank <= 1 &&
+                           (is_single(parameter) || berth_value_count(parameter) == outputs)));
+}
+
+bool berth_node_suits_integers(const berth_node *node) {
+    const berth_value *weights = berth_node_input(node, 1);
+    if (berth_word_index(node->type, "MatMulInteger ConvInteger") != BERTH_UNKNOWN)
+        return weights && is_byte(node->inputs[0]) &&
+               is_single(berth_node_input(node, ZERO_POINT)) &&
+               suits_filter(node, weights, berth_node_input(node, FILTER_ZERO_POINT));
+    const berth_node *input = dequantizer_of(berth_node_input(node, 0));
+    const berth_node *filter = dequantizer_of(weights);
+    if (!input || !filter || berth_word_index(node->type, "Conv MatMul Gemm") == BERTH_UNKNOWN ||
+        !is_byte(input->inputs[DATA]) || !is_single(input->inputs[SCALE]) ||
+        !is_single(berth_node_input(input, ZERO_POINT)))
+        return false;
+    const berth_value *integers = filter->inputs[DATA];
+    int64_t axis = berth_node_int(filter, "axis", 1);
+    axis += axis < 0 ? integers->rank : 0;
+    bool single =
+        is_single(filter->inputs[SCALE]) && is_single(berth_node_input(filter, ZERO_POINT));
+    return (single || axis == output_axis(node)) &&
+           suits_filter(node, integers, filter->inputs[SCALE]) &&
+           suits_filter(node, integers, berth_node_input(filter, ZERO_POINT));
+}
+
+static berth_status use_integers(berth_graph *graph, berth_node *node) {
+    const berth_node *filter = dequantizer_of(node->inputs[1]);
+    if (!filter) {
+        node->filter_zero_point = berth_node_input(node, FILTER_ZERO_POINT);
+        node->input_count = (int)berth_min(node->input_count, FILTER_ZERO_POINT);
+        return BERTH_OK;
+    }
+    berth_value **inputs =
+        berth_pool_allocate(&graph->pool, BERTH_FILTER_SCALE_INPUT + 1, sizeof(berth_value *));
+    if (!inputs)
+        return BERTH_OUT_OF_MEMORY;
+    for (int i = 0; i < BERTH_FILTER_SCALE_INPUT; i++)
+        inputs[i] = berth_node_input(node, i);
+    inputs[1] = filter->inputs[DATA];
+    inputs[BERTH_FILTER_SCALE_INPUT] = filter->inputs[SCALE];
+    node->inputs = inputs;
+    node->input_count = BERTH_FILTER_SCALE_INPUT + 1;
+    node->filter_zero_point = berth_node_input(filter, ZERO_POINT);
+    return BERTH_OK;
+}
+
+/* Readers of a DequantizeLinear become readers of a constant. */
+static berth_status fold_filter(berth_graph *graph, const berth_schedule_options *options,
+                                berth_value *weights) {
+    const berth_node *node = weights->producer;
+    berth_operand floats = {0};
+    BERTH_TRY(berth_node_evaluate(graph, node, options, &graph->widened, &floats));
+    weights->constant = true;
+    weights->data = floats.data;
+    weights->rank = (int)floats.rank;
+    memcpy(weights->dims, floats.dims, floats.rank * sizeof *floats.dims);
+    weights->producer = NULL;
+    node->outputs[0] = NULL;
+    return BERTH_OK;
+}
+
+/* The kernels take unsigned bytes. A signed tensor that only DequantizeLinear reads is therefore
+ * stored with 128 added, as are its zero points. */
+static berth_status store_unsigned(berth_graph *graph) {
+    berth_node *const end = graph->nodes + graph->node_count;
+    int *reads = berth_pool_allocate(&graph->pool, graph->value_count, sizeof *reads);
+    if (!reads)
+        return BERTH_OUT_OF_MEMORY;
+    for (const berth_node *node = graph->nodes; node < end; node++)
+        reads[node->inputs[DATA] - graph->values] += berth_node_is(node, "DequantizeLinear");
+    for (berth_node *node = graph->nodes; node < end; node++) {
+        berth_value *output = node->outputs[0];
+        if (berth_node_is(node, "QuantizeLinear") && output->type == BERTH_I8 &&
+            reads[output - graph->values] == output->readers) {
+            output->type = BERTH_U8;
+            node->zero_point_offset = 128;
+        }
+        if (berth_node_is(node, "DequantizeLinear") &&
+            berth_node_is(node->inputs[DATA]->producer, "QuantizeLinear"))
+            node->zero_point_offset = node->inputs[DATA]->producer->zero_point_offset;
+    }
+    return BERTH_OK;
+}
+
+berth_status berth_graph_prepare_quantized(berth_graph *graph,
+                                           const berth_schedule_options *options) {
+    const bool integer_products = options->quantized_steps;
+    berth_node *const end = graph->nodes + graph->node_count;
+    for (berth_node *node = graph->nodes; node < end && integer_products; node++)
+        if (node->op->filter && berth_node_suits_integers(node))
+            BERTH_TRY(use_integers(graph, node));
+    BERTH_TRY(integer_products ? store_unsigned(graph) : BERTH_OK);
+    for (berth_node *node = graph->nodes; node < end; node++) {
+        berth_value *weights = node->op->filter ? berth_node_input(node, 1) : NULL;
+        if (dequantizer_of(weights) && has_only_constants(weights->producer) &&
+            !weights->is_output && berth_value_count(weights->producer->inputs[DATA]) > 0)
+            BERTH_TRY(fold_filter(graph, options, weights));
+    }
+    return BERTH_OK;
+}

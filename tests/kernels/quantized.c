@@ -1,0 +1,156 @@
+/* The kernels for 8-bit integers, whose results are exact. */
+#include "kernels/reference.h"
+
+#include <string.h>
+
+static uint8_t *random_bytes(int64_t count) {
+    uint8_t *bytes = fenced(count, 1);
+    for (int64_t i = 0; i < count; i++)
+        bytes[i] = (uint8_t)PICK(0, 255, between(0, 255), between(0, 255));
+    return bytes;
+}
+
+/* Its scale is a power of two, so that ties are common. */
+static berth_affine random_affine(int64_t least) {
+    return (berth_affine){ldexpf(1, (int)between(-2, 2)), (float)between(least, least + 255)};
+}
+
+static int quantized(double x, berth_affine affine, double least) {
+    return (int)fmin(fmax(nearbyint(x / affine.scale) + affine.zero_point, least), least + 255);
+}
+
+void check_integer_gemm(void) {
+    if (config->a_type != BERTH_U8)
+        skip();
+    const berth_element c_type = (berth_element)PICK(BERTH_I32, BERTH_F32, BERTH_U8);
+    berth_gemm gemm = {.rows = between(1, 3 * config->mr + 2)};
+    gemm.columns = between(1, 140);
+    gemm.depth = between(1, 150);
+    gemm.a_stride = between(0, gemm.depth + 3);
+    gemm.c_stride = gemm.columns + PICK(0, 5);
+    const uint8_t *a = gemm.a =
+        random_bytes((gemm.rows - 1) * gemm.a_stride + config->a_bytes(gemm.depth));
+    const uint8_t *weights = random_bytes(gemm.depth * gemm.columns);
+    const uint8_t *zero_points = random_bytes(gemm.columns);
+    const bool symmetric = one_in(2);
+    float *b = noise(gemm.depth * gemm.columns);
+    float *scales = noise(gemm.columns);
+    float *bias = noise(gemm.columns);
+    for (int64_t i = 0; i < gemm.depth * gemm.columns; i++)
+        b[i] = (float)(weights[i] - (symmetric ? 128 : zero_points[i % gemm.columns]));
+    for (int64_t j = 0; j < gemm.columns; j++) {
+        scales[j] = ldexpf(1, (int)between(-10, -8));
+        bias[j] = (float)between(-50, 50);
+    }
+    gemm.b = packed_matrix(b, gemm.depth, gemm.columns);
+    gemm.integers = (berth_integer_terms){(int32_t)between(0, 255), .c_type = c_type,
+                                          .c_affine = random_affine(0)};
+    if (c_type != BERTH_I32) {
+        gemm.integers.scales = scales;
+        gemm.integers.scale_per_column = one_in(2);
+        gemm.epilogue.bias = bias;
+    }
+    gemm.c = fenced((gemm.rows - 1) * gemm.c_stride + gemm.columns, berth_element_bytes(c_type));
+    config->multiply(&gemm);
+    for (int64_t r = 0; r < gemm.rows; r++)
+        for (int64_t j = 0; j < gemm.columns; j++) {
+            int64_t total = 0;
+            for (int64_t k = 0; k < gemm.depth; k++)
+                total += (a[r * gemm.a_stride + k] - gemm.integers.a_zero_point) *
+                         (int64_t)b[k * gemm.columns + j];
+            float y = (float)total * scales[gemm.integers.scale_per_column ? j : 0] + bias[j];
+            int64_t place = r * gemm.c_stride + j;
+            if (c_type == BERTH_I32)
+                assert_int_equal(((int32_t *)gemm.c)[place], total);
+            else if (c_type == BERTH_F32)
+                assert_close(((float *)gemm.c)[place], y, 0, place);
+            else
+                assert_int_equal(((uint8_t *)gemm.c)[place],
+                                 quantized(y, gemm.integers.c_affine, 0));
+        }
+}
+
+void check_requantize(void) {
+    const int64_t count = between(1, 150);
+    const bool is_signed = one_in(2);
+    const berth_element type = is_signed ? BERTH_I8 : BERTH_U8;
+    const int64_t least = is_signed ? -128 : 0;
+    const berth_affine from = random_affine(least);
+    const berth_affine to = random_affine(least);
+    const uint8_t *bytes = random_bytes(count);
+    float *floats = noise(count);
+    uint8_t *again = fenced(count, 1);
+    kernels->dequantize(bytes, type, count, from, floats);
+    kernels->quantize(floats, count, to, type, again);
+    for (int64_t i = 0; i < count; i++) {
+        double x =
+            ((is_signed ? (int8_t)bytes[i] : bytes[i]) - (double)from.zero_point) * from.scale;
+        assert_close(floats[i], x, 0, i);
+        assert_int_equal(again[i], (uint8_t)quantized(x, to, (double)least));
+    }
+}
+
+void check_add_bytes(void) {
+    const int64_t count = between(1, 150);
+    const berth_affine affines[] = {random_affine(0), random_affine(0), random_affine(0)};
+    const uint8_t *terms[] = {random_bytes(count), random_bytes(count)};
+    uint8_t *sums = fenced(count, 1);
+    kernels->add_bytes(terms[0], terms[1], count, affines, sums);
+    for (int64_t i = 0; i < count; i++) {
+        double total = 0;
+        for (int term = 0; term < 2; term++)
+            total += (terms[term][i] - (double)affines[term].zero_point) * affines[term].scale;
+        assert_int_equal(sums[i], quantized(total, affines[2], 0));
+    }
+}
+
+static berth_feature_map random_byte_image(berth_window *window) {
+    window->y = random_axis(between(1, 3), between(1, 2), PICK(1, 1, 2), 5);
+    window->x = random_axis(between(1, 3), between(1, 2), PICK(1, 1, 2), 9);
+    const int64_t channels = PICK(between(1, 5), between(1, 150));
+    const uint8_t *bytes = random_bytes(window->y.input * window->x.input * channels);
+    return (berth_feature_map){{.bytes = bytes}, channels, window->x.input * channels, channels, 1};
+}
+
+static int byte_at(const berth_feature_map *image, int64_t y, int64_t x, int64_t channel,
+                   int padding) {
+    return y < 0 || x < 0 ? padding
+                          : image->bytes[y * image->y_stride + x * image->x_stride + channel];
+}
+
+void check_gather_byte_strips(void) {
+    berth_window window;
+    const berth_feature_map image = random_byte_image(&window);
+    const int64_t y = between(0, window.y.output - 1);
+    const int64_t first = between(-3, window.x.input);
+    const int64_t step = between(1, 2);
+    const int64_t count = between(1, 12);
+    const int64_t length = window.y.taps * image.channels;
+    uint8_t *out = fenced(count * length, 1);
+    kernels->gather_byte_strips(&window, &image, y, first, step, count, 77, out);
+    for (int64_t i = 0; i < count * length; i++) {
+        int64_t x = first + i / length * step;
+        assert_int_equal(out[i],
+                         byte_at(&image, tap_place(&window.y, y, i % length / image.channels),
+                                 x < window.x.input ? x : -1, i % image.channels, 77));
+    }
+}
+
+void check_max_pool_bytes(void) {
+    berth_window window;
+    const berth_feature_map image = random_byte_image(&window);
+    const int64_t count = window.y.output * window.x.output;
+    uint8_t *out = fenced(count * image.channels, 1);
+    kernels->max_pool_bytes(
+        &(berth_pixels){&window, image, 0, count, {.output_bytes = out}, image.channels});
+    for (int64_t i = 0; i < count * image.channels; i++) {
+        const int64_t pixel = i / image.channels;
+        int64_t largest = 0;
+        for (int64_t tap = 0; tap < window.y.taps * window.x.taps; tap++) {
+            int64_t y = tap_place(&window.y, pixel / window.x.output, tap / window.x.taps);
+            int64_t x = tap_place(&window.x, pixel % window.x.output, tap % window.x.taps);
+            largest = berth_max(largest, byte_at(&image, y, x, i % image.channels, 0));
+        }
+        assert_int_equal(out[i], largest);
+    }
+}

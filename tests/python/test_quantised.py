@@ -1,0 +1,214 @@
+"""Quantised models: integer sums are exact, and rounding is ONNX's."""
+
+import logging
+import math
+import random
+from pathlib import Path
+
+import numpy as np
+import pytest
+from onnxruntime.quantization import QuantFormat, QuantType
+
+from checks import noise, whole_session
+from devkit.builder import GraphBuilder
+from devkit.gpu_layers import layers_of
+from devkit.models import model_path
+from devkit.photos import PHOTOS
+from devkit.sessions import DEVICE, berth_session, cpu_session, placement, relative_error
+from devkit.variants import in_int8
+from random_graphs import ImageGraph, SequenceGraph, TensorGraph
+
+ON_CPU = DEVICE.startswith("cpu")
+# Without VNNI, only the portable kernels take these models.
+ISAS = ["portable", *["avx512"] * (ON_CPU and "avx512_vnni" in Path("/proc/cpuinfo").read_text())]
+isas = pytest.mark.parametrize("max_isa", ISAS)
+on_cpu = pytest.mark.skipif(not ON_CPU, reason="a GPU has no integer kernels")
+seeds = pytest.mark.parametrize("seed", range(40 if ON_CPU else 8))
+
+
+def integers(rng, dtype, *shape):
+    """A third of them are the type's extremes."""
+    limits = np.iinfo(dtype)
+    values = rng.integers(limits.min - 64, limits.max + 65, shape)
+    return np.array(values.clip(limits.min, limits.max), dtype)
+
+
+def random_layer(rng):
+    """An operator, the shapes of its input and weights, their axis of outputs, and attributes."""
+    pick = random.Random(int(rng.integers(1 << 30)))
+    depth, outputs = pick.randrange(1, 70), pick.choice([1, 3, 16, 37, 64, 130])
+    kind = pick.choice(["Conv", "Conv", "MatMul", "Gemm"])
+    if kind == "MatMul":
+        return kind, (2, pick.randrange(1, 30), depth), (depth, outputs), 1, {}
+    if kind == "Gemm":
+        return kind, (pick.randrange(1, 30), depth), (outputs, depth), 0, {"transB": 1}
+    groups, taps = pick.choice([1, 1, 2]), pick.choices([1, 2, 3], k=pick.choice([1, 2]))
+    depth = depth // math.prod(taps) + 2
+    attributes = {
+        "group": groups,
+        "strides": pick.choices([1, 1, 2], k=len(taps)),
+        "dilations": pick.choices([1, 1, 2], k=len(taps)),
+        "pads": pick.choices([0, int(max(taps) > 1)], k=2 * len(taps)),
+    }
+    shape = (pick.choice([1, 2]), groups * depth, *pick.choices(range(5, 40), k=len(taps)))
+    return kind, shape, (groups * outputs, depth, *taps), 0, attributes
+
+
+@on_cpu
+@isas
+@seeds
+def test_integer_sums_are_exact(seed, max_isa):
+    rng = np.random.default_rng(seed)
+    kind, shape, weight_shape, axis, attributes = random_layer(rng)
+    if kind == "Gemm":
+        kind, weight_shape, axis, attributes = "MatMul", weight_shape[::-1], 1, {}
+    x_type, w_type = rng.choice([np.uint8, np.int8], 2)
+    x, x_zero = integers(rng, x_type, *shape), integers(rng, x_type)
+    w = integers(rng, w_type, *weight_shape)
+    w_zero = integers(rng, w_type, *[weight_shape[axis]] * (seed % 2))
+    graph, floats = GraphBuilder(), GraphBuilder()
+    operands = graph.input("x", shape, x_type), w, graph.input("zero", [], x_type), w_zero
+    graph.output(graph.op(f"{kind}Integer", *operands, **attributes), dtype=np.int32)
+    (ours,) = whole_session(graph.serialize(), 2, False, max_isa=max_isa).run(
+        None, {"x": x, "zero": x_zero}
+    )
+    # These sums are small enough for floats, and ORT's own integers may saturate.
+    centered = np.float32(w) - w_zero.reshape([-1 if a == axis else 1 for a in range(w.ndim)])
+    floats.output(floats.op(kind, floats.input("x", shape), centered, **attributes))
+    (expected,) = cpu_session(floats.serialize()).run(None, {"x": np.float32(x) - x_zero})
+    np.testing.assert_array_equal(ours, expected)
+
+
+@on_cpu
+@isas
+def test_the_largest_products_do_not_saturate(max_isa):
+    depth = 1 << 15
+    weights, graph = np.tile(np.array([127, -128], np.int8), (depth, 1)), GraphBuilder()
+    graph.output(
+        graph.op("MatMulInteger", graph.input("x", [1, depth], np.uint8), weights), dtype="i4"
+    )
+    session = whole_session(graph.serialize(), max_isa=max_isa)
+    (ours,) = session.run(None, {"x": np.full((1, depth), 255, np.uint8)})
+    assert ours.tolist() == [[255 * 127 * depth, -255 * 128 * depth]]
+
+
+@isas
+@seeds
+def test_layers_round_as_onnx_does(seed, max_isa):
+    """Scales are powers of two, so that ties are common and every order of arithmetic is exact."""
+    rng, graph = np.random.default_rng(seed), GraphBuilder(opset=21)
+    kind, shape, weight_shape, axis, attributes = random_layer(rng)
+    x_type, w_type = rng.choice([np.uint8, np.int8], 2)
+
+    def round_trip(x, scale):
+        parameters = np.array(scale, np.float32), np.array(integers(rng, x_type) // x_type(2))
+        quantised = graph.op("QuantizeLinear", x, *parameters)
+        return graph.op("DequantizeLinear", quantised, *parameters), quantised
+
+    outputs = [weight_shape[axis]] * (seed % 2)
+    scales = np.array(2.0 ** rng.integers(-1, 1, outputs), np.float32)
+    w_zero = np.array(integers(rng, w_type, *outputs) // w_type(1 + seed % 3 * 60))
+    w = graph.op(
+        "DequantizeLinear", integers(rng, w_type, *weight_shape), scales, w_zero, axis=axis
+    )
+    bias = rng.integers(-999, 999, weight_shape[axis], np.int32)
+    bias = [graph.op("DequantizeLinear", bias, np.array(0.5, np.float32))] * (kind != "MatMul")
+    x, _ = round_trip(graph.input("x", shape), 1)
+    y = graph.op(kind, x, w, *bias, **attributes)
+    y, quantised = round_trip(graph.op("Relu", y) if seed % 4 == 0 else y, 512)
+    if seed % 5 == 0:
+        graph.output(quantised, dtype=x_type)
+    y, _ = round_trip(graph.op("Add", y, round_trip(graph.op("Neg", y), 2048)[0]), 1024)
+    if kind == "Conv":
+        y, _ = round_trip(graph.op("MaxPool", y, **pooling(len(shape) - 2)), 1024)
+    graph.output(y)
+    model, feed = graph.serialize(), {"x": np.float32(rng.integers(-300, 300, shape) / 2)}
+    ours = whole_session(model, 2, False, max_isa=max_isa).run(None, feed)
+    for y, expected in zip(ours, cpu_session(model, optimize=False).run(None, feed), strict=True):
+        np.testing.assert_array_equal(y, expected)
+
+
+def pooling(rank):
+    return {"kernel_shape": [2] * rank, "pads": [1] * 2 * rank, "strides": [2] * rank}
+
+
+@isas
+@pytest.mark.parametrize("scale", [0, 1e-20, 1, 1e20])
+@pytest.mark.parametrize("offset", [-9, 0, 9])
+def test_dynamic_quantisation(offset, scale, max_isa, rng):
+    graph, x = GraphBuilder(), (noise(rng, 3, 50, 67) + offset) * np.float32(scale)
+    names = graph.multi_op("DynamicQuantizeLinear", 3, graph.input("x", x.shape))
+    for name, dtype in zip(names, (np.uint8, np.float32, np.uint8), strict=True):
+        graph.output(name, dtype=dtype)
+    model = graph.serialize()
+    ours = whole_session(model, max_isa=max_isa).run(None, {"x": x})
+    for y, expected in zip(ours, cpu_session(model).run(None, {"x": x}), strict=True):
+        np.testing.assert_array_equal(y, expected)
+
+
+def assert_as_good_as_ort(session, model, original, feed):
+    """One step of rounding that falls the other way changes all that follows, by about as much as
+    quantising did."""
+    runs = session, cpu_session(model, optimize=False), cpu_session(original)
+    for ours, theirs, unquantised in zip(*(run.run(None, feed) for run in runs), strict=True):
+        assert relative_error(ours, theirs) <= 1e-4 + relative_error(theirs, unquantised)
+
+
+def quantised_somehow(case, seed):
+    types, per_channel = (QuantType.QUInt8, QuantType.QInt8), seed % 2 == 0
+    if seed % 4 == 3:
+        return in_int8(case.model, per_channel=per_channel, weight_type=types[seed % 8 == 3])
+    form = QuantFormat.QOperator if seed % 4 == 2 else QuantFormat.QDQ
+    activations = types[seed % 3 == 0 and form == QuantFormat.QDQ]
+    options = {"activation_type": activations, "quant_format": form, "per_channel": per_channel}
+    return in_int8(case.model, case.feeds[0], **options)
+
+
+@isas
+@pytest.mark.parametrize("seed", range(24 if ON_CPU else 6))
+@pytest.mark.parametrize("family", [ImageGraph, SequenceGraph, TensorGraph])
+def test_random_graphs_from_orts_tools(family, seed, max_isa, caplog):
+    caplog.set_level(logging.ERROR)
+    case = family(seed)
+    try:
+        model = quantised_somehow(case, seed)
+        cpu_session(model).run(None, case.feeds[0])
+    except Exception as error:  # ORT's errors have no common base
+        pytest.skip(f"ORT alone fails on this graph: {error}")
+    device = "cpu-stream" if DEVICE == "cpu" else DEVICE
+    options = {"max_isa": max_isa, "fusion": "off" if seed % 5 == 4 else "on"}
+    session = berth_session(model, 1, options, seed % 3 > 0, device)
+    assert placement(session)[0]
+    assert_as_good_as_ort(session, model, case.model, case.feeds[0])
+
+
+@on_cpu
+def test_a_trained_classifier_stays_in_bytes():
+    original, feeds = model_path("resnet18-imagenet"), [{"image": p.frame()} for p in PHOTOS]
+    model = in_int8(original.read_bytes(), feeds[0], per_channel=True)
+    session = whole_session(model, 2, max_isa=ISAS[-1])
+    assert_as_good_as_ort(session, model, original, feeds[1])
+    kernels = [layer.kernel for layer in layers_of(model, feeds[0], max_isa=ISAS[-1])]
+    assert sum("int8" in kernel for kernel in kernels) == 21
+    # The first quantisation, eight residual sums, and the two sides of the pooling and the end.
+    assert sum(kernel.startswith("map") for kernel in kernels) <= 12
+
+
+@on_cpu
+def test_the_published_sentence_encoder(rng):
+    model, original = model_path("all-minilm-l6-v2-int8"), model_path("all-minilm-l6-v2")
+    ids = rng.integers(1000, 30000, (4, 24))
+    feed = {"input_ids": ids, "attention_mask": 0 * ids + 1, "token_type_ids": 0 * ids}
+    runs = whole_session(model, 2, max_isa=ISAS[-1]), cpu_session(model), cpu_session(original)
+    ours, theirs, unquantised = (run.run(None, feed)[0] for run in runs)
+    assert relative_error(ours, unquantised) <= 1.1 * relative_error(theirs, unquantised)
+
+
+@on_cpu
+@isas
+def test_attributes_that_claim_more_than_the_weights_hold_fail_at_load(max_isa, rng):
+    graph, weights = GraphBuilder(), integers(rng, np.int8, 8, 4, 3, 3)
+    x = graph.input("x", [1, 4, "height", "width"], np.uint8)
+    graph.output(graph.op("ConvInteger", x, weights, kernel_shape=[5, 5]), dtype=np.int32)
+    with pytest.raises(Exception, match="kernel_shape"):
+        berth_session(graph.serialize(), ep_options={"max_isa": max_isa})
