@@ -18,6 +18,8 @@ enum {
     LEAST_BALANCED_SPREAD = 3 * OCTAVE,
     /* Keeps balanced activations clear of the denormal range. */
     MOST_BALANCED_SPREAD = 48 * OCTAVE,
+    /* An input this far above those that matter as much leaves them too few of the 16 bits. */
+    DOMINANT = 5 * OCTAVE,
     /* A weight this far below the largest beside it keeps next to none of its 16 bits. */
     NEGLIGIBLE = 13 * OCTAVE,
 };
@@ -40,25 +42,27 @@ static weight_matrix matrix_of(const berth_tensor *filter, const char *data, int
     return (weight_matrix){data, columns, depth, false};
 }
 
-/* Whether some output's weights are all small whole numbers, or such numbers over 256. Models use
- * these to count or to select, and then test the result for equality. */
-static bool counts(weight_matrix matrix) {
+/* Kinds of weight, as bits. */
+enum { FRACTIONAL = 1, POSITIVE = 2, NEGATIVE = 4 };
+
+/* Whether some output has weights other than zeros, but none of these kinds. */
+static bool some_output_lacks(weight_matrix matrix, int kinds) {
     int64_t outputs = matrix.line_per_input ? matrix.length : matrix.lines;
     int64_t depth = matrix.line_per_input ? matrix.lines : matrix.length;
     for (int64_t output = 0; output < outputs; output++) {
-        bool whole = true;
-        bool used = false;
-        for (int64_t k = 0; k < depth && whole; k++) {
+        int found = 0;
+        for (int64_t k = 0; k < depth && !(found & kinds); k++) {
             float x = 0;
             memcpy(&x,
                    matrix.data +
                        (matrix.line_per_input ? k * outputs + output : output * depth + k) *
                            sizeof x,
                    sizeof x);
-            whole = fabsf(x) <= 0x1p12F && x * 256 == truncf(x * 256);
-            used |= x != 0;
+            /* Small whole numbers, and such numbers over 256, are not fractional. */
+            found |= fabsf(x) <= 0x1p12F && x * 256 == truncf(x * 256) ? 0 : FRACTIONAL;
+            found |= (x > 0 ? POSITIVE : 0) | (x < 0 ? NEGATIVE : 0);
         }
-        if (whole && used)
+        if (found && !(found & kinds))
             return true;
     }
     return false;
@@ -147,6 +151,58 @@ static bool is_sparse(weight_matrix matrix, mean_sizes means) {
     return false;
 }
 
+/* Whether one tap's weights are far below another's. That happens where a filter spans a row of
+ * features of different scales, and a balance is the same for all taps. */
+static bool has_uneven_taps(const int16_t *sizes, int64_t channels, int64_t taps) {
+    int least = INT16_MAX;
+    int largest = 0;
+    for (int64_t tap = 0; tap < taps; tap++) {
+        uint32_t sum = 0;
+        uint32_t count = 0;
+        for (int64_t c = 0; c < channels; c++) {
+            sum += (uint32_t)sizes[c * taps + tap];
+            count += sizes[c * taps + tap] != 0;
+        }
+        const int mean = mean_of(sum, count);
+        least = count && mean < least ? mean : least;
+        largest = mean > largest ? mean : largest;
+    }
+    return largest - least > DOMINANT;
+}
+
+/* The mean size of a node's bias, or of a constant that its first reader adds. 0 for neither. */
+static int bias_size(const berth_graph *graph, const berth_node *node) {
+    const berth_value *bias = berth_node_input(node, 2);
+    for (const berth_node *next = node; !bias && ++next < graph->nodes + graph->node_count;)
+        for (int i = 0; i < next->input_count; i++)
+            if (next->inputs[i] == node->outputs[0]) {
+                if (!berth_node_is(next, "Add"))
+                    return 0;
+                bias = next->inputs[1 - i];
+            }
+    if (!bias || !bias->data || bias->type != BERTH_F32)
+        return 0;
+    const weight_matrix elements = {bias->data, berth_value_count(bias), .length = 1};
+    uint32_t sum = 0;
+    uint32_t count = 0;
+    for (int64_t i = 0; i < berth_min(elements.lines, LONGEST_LINE); i++) {
+        int16_t size = 0;
+        find_sizes(elements, i, &size);
+        sum += (uint32_t)size;
+        count += size != 0;
+    }
+    return mean_of(sum, count);
+}
+
+/* Whether the bias is far above what inputs near 1 would give. It may then cancel a large mean in
+ * the input, such as that of air pressure, and only the product's last bits would be left. */
+static bool may_cancel(int bias, const int16_t *output_sizes, int64_t outputs, int64_t depth) {
+    int largest = 0;
+    for (int64_t i = 0; i < outputs; i++)
+        largest = output_sizes[i] > largest ? output_sizes[i] : largest;
+    return largest > 0 && bias > largest + (int)(log2f((float)depth) * OCTAVE / 2) + DOMINANT;
+}
+
 /* Writes [tap][channel]: each channel's size beside the largest, as a power of two so that scaling
  * rounds nothing. Returns whether they differ enough to matter. */
 static bool find_balance(const int16_t *sizes, int64_t channels, int64_t taps, float *balance) {
@@ -168,9 +224,11 @@ static bool find_balance(const int16_t *sizes, int64_t channels, int64_t taps, f
     return uneven;
 }
 
-/* Allows 16-bit products unless a group is sparse. */
+/* Allows 16-bit products unless a group would lose too much by them. */
 static berth_status try_16_bits(berth_graph *graph, berth_pool *scratch, const berth_tensor *filter,
-                                const char *data, berth_numerics *numerics) {
+                                berth_node *node) {
+    const char *data = node->inputs[1]->data;
+    berth_numerics *numerics = &node->numerics;
     const int64_t groups = filter->dims[BERTH_FILTER_GROUP];
     const int64_t channels = filter->dims[BERTH_FILTER_INPUT];
     const int64_t depth = berth_tensor_span(filter, BERTH_FILTER_Y, BERTH_FILTER_RANK);
@@ -189,14 +247,19 @@ static berth_status try_16_bits(berth_graph *graph, berth_pool *scratch, const b
     if (!balance || !means.of_line || !means.of_place || !means.sizes || !means.sums ||
         !means.counts)
         return BERTH_OUT_OF_MEMORY;
+    const int16_t *inputs = shape.line_per_input ? means.of_line : means.of_place;
+    const int16_t *outputs = shape.line_per_input ? means.of_place : means.of_line;
+    const int64_t output_count = shape.line_per_input ? shape.length : shape.lines;
+    const int bias = bias_size(graph, node);
     bool uneven = false;
     numerics->narrow = true;
     for (int64_t group = 0; group < groups && numerics->narrow; group++) {
         weight_matrix matrix = matrix_of(filter, data, group);
         measure(matrix, means);
-        numerics->narrow = !is_sparse(matrix, means);
-        uneven |= find_balance(matrix.line_per_input ? means.of_line : means.of_place, channels,
-                               depth / channels, balance + group * depth);
+        numerics->narrow = !is_sparse(matrix, means) &&
+                           !has_uneven_taps(inputs, channels, depth / channels) &&
+                           !may_cancel(bias, outputs, output_count, depth);
+        uneven |= find_balance(inputs, channels, depth / channels, balance + group * depth);
     }
     uneven &= numerics->narrow;
     if (uneven)
@@ -215,15 +278,21 @@ static berth_status choose_for_filter(berth_graph *graph, berth_node *node, bool
     if (filter.type != BERTH_F32)
         return BERTH_OK;
     const char *data = node->inputs[1]->data;
-    for (int64_t group = 0; group < filter.dims[BERTH_FILTER_GROUP]; group++)
-        if (counts(matrix_of(&filter, data, group)))
+    bool averages = false;
+    for (int64_t group = 0; group < filter.dims[BERTH_FILTER_GROUP]; group++) {
+        const weight_matrix matrix = matrix_of(&filter, data, group);
+        /* Models count or select with whole numbers, and then test the result for equality. */
+        if (some_output_lacks(matrix, FRACTIONAL))
             return BERTH_OK;
-    node->numerics.winograd_points = ANY_TILE_POINTS;
+        averages |= some_output_lacks(matrix, NEGATIVE) || some_output_lacks(matrix, POSITIVE);
+    }
+    /* An average of infinities is infinite, where Winograd's differences have no value. */
+    node->numerics.winograd_points = averages ? 0 : ANY_TILE_POINTS;
     /* Filters of a single channel split a signal into bands, some of which are very quiet. */
     if (!narrow || filter.dims[BERTH_FILTER_INPUT] == 1)
         return BERTH_OK;
     berth_pool scratch = {0};
-    berth_status status = try_16_bits(graph, &scratch, &filter, data, &node->numerics);
+    berth_status status = try_16_bits(graph, &scratch, &filter, node);
     berth_pool_free(&scratch);
     return status;
 }

@@ -91,6 +91,32 @@ def test_uneven_values_in_attention(scales, rng):
     check_fast(graph, feed)
 
 
+@pytest.mark.parametrize("scales", SCALES)
+def test_uneven_features_under_a_filter_as_wide_as_they_are(scales, rng):
+    graph, sizes = GraphBuilder(), along(SCALES[scales], 3, 4)
+    x = noise(rng, 1, 4, 12, CHANNELS) * sizes
+    graph.output(
+        graph.op("Conv", graph.input("x", x.shape), noise(rng, 64, 4, 3, CHANNELS) / sizes)
+    )
+    check_fast(graph, {"x": x})
+
+
+@pytest.mark.parametrize("mean", [0, 1e3, 1e5])
+@pytest.mark.parametrize("operator", ["Conv", "MatMul"])
+def test_a_channel_whose_mean_the_bias_takes_away(operator, mean, rng):
+    graph, x, weights = GraphBuilder(), noise(rng, 1, 20, CHANNELS), noise(rng, CHANNELS, 80)
+    x[..., 0] += mean
+    bias = noise(rng, 80) - np.float32(mean) * weights[0]
+    if operator == "Conv":
+        x = x.transpose(0, 2, 1).copy()
+        y = graph.op("Conv", graph.input("x", x.shape), weights.T[..., None].copy(), bias)
+    else:
+        # With fixed sizes, ONNX Runtime would make a Gemm of the two.
+        y = graph.op("Add", bias, graph.op("MatMul", graph.input("x", ["b", "n", 64]), weights))
+    graph.output(graph.op("Relu", y))
+    assert takes_16_bits(check_fast(graph, {"x": x})) == (mean == 0)
+
+
 def test_outputs_that_ignore_the_large_channels(rng):
     weights, x = noise(rng, 128, 128), noise(rng, 20, 128)
     weights[:64, 64:] = weights[64:, :64] = 0

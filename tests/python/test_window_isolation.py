@@ -98,6 +98,19 @@ def test_one_infinity_keeps_its_sign(layer, rng):
 
 
 @layers
+@pytest.mark.parametrize("sign", [1, -1])
+def test_an_average_of_infinities_is_infinite(layer, sign, rng):
+    """As where a depth map that has sky in it is smoothed."""
+    shape, filter_shape, _ = LAYERS[layer]
+    model, x = convolution(layer, sign * abs(random_weight(rng, *filter_shape))), noise(rng, *shape)
+    x[..., :4] = np.inf
+    (ours,), (expected,) = (
+        s.run(None, {"x": x}) for s in (whole_session(model), cpu_session(model))
+    )
+    np.testing.assert_allclose(ours, expected, atol=2e-4)
+
+
+@layers
 @pytest.mark.parametrize("precision", ["exact", "fast"])
 @pytest.mark.parametrize("source", ["constant", "input", "one output"])
 def test_whole_numbers_are_counted_exactly(layer, source, precision, rng):
