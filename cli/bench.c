@@ -10,14 +10,14 @@ enum { ROUNDS = 8, MOST_RUNS_IN_A_TURN = 20000, DEFAULT_SECONDS = 4, MOST_SECOND
 /* Longer than a session's threads go on spinning, which would slow the other's turn. */
 enum { PAUSE_NS = 100 * 1000 * 1000 };
 
-typedef struct contender {
+typedef struct timed_provider {
     const char *key;
     berth_cli_runner runner;
     double *milliseconds;
     size_t runs;
-} contender;
+} timed_provider;
 
-static berth_status take_turn(contender *self, uint64_t duration_ns) {
+static berth_status take_turn(timed_provider *self, uint64_t duration_ns) {
     berth_os_sleep(PAUSE_NS);
     BERTH_TRY(berth_cli_runner_run(&self->runner));
     uint64_t before = berth_os_now_ns();
@@ -47,7 +47,7 @@ static double relative_error(const berth_tensor_info *ours, const berth_tensor_i
     return difference == 0 ? 0 : sqrt(difference / norm);
 }
 
-static berth_status summarise(contender sides[2], json_t *report) {
+static berth_status summarise(timed_provider sides[2], json_t *report) {
     double medians[2];
     for (int i = 0; i < 2; i++) {
         double *times = sides[i].milliseconds;
@@ -72,7 +72,7 @@ static berth_status summarise(contender sides[2], json_t *report) {
     return BERTH_OK;
 }
 
-static berth_status race(contender sides[2], size_t seconds, json_t *report) {
+static berth_status time_both(timed_provider sides[2], size_t seconds, json_t *report) {
     for (int i = 0; i < 2; i++)
         if (!(sides[i].milliseconds = calloc((size_t)ROUNDS * MOST_RUNS_IN_A_TURN, sizeof(double))))
             return BERTH_NO_MEMORY();
@@ -89,14 +89,14 @@ static berth_status use_model(const berth_host_runtime *runtime, const berth_hos
     size_t seconds = DEFAULT_SECONDS;
     BERTH_TRY(berth_cli_number(arguments, "seconds", 1, MOST_SECONDS, &seconds));
     berth_host_model peer = {0};
-    contender sides[2] = {{.key = "berth"}, {.key = "onnxruntime"}};
+    timed_provider sides[2] = {{.key = "berth"}, {.key = "onnxruntime"}};
     berth_status status = berth_cli_runner_open(model, arguments, true, report, &sides[0].runner);
     if (status == BERTH_OK)
         status = berth_cli_model_open(runtime, arguments, BERTH_CLI_ORT_CPU, &peer);
     if (status == BERTH_OK)
         status = berth_cli_runner_share(&sides[0].runner, &peer, &sides[1].runner);
     if (status == BERTH_OK)
-        status = race(sides, seconds, report);
+        status = time_both(sides, seconds, report);
     for (int i = 2; i-- > 0;) {
         berth_cli_runner_close(&sides[i].runner);
         free(sides[i].milliseconds);

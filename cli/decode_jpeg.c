@@ -31,7 +31,7 @@ static void fail(j_common_ptr jpeg) {
 
 /* After most warnings, libjpeg would make up the pixels that it lacks. These few spoil none, and
  * cameras do cause them. */
-static void judge_message(j_common_ptr jpeg, int level) {
+static void on_message(j_common_ptr jpeg, int level) {
     int code = jpeg->err->msg_code;
     if (level < 0 && code != JWRN_EXTRANEOUS_DATA && code != JWRN_NOT_SEQUENTIAL &&
         code != JWRN_JFIF_MAJOR && code != JWRN_ADOBE_XFORM)
@@ -104,7 +104,7 @@ berth_status berth_picture_decode_jpeg(const uint8_t *file, size_t size, berth_p
     struct jpeg_error_mgr errors;
     struct jpeg_decompress_struct jpeg = {.err = jpeg_std_error(&errors), .client_data = &on_error};
     errors.error_exit = fail;
-    errors.emit_message = judge_message;
+    errors.emit_message = on_message;
     berth_status status = catch_errors(&jpeg, file, size, picture);
     jpeg_destroy_decompress(&jpeg);
     return status;

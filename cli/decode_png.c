@@ -13,7 +13,7 @@ typedef struct source {
 } source;
 
 /* Finds a missing end without decoding up to it, and Exif data on either side of the pixels. */
-static berth_status survey_chunks(const uint8_t *file, size_t size, berth_picture *picture) {
+static berth_status scan_chunks(const uint8_t *file, size_t size, berth_picture *picture) {
     for (size_t at = SIGNATURE; at + EMPTY_CHUNK <= size;) {
         size_t length = png_get_uint_32(file + at);
         const uint8_t *type = file + at + 4;
@@ -88,7 +88,7 @@ static berth_status catch_errors(png_struct *png, png_info *info, berth_picture 
 }
 
 berth_status berth_picture_decode_png(const uint8_t *file, size_t size, berth_picture *picture) {
-    BERTH_TRY(survey_chunks(file, size, picture));
+    BERTH_TRY(scan_chunks(file, size, picture));
     png_struct *png = png_create_read_struct(PNG_LIBPNG_VER_STRING, NULL, fail, ignore_warning);
     png_info *info = png_create_info_struct(png);
     source from = {file, size};

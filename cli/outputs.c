@@ -94,7 +94,7 @@ static json_t *top_of(const berth_tensor_info *tensor) {
 }
 
 /* Some file systems take "Y" and "y" for one name. The last of `outputs` is this one. */
-static bool has_namesake(const json_t *outputs, const char *name) {
+static bool is_name_taken(const json_t *outputs, const char *name) {
     for (size_t i = 0; i + 1 < json_array_size(outputs); i++)
         if (strcasecmp(berth_cli_string_in(json_array_get(outputs, i), "name"), name) == 0)
             return true;
@@ -122,7 +122,7 @@ static berth_status choose_path(const char *asked, const char *name, size_t coun
             *c = '_';
     if (berth_os_name_is_reserved(plain))
         (void)snprintf(plain, sizeof plain, "%s_", name);
-    int length = strcmp(plain, name) == 0 && *name && !has_namesake(earlier, name)
+    int length = strcmp(plain, name) == 0 && *name && !is_name_taken(earlier, name)
                      ? snprintf(path, PATH_CAPACITY, "%s/%s.npy", asked, plain)
                      : snprintf(path, PATH_CAPACITY, "%s/%s.%zu.npy", asked, plain,
                                 json_array_size(earlier) - 1);

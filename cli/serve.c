@@ -11,49 +11,50 @@ enum { DEFAULT_CLIENTS = 64, MOST_CLIENTS = 4096, DEFAULT_SLOTS = 16, DEFAULT_BY
 enum { BACK_OFF_NS = 10 * 1000 * 1000 };
 
 /* Each client has a thread, so that none waits for another. */
-typedef struct seat {
+typedef struct client_thread {
     berth_cli_service *service;
     berth_handle socket;
     pthread_t thread;
     bool started;
-    atomic_bool occupied;
-} seat;
+    atomic_bool running;
+} client_thread;
 
 typedef struct server {
     berth_cli_service service;
     berth_os_listener listener;
-    seat *seats;
-    size_t seat_count;
+    client_thread *threads;
+    size_t max_clients;
     uint64_t clients, refused;
 } server;
 
-static void *attend(void *argument) {
-    seat *self = argument;
+static void *run_client_thread(void *argument) {
+    client_thread *self = argument;
     berth_cli_serve_client(self->service, self->socket);
     berth_os_handle_close(self->socket);
-    atomic_store(&self->occupied, false);
+    atomic_store(&self->running, false);
     return NULL;
 }
 
-static void vacate(seat *self) {
+static void join_thread(client_thread *self) {
     if (self->started)
         pthread_join(self->thread, NULL);
     self->started = false;
 }
 
-static berth_status admit(server *self, berth_handle socket) {
-    for (seat *place = self->seats; place < self->seats + self->seat_count; place++) {
-        if (atomic_load(&place->occupied))
+static berth_status start_client_thread(server *self, berth_handle socket) {
+    for (client_thread *entry = self->threads; entry < self->threads + self->max_clients; entry++) {
+        if (atomic_load(&entry->running))
             continue;
-        vacate(place);
-        *place = (seat){&self->service, socket, .started = true, .occupied = true};
-        berth_status status = berth_os_thread_start("berth-client", attend, place, &place->thread);
+        join_thread(entry);
+        *entry = (client_thread){&self->service, socket, .started = true, .running = true};
+        berth_status status =
+            berth_os_thread_start("berth-client", run_client_thread, entry, &entry->thread);
         if (status != BERTH_OK)
-            *place = (seat){0};
+            *entry = (client_thread){0};
         return status;
     }
     return BERTH_FAIL(BERTH_FAILED, "it has as many clients as its --max-clients, %zu",
-                      self->seat_count);
+                      self->max_clients);
 }
 
 static void accept_until_stopped(server *self) {
@@ -65,7 +66,7 @@ static void accept_until_stopped(server *self) {
         if (berth_os_listener_accept(&self->listener, &socket) != BERTH_OK) {
             /* Out of handles, perhaps: the client stays in the queue until some are free. */
             berth_os_sleep(BACK_OFF_NS);
-        } else if (admit(self, socket) == BERTH_OK) {
+        } else if (start_client_thread(self, socket) == BERTH_OK) {
             self->clients++;
         } else {
             berth_connection_refuse(socket);
@@ -88,7 +89,7 @@ static berth_status decide_in_place(berth_cli_service *service) {
 
 static berth_status configure(server *self, const berth_cli_arguments *arguments, unsigned *mode) {
     berth_serve_limits *limits = &self->service.limits;
-    BERTH_TRY(berth_cli_number(arguments, "max-clients", 1, MOST_CLIENTS, &self->seat_count));
+    BERTH_TRY(berth_cli_number(arguments, "max-clients", 1, MOST_CLIENTS, &self->max_clients));
     BERTH_TRY(berth_cli_number(arguments, "max-slots", 1, BERTH_CHANNEL_MAX_SLOTS, &limits->slots));
     BERTH_TRY(berth_cli_number(arguments, "max-bytes", 1, (size_t)1 << 40, &limits->bytes));
     int access = 0;
@@ -102,24 +103,24 @@ static berth_status serve(const berth_host_runtime *runtime, const berth_host_mo
                           const berth_cli_arguments *arguments, json_t *report) {
     (void)runtime;
     server self = {{model, .limits = {DEFAULT_SLOTS, DEFAULT_BYTES}},
-                   .seat_count = DEFAULT_CLIENTS};
+                   .max_clients = DEFAULT_CLIENTS};
     const char *path = berth_cli_value(arguments, "socket");
     unsigned mode = 0;
     BERTH_TRY(configure(&self, arguments, &mode));
     berth_os_handle_limit_raise();
     BERTH_TRY(berth_os_stop_catch(&self.service.stop));
     BERTH_TRY(BERTH_IN_CONTEXT(berth_os_listener_open(path, mode, &self.listener), "%s", path));
-    self.seats = calloc(self.seat_count, sizeof *self.seats);
-    if (self.seats) {
+    self.threads = calloc(self.max_clients, sizeof *self.threads);
+    if (self.threads) {
         (void)fprintf(stderr, "Serving on %s; Ctrl-C or SIGTERM stops\n", path);
         accept_until_stopped(&self);
     }
     berth_os_listener_close(&self.listener);
-    if (!self.seats)
+    if (!self.threads)
         return BERTH_NO_MEMORY();
-    for (size_t i = 0; i < self.seat_count; i++)
-        vacate(&self.seats[i]);
-    free(self.seats);
+    for (size_t i = 0; i < self.max_clients; i++)
+        join_thread(&self.threads[i]);
+    free(self.threads);
     json_object_update_new(report, json_pack("{sI sI sI sI}", "clients", (json_int_t)self.clients,
                                              "refused_clients", (json_int_t)self.refused,
                                              "requests", (json_int_t)self.service.answered,

@@ -175,6 +175,6 @@ PyObject *berth_py_describe(PyObject *module, PyObject *arguments);
 
 PyObject *berth_py_stream_run(berth_py_stream *self, PyObject *arguments);
 /* Lets go of what queued runs needed, once they are over. */
-void berth_py_stream_settle(berth_py_stream *self, bool failed);
+void berth_py_stream_release_runs(berth_py_stream *self, bool failed);
 
 #endif

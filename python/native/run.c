@@ -49,7 +49,7 @@ static bool open_bridge(berth_py_stream *self) {
     return true;
 }
 
-void berth_py_stream_settle(berth_py_stream *self, bool failed) {
+void berth_py_stream_release_runs(berth_py_stream *self, bool failed) {
     if (failed && self->bridge)
         close_bridge(self);
     PyDict_Clear(self->sessions);

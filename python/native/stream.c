@@ -23,7 +23,7 @@ static void destroy(berth_py_stream *self) {
         PyThreadState *thread = PyEval_SaveThread();
         berth_stream_release(self->stream);
         PyEval_RestoreThread(thread);
-        berth_py_stream_settle(self, ours);
+        berth_py_stream_release_runs(self, ours);
     }
     Py_XDECREF(self->sessions);
     berth_py_free(self);
@@ -82,7 +82,7 @@ static PyObject *synchronize(berth_py_stream *self, PyObject *arguments, PyObjec
     /* Unless another thread has queued a run meanwhile. */
     if ((finished || PyErr_ExceptionMatches(berth_py_failed_error)) && runs == self->runs &&
         !self->in_run)
-        berth_py_stream_settle(self, !finished);
+        berth_py_stream_release_runs(self, !finished);
     return finished ? Py_NewRef(Py_None) : NULL;
 }
 

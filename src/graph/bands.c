@@ -1,7 +1,7 @@
 /* Keeps large images in cache. A chain of steps that each need only nearby rows is run band by
  * band: all of the chain on a few rows, or on a few images of a batch, and then all of it on the
- * next. What passes between its steps shrinks to a window of rows, which slides down the image. No
- * row is computed twice: those that the next band still needs move to the top of the window. */
+ * next. What passes between its steps shrinks to a buffer of rows, which slides down the image. No
+ * row is computed twice: those that the next band still needs move to the top of that buffer. */
 #include "graph/planner.h"
 
 enum {
@@ -14,7 +14,7 @@ enum {
 };
 
 /* A buffer that the chain writes, as [image][row][...]. */
-typedef struct window {
+typedef struct row_buffer {
     berth_buffer *buffer;
     int64_t rows;
     int64_t row_length; /* in elements; 0 where rows don't lie one after another */
@@ -23,21 +23,21 @@ typedef struct window {
     bool slides; /* else it stays whole, since steps outside the chain use it too */
     int64_t top; /* the row at the start of the buffer */
     berth_step *moves;
-} window;
+} row_buffer;
 
 typedef struct link {
     berth_step *step;
     int image_axis, row_axis; /* of every operand that has them */
-    window *windows[OPERANDS];
+    row_buffer *buffers[OPERANDS];
     int64_t done, wanted; /* rows of its output */
 } link;
 
 typedef struct chain {
     link links[LONGEST_CHAIN];
-    window windows[LONGEST_CHAIN];
-    int length, window_count;
+    row_buffer buffers[LONGEST_CHAIN];
+    int length, buffer_count;
     int64_t images;
-    size_t row_bytes; /* of all windows */
+    size_t row_bytes; /* of all buffers */
 } chain;
 
 static const berth_tensor *operand_of(const berth_step *step, int index) {
@@ -65,10 +65,10 @@ static int64_t end_needed(const berth_window_axis *axis, int64_t end) {
     return end == 0 ? 0 : berth_min(berth_max(last + 1, 0), axis->input);
 }
 
-static window *window_of(chain *c, const berth_buffer *buffer) {
-    for (int i = 0; i < c->window_count; i++)
-        if (c->windows[i].buffer == buffer)
-            return &c->windows[i];
+static row_buffer *row_buffer_of(chain *c, const berth_buffer *buffer) {
+    for (int i = 0; i < c->buffer_count; i++)
+        if (c->buffers[i].buffer == buffer)
+            return &c->buffers[i];
     return NULL;
 }
 
@@ -79,8 +79,9 @@ static int axis_with(const berth_tensor *view, int64_t size, int64_t stride) {
     return BERTH_UNKNOWN;
 }
 
-/* Whether the view's images and rows are the window's. */
-static bool follows_rows(const chain *c, const link *l, const berth_tensor *view, const window *w) {
+/* Whether the view's images and rows are the row buffer's. */
+static bool follows_rows(const chain *c, const link *l, const berth_tensor *view,
+                         const row_buffer *held) {
     int64_t last = view->offset;
     for (int axis = 0; axis < view->rank; axis++) {
         if (view->strides[axis] < 0)
@@ -88,10 +89,10 @@ static bool follows_rows(const chain *c, const link *l, const berth_tensor *view
         if (axis != l->row_axis && axis != l->image_axis)
             last += (view->dims[axis] - 1) * view->strides[axis];
     }
-    return last < w->row_length && view->dims[l->row_axis] == w->rows &&
-           view->strides[l->row_axis] == w->row_length &&
+    return last < held->row_length && view->dims[l->row_axis] == held->rows &&
+           view->strides[l->row_axis] == held->row_length &&
            (c->images == 1 || (view->dims[l->image_axis] == c->images &&
-                               view->strides[l->image_axis] == w->rows * w->row_length));
+                               view->strides[l->image_axis] == held->rows * held->row_length));
 }
 
 /* The change of an input's layout can start a chain, with the rows of the layer that it is for. */
@@ -123,30 +124,31 @@ static bool find_axes(chain *c, link *l) {
     if (c->length == 0)
         return find_axes_of_copy(c, l);
     for (int i = 0; i < OPERANDS && step->kind == BERTH_STEP_MAP; i++) {
-        const window *w = l->windows[i];
-        if (!w || !w->row_length)
+        const row_buffer *held = l->buffers[i];
+        if (!held || !held->row_length)
             continue;
-        l->row_axis = axis_with(operand_of(step, i), w->rows, w->row_length);
-        l->image_axis = c->images == 1
-                            ? BERTH_UNKNOWN
-                            : axis_with(operand_of(step, i), c->images, w->rows * w->row_length);
+        l->row_axis = axis_with(operand_of(step, i), held->rows, held->row_length);
+        l->image_axis = c->images == 1 ? BERTH_UNKNOWN
+                                       : axis_with(operand_of(step, i), c->images,
+                                                   held->rows * held->row_length);
         return l->row_axis != BERTH_UNKNOWN && (c->images == 1 || l->image_axis != BERTH_UNKNOWN);
     }
     return false;
 }
 
-static window window_for(const chain *c, const link *l) {
+static row_buffer row_buffer_for(const chain *c, const link *l) {
     const berth_tensor *view = l->step->outputs;
-    window w = {view->buffer, view->dims[l->row_axis], view->strides[l->row_axis], view->type,
-                l->step};
-    size_t bytes = (size_t)(c->images * w.rows * w.row_length) * berth_element_bytes(w.type);
-    if (bytes != w.buffer->bytes || !follows_rows(c, l, view, &w))
-        w.row_length = 0;
-    return w;
+    row_buffer held = {view->buffer, view->dims[l->row_axis], view->strides[l->row_axis],
+                       view->type, l->step};
+    size_t bytes =
+        (size_t)(c->images * held.rows * held.row_length) * berth_element_bytes(held.type);
+    if (bytes != held.buffer->bytes || !follows_rows(c, l, view, &held))
+        held.row_length = 0;
+    return held;
 }
 
-static size_t row_bytes_of(const window *w) {
-    return (size_t)w->row_length * berth_element_bytes(w->type);
+static size_t row_bytes_of(const row_buffer *held) {
+    return (size_t)held->row_length * berth_element_bytes(held->type);
 }
 
 static bool extend(chain *c, berth_step *step, size_t band_bytes) {
@@ -160,26 +162,26 @@ static bool extend(chain *c, berth_step *step, size_t band_bytes) {
         addend->offset = given.offset;
     }
     for (int i = 0; i < OPERANDS; i++)
-        l.windows[i] = window_of(c, operand_of(step, i)->buffer);
+        l.buffers[i] = row_buffer_of(c, operand_of(step, i)->buffer);
     if (c->length == LONGEST_CHAIN || !find_axes(c, &l))
         return false;
     bool takes_large = c->length == 0;
     for (int i = 0; i < OPERANDS; i++) {
-        if (l.windows[i] &&
-            (!has_rows(step, i) || !follows_rows(c, &l, operand_of(step, i), l.windows[i])))
+        if (l.buffers[i] &&
+            (!has_rows(step, i) || !follows_rows(c, &l, operand_of(step, i), l.buffers[i])))
             return false;
-        takes_large |= l.windows[i] && l.windows[i]->buffer->bytes > band_bytes;
+        takes_large |= l.buffers[i] && l.buffers[i]->buffer->bytes > band_bytes;
     }
     /* A step that writes over what the chain reads would run ahead of the reader. */
-    for (int i = 0; i < c->length && !l.windows[OUTPUT]; i++)
+    for (int i = 0; i < c->length && !l.buffers[OUTPUT]; i++)
         for (int j = 0; j < OUTPUT; j++)
             takes_large &= operand_of(c->links[i].step, j)->buffer != step->outputs->buffer;
     if (!takes_large)
         return false;
-    if (!l.windows[OUTPUT]) {
-        l.windows[OUTPUT] = &c->windows[c->window_count++];
-        *l.windows[OUTPUT] = window_for(c, &l);
-        c->row_bytes += row_bytes_of(l.windows[OUTPUT]);
+    if (!l.buffers[OUTPUT]) {
+        l.buffers[OUTPUT] = &c->buffers[c->buffer_count++];
+        *l.buffers[OUTPUT] = row_buffer_for(c, &l);
+        c->row_bytes += row_bytes_of(l.buffers[OUTPUT]);
     }
     c->links[c->length++] = l;
     return true;
@@ -202,7 +204,7 @@ static bool want_rows(chain *c, int64_t end) {
         for (link *later = l + 1; later < c->links + c->length; later++)
             for (int i = 0; i < OPERANDS; i++) {
                 berth_window_axis axis = row_window(later->step, i, later->row_axis);
-                if (later->windows[i] == l->windows[OUTPUT])
+                if (later->buffers[i] == l->buffers[OUTPUT])
                     l->wanted = berth_max(l->wanted, end_needed(&axis, later->wanted));
             }
         unfinished |= l->done < rows_of(l);
@@ -229,13 +231,14 @@ static void emit_band(berth_planner *planner, link *l, int64_t image, int64_t im
         *view = berth_tensor_slice(*view, l->row_axis, first, end - first, 1);
         if (l->image_axis != BERTH_UNKNOWN)
             *view = berth_tensor_slice(*view, l->image_axis, image, images, 1);
-        const window *w = l->windows[i];
-        if (w && w->slides) {
-            view->offset =
-                end > first ? view->offset - (image * w->rows + w->top) * w->row_length : 0;
-            size_t bytes =
-                (size_t)berth_max((images - 1) * w->rows + end - w->top, 0) * row_bytes_of(w);
-            w->buffer->bytes = bytes > w->buffer->bytes ? bytes : w->buffer->bytes;
+        const row_buffer *held = l->buffers[i];
+        if (held && held->slides) {
+            view->offset = end > first
+                               ? view->offset - (image * held->rows + held->top) * held->row_length
+                               : 0;
+            size_t bytes = (size_t)berth_max((images - 1) * held->rows + end - held->top, 0) *
+                           row_bytes_of(held);
+            held->buffer->bytes = bytes > held->buffer->bytes ? bytes : held->buffer->bytes;
         }
         if (i == BERTH_CONVOLVE_IMAGE && part->kind != BERTH_STEP_MAP) {
             part->window.y.input = end - first;
@@ -248,44 +251,44 @@ static void emit_band(berth_planner *planner, link *l, int64_t image, int64_t im
     l->done = l->wanted;
 }
 
-static void slide(berth_planner *planner, chain *c, window *w) {
-    int64_t top = w->rows;
+static void slide(berth_planner *planner, chain *c, row_buffer *held) {
+    int64_t top = held->rows;
     int64_t end = 0;
     for (link *l = c->links; l < c->links + c->length; l++)
         for (int i = 0; i < OPERANDS; i++) {
             berth_window_axis axis = row_window(l->step, i, l->row_axis);
-            if (l->windows[i] == w && l->done < rows_of(l))
+            if (l->buffers[i] == held && l->done < rows_of(l))
                 top = berth_min(top, first_needed(&axis, l->done));
-            if (l->windows[i] == w && i == OUTPUT)
+            if (l->buffers[i] == held && i == OUTPUT)
                 end = berth_max(end, l->done);
         }
     /* In pieces that do not overlap their own targets. */
-    for (int64_t row = top; top > w->top && row < end; row += top - w->top) {
-        int64_t count = berth_min(top - w->top, end - row) * w->row_length;
-        berth_tensor from = berth_tensor_dense(w->type, 1, &count, NULL);
-        from.buffer = w->buffer;
+    for (int64_t row = top; top > held->top && row < end; row += top - held->top) {
+        int64_t count = berth_min(top - held->top, end - row) * held->row_length;
+        berth_tensor from = berth_tensor_dense(held->type, 1, &count, NULL);
+        from.buffer = held->buffer;
         berth_tensor to = from;
-        from.offset = (row - w->top) * w->row_length;
-        to.offset = (row - top) * w->row_length;
+        from.offset = (row - held->top) * held->row_length;
+        to.offset = (row - top) * held->row_length;
         const berth_step move = {.kind = BERTH_STEP_MAP, BERTH_INPUTS(from), BERTH_OUTPUTS(to)};
-        append(planner, berth_planner_copy_step(planner, &move), w->moves);
+        append(planner, berth_planner_copy_step(planner, &move), held->moves);
     }
-    w->top = top;
+    held->top = top;
 }
 
 static void emit_chain(berth_planner *planner, chain *c, int64_t rows, int64_t images) {
     for (int64_t image = 0; image < c->images; image += images) {
         for (int i = 0; i < c->length; i++)
             c->links[i].done = 0;
-        for (int i = 0; i < c->window_count; i++)
-            c->windows[i].top = 0;
+        for (int i = 0; i < c->buffer_count; i++)
+            c->buffers[i].top = 0;
         for (int64_t end = rows; want_rows(c, end); end += rows) {
             for (link *l = c->links; l < c->links + c->length; l++)
                 if (l->wanted > l->done)
                     emit_band(planner, l, image, berth_min(images, c->images - image));
-            for (window *w = c->windows; w < c->windows + c->window_count; w++)
-                if (w->slides)
-                    slide(planner, c, w);
+            for (row_buffer *held = c->buffers; held < c->buffers + c->buffer_count; held++)
+                if (held->slides)
+                    slide(planner, c, held);
         }
     }
 }
@@ -295,20 +298,20 @@ static bool run_in_bands(berth_planner *planner, chain *c, size_t band_bytes) {
     bool gains = false;
     size_t row_bytes = 1;
     int64_t height = 1;
-    for (window *w = c->windows; w < c->windows + c->window_count; w++) {
-        w->slides = w->row_length && w->buffer->kind == BERTH_BUFFER_SCRATCH &&
-                    w->buffer->first_step >= c->links[0].step->index &&
-                    w->buffer->last_step <= c->links[c->length - 1].step->index;
-        gains |= w->slides && w->buffer->bytes > band_bytes;
-        row_bytes += w->slides ? row_bytes_of(w) : 0;
-        height = berth_max(height, w->rows);
+    for (row_buffer *held = c->buffers; held < c->buffers + c->buffer_count; held++) {
+        held->slides = held->row_length && held->buffer->kind == BERTH_BUFFER_SCRATCH &&
+                       held->buffer->first_step >= c->links[0].step->index &&
+                       held->buffer->last_step <= c->links[c->length - 1].step->index;
+        gains |= held->slides && held->buffer->bytes > band_bytes;
+        row_bytes += held->slides ? row_bytes_of(held) : 0;
+        height = berth_max(height, held->rows);
     }
     if (!gains)
         return false;
-    for (window *w = c->windows; w < c->windows + c->window_count; w++) {
-        w->buffer->bytes = w->slides ? 0 : w->buffer->bytes;
-        w->moves = berth_planner_allocate(planner, 1, sizeof *w->moves);
-        w->moves->node = w->first_writer->node;
+    for (row_buffer *held = c->buffers; held < c->buffers + c->buffer_count; held++) {
+        held->buffer->bytes = held->slides ? 0 : held->buffer->bytes;
+        held->moves = berth_planner_allocate(planner, 1, sizeof *held->moves);
+        held->moves->node = held->first_writer->node;
     }
     int64_t rows = (int64_t)(band_bytes / row_bytes);
     /* Short bands spoil a kernel's tiles, so an image that nearly fits is not cut. */
@@ -347,7 +350,7 @@ void berth_planner_cut_bands(berth_planner *planner) {
     planner->end_of_steps = &schedule->steps;
     while (step) {
         chain c;
-        c.length = c.window_count = 0;
+        c.length = c.buffer_count = 0;
         c.row_bytes = 0;
         berth_step *end = step;
         bool open = step->outputs->buffer->bytes > band_bytes;

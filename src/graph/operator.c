@@ -5,17 +5,10 @@
 #include <string.h>
 
 const berth_operator *const berth_operator_families[] = {
-    berth_convolution_operators,
-    berth_matrix_operators,
-    berth_attention_operators,
-    berth_elementwise_operators,
-    berth_reduction_operators,
-    berth_normalization_operators,
-    berth_shape_operators,
-    berth_movement_operators,
-    berth_resize_operators,
-    berth_quantization_operators,
-    NULL,
+    berth_convolution_operators,   berth_pooling_operators,      berth_matrix_operators,
+    berth_attention_operators,     berth_elementwise_operators,  berth_reduction_operators,
+    berth_normalization_operators, berth_shape_operators,        berth_movement_operators,
+    berth_resize_operators,        berth_quantization_operators, NULL,
 };
 
 static const berth_operator *find_operator(const berth_node *node) {

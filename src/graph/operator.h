@@ -22,7 +22,7 @@ enum berth_operator_flags {
     BERTH_MANY_OUTPUTS = 1 << 4,
     /* Its outputs hold only elements of its first input, so they can stay quantised. */
     BERTH_ONLY_MOVES = 1 << 5,
-    /* Runs only on a device that takes quantised models. */
+    /* Its operands are quantised integers, with their zero points as further inputs. */
     BERTH_QUANTIZED = 1 << 6,
     /* Its inputs may stay quantised, on a device whose steps take such operands. */
     BERTH_TAKES_QUANTIZED = 1 << 7,
@@ -62,8 +62,8 @@ typedef struct berth_operator {
 /* Each list ends with an entry that has no type. */
 extern const berth_operator berth_attention_operators[], berth_convolution_operators[],
     berth_elementwise_operators[], berth_matrix_operators[], berth_movement_operators[],
-    berth_normalization_operators[], berth_quantization_operators[], berth_reduction_operators[],
-    berth_resize_operators[], berth_shape_operators[];
+    berth_normalization_operators[], berth_pooling_operators[], berth_quantization_operators[],
+    berth_reduction_operators[], berth_resize_operators[], berth_shape_operators[];
 extern const berth_operator *const berth_operator_families[];
 
 /* Only fusion makes these. */

@@ -95,10 +95,10 @@ berth_ints berth_planner_ints(berth_planner *planner, const char *attribute, int
     BERTH_EXPECT(planner, count <= (int64_t)(sizeof ints.at / sizeof *ints.at),
                  "a list of %" PRId64 " entries is too long for a rank of at most %d", count,
                  BERTH_MAX_RANK);
-    bool narrow = !list && count && planner->node->inputs[input]->type == BERTH_I32;
+    bool is_int32 = !list && count && planner->node->inputs[input]->type == BERTH_I32;
     for (; ints.count < count; ints.count++)
         ints.at[ints.count] =
-            narrow ? ((const int32_t *)data)[ints.count] : ((const int64_t *)data)[ints.count];
+            is_int32 ? ((const int32_t *)data)[ints.count] : ((const int64_t *)data)[ints.count];
     return ints;
 }
 

@@ -45,10 +45,12 @@ add_library(berth_engine STATIC
   ../graph/lower/matrix.c
   ../graph/lower/movement.c
   ../graph/lower/normalization.c
+  ../graph/lower/pooling.c
   ../graph/lower/quantization.c
   ../graph/lower/reduction.c
   ../graph/lower/resize.c
   ../graph/lower/shape.c
+  ../graph/lower/window.c
   ../graph/operator.c
   ../graph/partition.c
   ../graph/planner.c

@@ -123,7 +123,7 @@ static berth_ort_run *push(berth_ort_ep *ep, uintptr_t depth) {
 
 /* Where a session has two of our providers, one Run starts a run for each, and ends them in the
  * same order. This returns the earlier one, or NULL. */
-static berth_ort_run *twin_of(const berth_ort_run *run) {
+static berth_ort_run *sibling_of(const berth_ort_run *run) {
     return run->outer && run->outer->depth == run->depth ? run->outer : NULL;
 }
 
@@ -148,7 +148,7 @@ static OrtStatus *start_on_host(berth_ort_run *run) {
     const berth_ort_stream *stream = berth_ort_options_stream(run->options);
     /* A GPU's stream may be meant for its vendor's provider. */
     if (!stream || !stream->factory->device->computes_on_host ||
-        given_stream(twin_of(run)) == stream)
+        given_stream(sibling_of(run)) == stream)
         return NULL;
     BERTH_ORT_TRY(berth_ort_status(berth_ort_options_hide_stream(run->options)));
     run->refuses_stream = true;
@@ -224,7 +224,7 @@ OrtStatus *ORT_API_CALL berth_ort_run_start(OrtEp *base, const OrtRunOptions *op
         return berth_ort_error(BERTH_NO_MEMORY());
     run->options = options;
     /* A run that is nested in another session's must not take that one's offers. */
-    if (run->outer && (!run->outer->ep || twin_of(run)))
+    if (run->outer && (!run->outer->ep || sibling_of(run)))
         run->offers = run->outer->offers;
     OrtStatus *status = (ep->factory->device->has_streams ? start_on_streams : start_on_host)(run);
     if (status) {
@@ -243,8 +243,8 @@ OrtStatus *ORT_API_CALL berth_ort_run_end(OrtEp *base, const OrtRunOptions *opti
     if (!run)
         return NULL;
     release_abandoned(berth_ort_this_thread(), run->depth);
-    /* A real twin would have ended by now. */
-    while (twin_of(run))
+    /* A sibling that was not abandoned would have ended by now. */
+    while (sibling_of(run))
         release(&run->outer);
 
     OrtStatus *status = berth_ort_status(berth_ort_overlap_finish(ep, &run->tensors));

@@ -18,10 +18,10 @@ typedef struct berth_os_fence {
 berth_status berth_os_fence_import(const berth_semaphore_desc *desc, berth_os_fence *fence);
 void berth_os_fence_close(const berth_os_fence *fence);
 
-/* Returns BERTH_TIMEOUT, with no message, at its deadline. Calls that go on with one wait share a
- * `ticket`, which starts as BERTH_NO_HANDLE and which the caller closes. */
+/* Returns BERTH_TIMEOUT, with no message, at its deadline. Calls that go on with one wait share an
+ * `event`, which starts as BERTH_NO_HANDLE and which the caller closes. */
 berth_status berth_os_fence_wait(const berth_os_fence *fence, uint64_t value, uint64_t deadline_ns,
-                                 berth_handle *ticket);
+                                 berth_handle *event);
 berth_status berth_os_fence_signal(const berth_os_fence *fence, uint64_t value);
 berth_status berth_os_fence_query(const berth_os_fence *fence, uint64_t *value);
 

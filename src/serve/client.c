@@ -29,8 +29,8 @@ struct berth_client {
     berth_wire_welcome welcome;
 };
 
-static berth_status shake_hands(berth_client *self, berth_handle socket,
-                                const berth_client_desc *desc) {
+static berth_status handshake(berth_client *self, berth_handle socket,
+                              const berth_client_desc *desc) {
     self->process = berth_os_process_id();
     uint64_t deadline = berth_os_deadline(BERTH_SERVE_HANDSHAKE_NS);
     BERTH_TRY(
@@ -70,7 +70,7 @@ berth_status berth_client_connect(const char *path, const berth_client_desc *des
     berth_handle socket = BERTH_NO_HANDLE;
     BERTH_TRY(BERTH_IN_CONTEXT(reach(path, timeout_ns, &socket), "%s", path));
     berth_client *self = calloc(1, sizeof *self);
-    berth_status status = self ? shake_hands(self, socket, desc) : BERTH_NO_MEMORY();
+    berth_status status = self ? handshake(self, socket, desc) : BERTH_NO_MEMORY();
     berth_os_handle_close(socket);
     if (status == BERTH_OK)
         *client = self;

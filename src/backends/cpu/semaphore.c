@@ -20,17 +20,17 @@ static const berth_os_fence *fence_of(const berth_semaphore *semaphore) {
 }
 
 static berth_status wait_for(berth_semaphore *semaphore, uint64_t value, berth_wait_limit limit) {
-    berth_handle ticket = BERTH_NO_HANDLE;
+    berth_handle event = BERTH_NO_HANDLE;
     berth_status status = BERTH_TIMEOUT;
     for (bool last = false; status == BERTH_TIMEOUT && !last;) {
         bool cancelled = limit.cancelled && atomic_load(limit.cancelled);
         uint64_t until = berth_os_deadline(cancelled ? 0 : SLICE_NS);
         if (!limit.cancelled || until > limit.deadline_ns)
             until = limit.deadline_ns;
-        status = berth_os_fence_wait(fence_of(semaphore), value, until, &ticket);
+        status = berth_os_fence_wait(fence_of(semaphore), value, until, &event);
         last = cancelled || until == limit.deadline_ns;
     }
-    berth_os_handle_close(ticket);
+    berth_os_handle_close(event);
     return status;
 }
 

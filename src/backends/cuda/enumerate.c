@@ -70,7 +70,7 @@ static bool read_cards(machine *self) {
     return known;
 }
 
-static void judge_order(machine *self) {
+static void check_order(machine *self) {
     const char *order = getenv("CUDA_DEVICE_ORDER");
     self->in_order = self->count == 1 || (order && strcmp(order, "PCI_BUS_ID") == 0);
     self->alike = true;
@@ -139,6 +139,6 @@ bool berth_cuda_enumerate(berth_gpu_ids ids[BERTH_GPU_MOST_DEVICES], int *count)
     /* A client of the multi-process service sees the devices that its server has chosen. */
     if (getenv("CUDA_MPS_PIPE_DIRECTORY") || !read_cards(&self))
         return false;
-    judge_order(&self);
+    check_order(&self);
     return list_visible(&self, visible, ids, count);
 }

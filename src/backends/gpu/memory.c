@@ -9,7 +9,7 @@
 #include <stdlib.h>
 
 /* Every sort of memory sets some of these, and what is set is undone in this order. */
-typedef struct holdings {
+typedef struct memory_state {
     berth_gpu_deferred_free deferred;
     void *mipmap;
     void *buffer; /* allocated, or mapped from `external` */
@@ -24,7 +24,7 @@ typedef struct holdings {
     berth_memory host;
 
     berth_memory *whole; /* that a mipmap lies in */
-} holdings;
+} memory_state;
 
 static const struct memory_type {
     int type;
@@ -47,7 +47,7 @@ static const struct memory_type {
 
 static void destroy(const berth_gpu *gpu, berth_gpu_deferred_free *deferred) {
     const berth_gpu_driver *driver = gpu->driver;
-    holdings *held = (holdings *)deferred;
+    memory_state *held = (memory_state *)deferred;
     if (held->mipmap)
         (void)driver->mipmap_destroy(held->mipmap);
     if (held->buffer)
@@ -68,7 +68,7 @@ static void destroy(const berth_gpu *gpu, berth_gpu_deferred_free *deferred) {
 }
 
 void berth_gpu_memory_destroy(berth_memory *memory) {
-    holdings *held = memory->state;
+    memory_state *held = memory->state;
     berth_memory *whole = held->whole;
     berth_gpu_defer_free(berth_gpu_of(memory->device), &held->deferred);
     berth_memory_release(whole);
@@ -78,10 +78,10 @@ typedef berth_status filler(berth_gpu *gpu, berth_memory *memory, const void *ar
 
 static berth_status make(berth_memory *memory, size_t size, filler *fill, const void *argument) {
     berth_gpu *gpu = berth_gpu_of(memory->device);
-    holdings *held = malloc(sizeof *held);
+    memory_state *held = malloc(sizeof *held);
     if (!held)
         return BERTH_NO_MEMORY();
-    *held = (holdings){.deferred.destroy = destroy, .fd = BERTH_NO_HANDLE};
+    *held = (memory_state){.deferred.destroy = destroy, .fd = BERTH_NO_HANDLE};
     memory->state = held;
     memory->size = size;
     berth_status status = BERTH_GPU_CURRENT(gpu, fill(gpu, memory, argument));
@@ -92,7 +92,7 @@ static berth_status make(berth_memory *memory, size_t size, filler *fill, const 
 
 static berth_status allocate(berth_gpu *gpu, berth_memory *memory, const void *unused) {
     (void)unused;
-    holdings *held = memory->state;
+    memory_state *held = memory->state;
     BERTH_TRY(BERTH_IN_CONTEXT(BERTH_GPU_CALL(gpu, allocate, &held->buffer, memory->size),
                                "%zu bytes", memory->size));
     memory->address = held->buffer;
@@ -105,7 +105,7 @@ berth_status berth_gpu_memory_allocate(berth_memory *memory, size_t size) {
 
 /* Maps new pages, or with `fd` those that another process has exported. */
 static berth_status map_pages(berth_gpu *gpu, berth_memory *memory, const berth_handle *fd) {
-    holdings *held = memory->state;
+    memory_state *held = memory->state;
     const berth_gpu_allocation_desc desc = {.type = BERTH_GPU_PINNED,
                                             .handle_types = BERTH_GPU_POSIX_FD,
                                             .location = BERTH_GPU_ON_DEVICE,
@@ -125,7 +125,7 @@ static berth_status map_pages(berth_gpu *gpu, berth_memory *memory, const berth_
 
 static berth_status issue_zeros(berth_gpu_queue *queue, void *payload) {
     const berth_memory *memory = *(berth_memory **)payload;
-    const holdings *held = memory->state;
+    const memory_state *held = memory->state;
     /* All of the pages: whoever imports them can read past the size that was asked for. */
     return BERTH_GPU_CALL(queue->gpu, fill, memory->address, 0,
                           held->range ? held->range_size : memory->size, queue->native);
@@ -143,7 +143,7 @@ berth_status berth_gpu_memory_create(berth_memory *memory, size_t size) {
 }
 
 static berth_status import_host(berth_gpu *gpu, berth_memory *memory, const void *desc) {
-    holdings *held = memory->state;
+    memory_state *held = memory->state;
     berth_memory *host = &held->host;
     host->read_only = memory->read_only;
     BERTH_TRY(berth_cpu_memory_import(host, desc));
@@ -176,7 +176,7 @@ static berth_status check_size(const berth_gpu *gpu, berth_memory *memory,
 
 static berth_status import_external(berth_gpu *gpu, berth_memory *memory, const void *argument) {
     const berth_memory_desc *desc = argument;
-    holdings *held = memory->state;
+    memory_state *held = memory->state;
     bool takes_fd = gpu->vendor->takes_fd;
     /* To HIP, an opaque fd is a dma-buf. */
     const struct memory_type *type =
@@ -220,7 +220,7 @@ berth_status berth_gpu_memory_export(const berth_memory *memory, berth_memory_ty
                                      berth_handle *handle) {
     (void)type;
     berth_gpu *gpu = berth_gpu_of(memory->device);
-    const holdings *held = memory->state;
+    const memory_state *held = memory->state;
     if (!held->pages || held->fd != BERTH_NO_HANDLE)
         return BERTH_FAIL(BERTH_UNSUPPORTED, "a GPU exports only memory that it has created");
     int fd = -1;
@@ -233,7 +233,7 @@ berth_status berth_gpu_memory_export(const berth_memory *memory, berth_memory_ty
 }
 
 berth_status berth_gpu_memory_access(const berth_memory *memory, bool begin, bool write) {
-    return berth_cpu_memory_access(&((const holdings *)memory->state)->host, begin, write);
+    return berth_cpu_memory_access(&((const memory_state *)memory->state)->host, begin, write);
 }
 
 static berth_status map_mipmap(berth_gpu *gpu, berth_memory *tiled, const void *argument) {
@@ -243,7 +243,7 @@ static berth_status map_mipmap(berth_gpu *gpu, berth_memory *tiled, const void *
                                   [BERTH_SAMPLE_F32] = BERTH_CUDA_F32};
     const berth_tiling *tiling = argument;
     const berth_image_desc *image = tiling->desc;
-    holdings *held = tiled->state;
+    memory_state *held = tiled->state;
     berth_cuda_mipmap_desc desc = {
         .offset = image->offset,
         .width = image->width,
@@ -258,7 +258,7 @@ static berth_status map_mipmap(berth_gpu *gpu, berth_memory *tiled, const void *
         .levels = image->levels ? image->levels : 1,
     };
     BERTH_TRY(BERTH_GPU_CALL(gpu, mipmap_map, &held->mipmap,
-                             ((const holdings *)tiling->whole->state)->external, &desc));
+                             ((const memory_state *)tiling->whole->state)->external, &desc));
     tiled->tiles = held->mipmap;
     held->whole = tiling->whole;
     berth_memory_retain(held->whole);
@@ -268,7 +268,7 @@ static berth_status map_mipmap(berth_gpu *gpu, berth_memory *tiled, const void *
 berth_status berth_gpu_memory_tile(berth_memory *tiled, const berth_tiling *tiling) {
     if (!berth_gpu_of(tiled->device)->driver->mipmap_map)
         return BERTH_FAIL(BERTH_UNSUPPORTED, "a HIP device maps only images that lie row by row");
-    if (!((const holdings *)tiling->whole->state)->external)
+    if (!((const memory_state *)tiling->whole->state)->external)
         return BERTH_FAIL(BERTH_INVALID_ARGUMENT,
                           "a tiled image lies only in memory that a graphics API exported");
     return make(tiled, 0, map_mipmap, tiling);

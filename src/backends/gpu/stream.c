@@ -105,7 +105,7 @@ static berth_status mark(gpu_stream *self, uint64_t *count) {
     return BERTH_OK;
 }
 
-static berth_status run_settle(void *payload, berth_status so_far) {
+static berth_status run_wait_for_gpu(void *payload, berth_status so_far) {
     const host_step *step = payload;
     gpu_stream *self = step->stream;
     /* Also after a failure: whoever learns of it may reuse the memory. */
@@ -132,7 +132,7 @@ static berth_status begin_host_command(gpu_stream *self) {
     host_step step = {.stream = self};
     pthread_mutex_lock(&self->order);
     BERTH_TRY(mark(self, &step.number));
-    return queue_step(run_settle, step);
+    return queue_step(run_wait_for_gpu, step);
 }
 
 static berth_status end_host_command(gpu_stream *self, berth_status status, bool holds_up_gpu) {
@@ -267,7 +267,7 @@ void berth_gpu_stream_destroy(berth_stream *stream) {
     if (self->host)
         berth_cpu_stream_destroy(self->host);
     if (self->queue) {
-        (void)run_settle(&(host_step){self, NULL, UINT64_MAX}, BERTH_FAILED);
+        (void)run_wait_for_gpu(&(host_step){self, NULL, UINT64_MAX}, BERTH_FAILED);
         berth_gpu_queue_destroy(self->queue);
     }
     pthread_mutex_destroy(&self->order);

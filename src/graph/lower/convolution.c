@@ -1,130 +1,27 @@
-/* Sliding windows: convolution, its transpose, and pooling, in one or two dimensions. */
-#include "graph/planner.h"
+/* Convolution and its transpose, in one or two dimensions. */
+#include "graph/lower/window.h"
 
 #include <inttypes.h>
-
-#define PADDINGS "NOTSET VALID SAME_UPPER SAME_LOWER"
-enum { PAD_AS_LISTED, PAD_NONE, PAD_SAME_UPPER, PAD_SAME_LOWER };
-/* Above what any model has, and low enough for products with a dimension not to overflow. */
-enum { LARGEST_ATTRIBUTE = 1 << 20 };
-enum { LEAST_PLANAR_WIDTH = 24 };
-
-static const berth_order channels_last = {{0, 2, 3, 1}};
 
 static bool is_transposed(const berth_node *node) {
     return berth_node_is(node, "ConvTranspose");
 }
 
-static int spatial_rank(const berth_node *node) {
-    const berth_value *weights = node->op->filter ? berth_node_input(node, 1) : NULL;
-    const berth_attribute *taps = berth_node_attribute(node, "kernel_shape", BERTH_ATTRIBUTE_INTS);
-    if (weights && weights->rank != BERTH_UNKNOWN)
-        return weights->rank - 2;
-    return taps ? (int)berth_min((int64_t)taps->count, BERTH_MAX_RANK) : BERTH_UNKNOWN;
-}
-
-static bool list_fits(const berth_node *node, const char *name, int count, int64_t least) {
-    const berth_attribute *list = berth_node_attribute(node, name, BERTH_ATTRIBUTE_INTS);
-    if (list && list->count != (size_t)count)
-        return false;
-    for (int i = 0; i < count; i++) {
-        int64_t entry = berth_node_int_at(node, name, (size_t)i, least);
-        if (entry < least || entry > LARGEST_ATTRIBUTE)
-            return false;
-    }
-    return true;
-}
-
-static const char *objection_to_window(const berth_node *node) {
-    int rank = spatial_rank(node);
-    if (rank != 1 && rank != 2)
-        return "Berth has windows of only one or two dimensions";
-    if (!list_fits(node, "kernel_shape", rank, 1) || !list_fits(node, "strides", rank, 1) ||
-        !list_fits(node, "dilations", rank, 1) || !list_fits(node, "pads", 2 * rank, 0) ||
-        !list_fits(node, "output_padding", rank, 0) || !list_fits(node, "group", 1, 1))
-        return "an attribute of its window is out of range";
-    int padding = berth_node_choice(node, "auto_pad", PADDINGS);
-    if (padding == BERTH_UNKNOWN)
-        return "its auto_pad is unknown";
-    for (size_t i = 0; i < (size_t)rank && padding >= PAD_SAME_UPPER; i++)
-        if (berth_node_int_at(node, "dilations", i, 1) != 1)
-            return "ORT and ONNX disagree on automatic padding with dilation";
-    return NULL;
-}
-
 static const char *objection_to_fused_convolution(const berth_node *node) {
     berth_function activation;
-    return berth_node_activation(node, 0, 0, &activation) ? objection_to_window(node)
+    return berth_node_activation(node, 0, 0, &activation) ? berth_window_objection(node)
                                                           : "Berth lacks its activation";
 }
 
 static const char *objection_to_transposed(const berth_node *node) {
     if (berth_node_attribute(node, "output_shape", BERTH_ATTRIBUTE_INTS) ||
-        berth_node_choice(node, "auto_pad", PADDINGS) >= PAD_SAME_UPPER)
+        berth_window_padding(node) >= BERTH_PAD_SAME_UPPER)
         return "Berth needs its padding to be listed";
-    return objection_to_window(node);
-}
-
-static const char *objection_to_pool(const berth_node *node) {
-    const char *objection = objection_to_window(node);
-    size_t rank = objection ? 0 : (size_t)spatial_rank(node);
-    for (size_t i = 0; i < 2 * rank; i++)
-        if (berth_node_int_at(node, "pads", i, 0) >=
-            berth_node_int_at(node, "kernel_shape", i % rank, 1))
-            return "its padding is as large as its window";
-    bool automatic = berth_node_choice(node, "auto_pad", PADDINGS) >= PAD_SAME_UPPER;
-    for (size_t i = 0; i < rank && automatic; i++)
-        if (berth_node_int_at(node, "strides", i, 1) >
-            berth_node_int_at(node, "kernel_shape", i, 1) + 1)
-            return "ORT's automatic padding may be negative with so long a stride";
-    return objection;
-}
-
-/* Axis 0 is y and 1 is x. Leaves out what depends on the input's size. */
-static berth_window_axis listed_axis(const berth_node *node, int axis, int64_t taps) {
-    size_t rank = (size_t)spatial_rank(node);
-    if (axis == 0 && rank == 1)
-        return (berth_window_axis){.taps = 1, .stride = 1, .dilation = 1};
-    size_t i = rank == 1 ? 0 : (size_t)axis;
-    bool listed = berth_node_choice(node, "auto_pad", PADDINGS) == PAD_AS_LISTED;
-    return (berth_window_axis){
-        .taps = berth_node_int_at(node, "kernel_shape", i, taps),
-        .stride = berth_node_int_at(node, "strides", i, 1),
-        .dilation = berth_node_int_at(node, "dilations", i, 1),
-        .before = listed ? berth_node_int_at(node, "pads", i, 0) : 0,
-        .after = listed ? berth_node_int_at(node, "pads", i + rank, 0) : 0,
-    };
-}
-
-static int64_t reach_of(const berth_window_axis *axis) {
-    return (axis->taps - 1) * axis->dilation + 1;
-}
-
-static berth_window_axis sliding_axis(berth_planner *planner, int index, int64_t taps,
-                                      int64_t input) {
-    berth_window_axis axis = listed_axis(planner->node, index, taps);
-    axis.input = input;
-    int padding = berth_node_choice(planner->node, "auto_pad", PADDINGS);
-    if (padding >= PAD_SAME_UPPER) {
-        int64_t last = (berth_divide_up(input, axis.stride) - 1) * axis.stride;
-        int64_t total = berth_max(last + reach_of(&axis) - input, 0);
-        axis.before = (total + (padding == PAD_SAME_LOWER)) / 2;
-        axis.after = total - axis.before;
-    }
-    bool rounds_up = berth_node_int(planner->node, "ceil_mode", 0);
-    int64_t room = input + axis.before + axis.after - reach_of(&axis);
-    axis.output = (room + (rounds_up && room > 0 ? axis.stride - 1 : 0)) / axis.stride + 1;
-    /* In ORT, a pooling window that is too large for its input overhangs it, or has no output. */
-    BERTH_EXPECT(planner, input > 0 && (planner->node->op->filter ? room : axis.output) >= 0,
-                 "a window of %" PRId64 " doesn't fit an input of %" PRId64, reach_of(&axis),
-                 input);
-    if (rounds_up && (axis.output - 1) * axis.stride >= input + axis.before)
-        axis.output--;
-    return axis;
+    return berth_window_objection(node);
 }
 
 static berth_status window_filter(const berth_node *node, berth_tensor *weights) {
-    int rank = spatial_rank(node);
+    int rank = berth_window_rank(node);
     int64_t groups = berth_node_int(node, "group", 1);
     if (weights->rank != rank + 2 || weights->dims[0] % groups != 0)
         return BERTH_FAIL(BERTH_INVALID_ARGUMENT,
@@ -134,7 +31,7 @@ static berth_status window_filter(const berth_node *node, berth_tensor *weights)
     for (int i = 0; i < rank; i++) {
         int64_t held = weights->dims[2 + i];
         int64_t claimed = berth_node_int_at(node, "kernel_shape", (size_t)i, held);
-        if (claimed != held || held < 1 || held > LARGEST_ATTRIBUTE)
+        if (claimed != held || held < 1 || held > BERTH_MAX_WINDOW_ATTRIBUTE)
             return BERTH_FAIL(BERTH_INVALID_ARGUMENT,
                               "kernel_shape[%d] is %" PRId64 ", but its weights hold %" PRId64, i,
                               claimed, held);
@@ -164,10 +61,10 @@ berth_window berth_node_likely_window(const berth_node *node, const berth_tensor
     berth_window_axis point = {.output = BERTH_UNKNOWN, .taps = 1, .stride = 1, .dilation = 1};
     if (node->op->filter != window_filter || is_transposed(node))
         return (berth_window){point, point};
-    berth_window window = {listed_axis(node, 0, filter->dims[BERTH_FILTER_Y]),
-                           listed_axis(node, 1, filter->dims[BERTH_FILTER_X])};
+    berth_window window = {berth_window_listed_axis(node, 0, filter->dims[BERTH_FILTER_Y]),
+                           berth_window_listed_axis(node, 1, filter->dims[BERTH_FILTER_X])};
     const berth_value *output = node->outputs[0];
-    bool flat = spatial_rank(node) == 1;
+    bool flat = berth_window_rank(node) == 1;
     window.y.output = output->rank == 4 ? output->dims[2] : BERTH_UNKNOWN;
     window.y.output = flat ? 1 : window.y.output;
     window.x.output = output->rank >= 3 ? output->dims[output->rank - 1] : BERTH_UNKNOWN;
@@ -180,41 +77,27 @@ bool berth_filter_takes_planes(const berth_tensor *filter) {
            berth_tensor_span(filter, BERTH_FILTER_Y, BERTH_FILTER_INPUT) == 1;
 }
 
-static bool is_in_planes(const berth_tensor *image) {
-    return image->strides[3] == 1 && image->dims[3] > 1;
-}
-
-static bool suits_planes(const berth_planner *planner, const berth_window *window) {
-    return planner->options->planes && window->x.stride <= 2 &&
-           window->x.output >= LEAST_PLANAR_WIDTH;
-}
-
-/* For a window over each channel alone. The ends of short rows cost more than transposing. */
-static bool stays_in_planes(const berth_tensor *image, int64_t width) {
-    return image->dims[1] <= BERTH_MOST_PLANES ||
-           (is_in_planes(image) && width >= 8 * LEAST_PLANAR_WIDTH);
-}
-
 static bool convolves_planes(const berth_planner *planner, const berth_tensor *image,
                              const berth_tensor *filter, const berth_window *window) {
     int64_t outputs = berth_tensor_span(filter, BERTH_FILTER_SPREAD, BERTH_FILTER_Y);
-    if (!suits_planes(planner, window) || outputs > BERTH_MOST_PLANES ||
+    if (!berth_window_suits_planes(planner, window) || outputs > BERTH_MOST_PLANES ||
         is_transposed(planner->node))
         return false;
     if (outputs == 1 && filter->dims[BERTH_FILTER_INPUT] == 1)
-        return stays_in_planes(image, window->x.output);
+        return berth_tensor_stays_planar(image, window->x.output);
     /* A window of several taps repays a transposition. */
-    return is_in_planes(image) || window->y.taps * window->x.taps > 2;
+    return berth_tensor_is_planar(image) || window->y.taps * window->x.taps > 2;
 }
 
 /* A product can transpose its rows as it gathers them, which saves a pass over the image. */
 static bool gathers_planes(const berth_planner *planner, const berth_tensor *image,
                            const berth_tensor *filter, const berth_window *window) {
-    if (!is_in_planes(image) || !berth_filter_takes_planes(filter) ||
+    if (!berth_tensor_is_planar(image) || !berth_filter_takes_planes(filter) ||
         filter->dims[BERTH_FILTER_GROUP] > 1)
         return false;
     return filter->dims[BERTH_FILTER_INPUT] <= BERTH_MOST_PLANES ||
-           (suits_planes(planner, window) && window->x.stride == 1 && window->x.dilation == 1);
+           (berth_window_suits_planes(planner, window) && window->x.stride == 1 &&
+            window->x.dilation == 1);
 }
 
 berth_tensor berth_lower_filter(berth_planner *planner) {
@@ -230,7 +113,7 @@ berth_tensor berth_lower_filter(berth_planner *planner) {
 static berth_tensor new_image(berth_planner *planner, int64_t batch, int64_t channels, int64_t y,
                               int64_t x, bool planar) {
     return berth_planner_new(planner, BERTH_F32, 4, (int64_t[]){batch, channels, y, x},
-                             planar ? NULL : &channels_last);
+                             planar ? NULL : &berth_channels_last);
 }
 
 /* The bare sums, or where the node has the filter's scale, the floats that they stand for. */
@@ -255,13 +138,13 @@ static berth_tensor convolve_integers(berth_planner *planner, berth_tensor image
         scale = berth_lower_folded(planner, BERTH_MULTIPLY, scale, quantization->scale);
     const int64_t dims[] = {image.dims[0], outputs, window->y.output, window->x.output};
     berth_tensor y = berth_planner_emit(
-        planner,
-        &(berth_step){.kind = BERTH_STEP_CONVOLVE,
-                      BERTH_INPUTS(berth_planner_innermost(planner, image, 1),
-                                   filter, [BERTH_CONVOLVE_SCALE] = BERTH_ABSENT),
-                      BERTH_OUTPUTS(berth_planner_new(planner, BERTH_I32, 4, dims, &channels_last)),
-                      .sum_type = BERTH_I32,
-                      .window = *window});
+        planner, &(berth_step){.kind = BERTH_STEP_CONVOLVE,
+                               BERTH_INPUTS(berth_planner_innermost(planner, image, 1),
+                                            filter, [BERTH_CONVOLVE_SCALE] = BERTH_ABSENT),
+                               BERTH_OUTPUTS(berth_planner_new(planner, BERTH_I32, 4, dims,
+                                                               &berth_channels_last)),
+                               .sum_type = BERTH_I32,
+                               .window = *window});
     if (!scale.buffer)
         return y;
     scale = berth_planner_reshape(planner, scale, 3, (int64_t[]){berth_tensor_count(&scale), 1, 1});
@@ -304,40 +187,26 @@ berth_tensor berth_lower_convolve(berth_planner *planner, berth_tensor image, be
                                             .planar = planar});
 }
 
-/* A signal is an image of one row. */
-static berth_tensor input_image(berth_planner *planner) {
-    berth_tensor x = berth_planner_input(planner, 0);
-    int rank = spatial_rank(planner->node);
-    BERTH_EXPECT(planner, x.rank == rank + 2, "its input %s doesn't suit a %d-D window",
-                 berth_planner_describe(planner, &x), rank);
-    if (rank == 2)
-        return x;
-    return berth_planner_reshape(planner, x, 4, (int64_t[]){x.dims[0], x.dims[1], 1, x.dims[2]});
-}
-
-static berth_tensor as_output(berth_planner *planner, berth_tensor y) {
-    if (spatial_rank(planner->node) == 2)
-        return y;
-    return berth_planner_reshape(planner, y, 3, (int64_t[]){y.dims[0], y.dims[1], y.dims[3]});
-}
-
 static void lower_convolution(berth_planner *planner, const berth_node *node) {
-    berth_tensor image = input_image(planner);
+    berth_tensor image = berth_window_input(planner);
     berth_tensor filter = berth_lower_filter(planner);
-    berth_window window = {sliding_axis(planner, 0, filter.dims[BERTH_FILTER_Y], image.dims[2]),
-                           sliding_axis(planner, 1, filter.dims[BERTH_FILTER_X], image.dims[3])};
+    berth_window window = {
+        berth_window_sliding_axis(planner, 0, filter.dims[BERTH_FILTER_Y], image.dims[2]),
+        berth_window_sliding_axis(planner, 1, filter.dims[BERTH_FILTER_X], image.dims[3])};
     if (node->op->flags & BERTH_QUANTIZED) {
         image = berth_lower_integer_input(planner, image);
-        berth_planner_output(planner, 0,
-                             as_output(planner, berth_lower_convolve(planner, image, filter,
-                                                                     BERTH_ABSENT, &window)));
+        berth_planner_output(
+            planner, 0,
+            berth_window_output(
+                planner, berth_lower_convolve(planner, image, filter, BERTH_ABSENT, &window)));
         return;
     }
     berth_tensor y =
         berth_lower_convolve(planner, image, filter, berth_planner_optional(planner, 2), &window);
 
     /* Only FusedConv has an addend or an activation. */
-    y = berth_lower_add(planner, as_output(planner, y), berth_planner_optional(planner, 3));
+    y = berth_lower_add(planner, berth_window_output(planner, y),
+                        berth_planner_optional(planner, 3));
     berth_function activation = {0};
     berth_node_activation(node, berth_node_float_at(node, "activation_params", 0, 0),
                           berth_node_float_at(node, "activation_params", 1, 0), &activation);
@@ -346,19 +215,20 @@ static void lower_convolution(berth_planner *planner, const berth_node *node) {
 
 /* The window of the convolution that this one is the transpose of. */
 static berth_window_axis spreading_axis(berth_planner *planner, int index, int64_t input) {
-    int rank = spatial_rank(planner->node);
+    int rank = berth_window_rank(planner->node);
     int listed = index + rank - 2;
     berth_tensor weights = berth_planner_input(planner, 1);
-    berth_window_axis axis = listed_axis(planner->node, index, weights.dims[2 + listed]);
+    berth_window_axis axis =
+        berth_window_listed_axis(planner->node, index, weights.dims[2 + listed]);
     axis.output = input;
-    axis.input = (input - 1) * axis.stride + reach_of(&axis) - axis.before - axis.after;
+    axis.input = (input - 1) * axis.stride + berth_window_reach(&axis) - axis.before - axis.after;
     if (listed >= 0)
         axis.input += berth_node_int_at(planner->node, "output_padding", (size_t)listed, 0);
     return axis;
 }
 
 static void lower_transposed(berth_planner *planner, const berth_node *node) {
-    berth_tensor image = input_image(planner);
+    berth_tensor image = berth_window_input(planner);
     berth_tensor filter = berth_lower_filter(planner);
     berth_window points = berth_node_likely_window(node, &filter);
     points.y.input = points.y.output = image.dims[2];
@@ -388,62 +258,19 @@ static void lower_transposed(berth_planner *planner, const berth_node *node) {
     };
     step.outputs[0] = new_image(planner, image.dims[0], channels, step.window.y.input,
                                 step.window.x.input, false);
-    berth_planner_output(planner, 0, as_output(planner, berth_planner_emit(planner, &step)));
+    berth_planner_output(planner, 0,
+                         berth_window_output(planner, berth_planner_emit(planner, &step)));
 }
-
-/* Whether every mean along the axis divides by all its taps. */
-static bool is_always_whole(const berth_window_axis *axis, berth_pooling pooling) {
-    int64_t end = (axis->output - 1) * axis->stride - axis->before + reach_of(axis);
-    return pooling == BERTH_POOL_MEAN ? axis->before == 0 && end <= axis->input
-                                      : end <= axis->input + axis->after;
-}
-
-static void lower_pool(berth_planner *planner, const berth_node *node) {
-    berth_tensor image = input_image(planner);
-    berth_step step = {
-        .kind = BERTH_STEP_POOL,
-        BERTH_INPUTS(BERTH_ABSENT),
-        BERTH_OUTPUTS(BERTH_ABSENT),
-        .sum_type = BERTH_F32,
-        .window = {sliding_axis(planner, 0, 1, image.dims[2]),
-                   sliding_axis(planner, 1, 1, image.dims[3])},
-        .pooling = berth_node_int(node, "count_include_pad", 0) ? BERTH_POOL_MEAN_WITH_PADDING
-                                                                : (berth_pooling)node->op->variant,
-    };
-    /* The largest integer stands for the largest value. */
-    const float *scale =
-        image.quantization ? berth_tensor_constant(&image.quantization->scale) : NULL;
-    if (!scale || !(*scale > 0) || image.type != BERTH_U8)
-        image = berth_lower_dequantize(planner, image);
-    bool plain_mean = is_always_whole(&step.window.y, step.pooling) &&
-                      is_always_whole(&step.window.x, step.pooling);
-    step.planar = !image.quantization && suits_planes(planner, &step.window) &&
-                  stays_in_planes(&image, image.dims[3]) &&
-                  (step.pooling == BERTH_POOL_MAX || plain_mean);
-    step.inputs[0] = berth_planner_innermost(planner, image, step.planar ? 3 : 1);
-    const int64_t dims[] = {image.dims[0], image.dims[1], step.window.y.output,
-                            step.window.x.output};
-    step.outputs[0] =
-        berth_planner_new(planner, image.type, 4, dims, step.planar ? NULL : &channels_last);
-    step.outputs->quantization = image.quantization;
-    berth_planner_output(planner, 0, as_output(planner, berth_planner_emit(planner, &step)));
-}
-
-#define WINDOW "auto_pad dilations kernel_shape pads strides"
 
 const berth_operator berth_convolution_operators[] = {
-    {"Conv", 1, WINDOW " group", .lower = lower_convolution, .objection = objection_to_window,
-     .filter = window_filter},
-    {"ConvInteger", 10, WINDOW " group", BERTH_ANY_TYPE | BERTH_QUANTIZED,
-     .lower = lower_convolution, .objection = objection_to_window, .filter = window_filter},
-    {"FusedConv", 1, WINDOW " group activation activation_params", BERTH_MICROSOFT,
+    {"Conv", 1, BERTH_WINDOW_ATTRIBUTES " group", .lower = lower_convolution,
+     .objection = berth_window_objection, .filter = window_filter},
+    {"ConvInteger", 10, BERTH_WINDOW_ATTRIBUTES " group", BERTH_ANY_TYPE | BERTH_QUANTIZED,
+     .lower = lower_convolution, .objection = berth_window_objection, .filter = window_filter},
+    {"FusedConv", 1, BERTH_WINDOW_ATTRIBUTES " group activation activation_params", BERTH_MICROSOFT,
      .lower = lower_convolution, .objection = objection_to_fused_convolution,
      .filter = window_filter},
-    {"ConvTranspose", 1, WINDOW " group output_padding output_shape", .lower = lower_transposed,
-     .objection = objection_to_transposed, .filter = window_filter},
-    {"MaxPool", 1, WINDOW " ceil_mode storage_order", BERTH_TAKES_QUANTIZED, .lower = lower_pool,
-     .objection = objection_to_pool, .variant = BERTH_POOL_MAX},
-    {"AveragePool", 1, WINDOW " ceil_mode count_include_pad", .lower = lower_pool,
-     .objection = objection_to_pool, .variant = BERTH_POOL_MEAN},
+    {"ConvTranspose", 1, BERTH_WINDOW_ATTRIBUTES " group output_padding output_shape",
+     .lower = lower_transposed, .objection = objection_to_transposed, .filter = window_filter},
     {0},
 };

@@ -31,8 +31,8 @@ static bool squares_are_sound(float sum) {
 }
 
 /* For the rare line whose squares overflow or vanish in float. Not finite if an element isn't. */
-static float careful_length(const float *line, int64_t depth, int64_t stride,
-                            const float *balance) {
+static float length_in_doubles(const float *line, int64_t depth, int64_t stride,
+                               const float *balance) {
     double sum = 0;
     for (int64_t k = 0; k < depth; k++) {
         double x = line[k * stride] * (balance ? balance[k] : 1);
@@ -103,7 +103,7 @@ INLINE vec lengths_of(vec squares, const float *first, int64_t count, int64_t li
     vec lengths = sqrt_vec(squares);
     for (int i = 0; i < count; i++)
         if (__builtin_expect(!squares_are_sound(squares[i]), 0))
-            lengths[i] = careful_length(first + i * line_stride, depth, stride, balance);
+            lengths[i] = length_in_doubles(first + i * line_stride, depth, stride, balance);
     return lengths;
 }
 

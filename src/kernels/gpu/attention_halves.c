@@ -10,7 +10,7 @@ enum {
     PADDED_COLUMNS = BERTH_GPU_VALUE_COLUMNS + 4,
 };
 
-/* Lane 4 g + t has queries g and g + 8, and their columns 32 (j / 4) + 8 t + 4 e + j % 4. */
+/* Lane t of quad g has queries g and g + 8, and their columns 32 (j / 4) + 8 t + 4 e + j % 4. */
 typedef struct warp_attention {
     float peaks[2], weights[2];
     float sums[8][4]; /* [j][2 query + e] */
@@ -22,7 +22,7 @@ INLINE vec4 vec4_if(bool exists, const float *first) {
 }
 
 INLINE uint32_t query_of_lane(const berth_gpu_attend *job, const attention *work, int which) {
-    return smaller(work->first_query + lane_index() / 4 + 8 * which, job->queries - 1);
+    return smaller(work->first_query + quad_index() + 8 * which, job->queries - 1);
 }
 
 /* scores[h][2 query + e] is for key first + 8 h + 2 t + e. */
@@ -31,7 +31,7 @@ INLINE void score_keys(const berth_gpu_attend *job, const attention *work, uint3
     const float *rows[4];
     UNROLL
     for (int h = 0; h < 2; h++) {
-        uint32_t key = smaller(first + lane_index() / 4 + 8 * h, job->keys - 1);
+        uint32_t key = smaller(first + quad_index() + 8 * h, job->keys - 1);
         rows[h] = element_of(job, work, QUERY, query_of_lane(job, work, h), 0);
         rows[2 + h] = element_of(job, work, KEY, 0, key);
     }
@@ -42,7 +42,7 @@ INLINE void score_keys(const berth_gpu_attend *job, const attention *work, uint3
         for (int n = 0; n < 8; n++) {
             int step = n / 4;
             int row = n % 4;
-            uint32_t lane_depth = thread_index() % 4 * 4;
+            uint32_t lane_depth = lane_in_quad() * 4;
             uint32_t d = start + step * STEP + lane_depth;
             loaded[step][row] = vec4_if(d < job->depth, rows[row] + d);
         }
@@ -65,7 +65,7 @@ INLINE void score_keys(const berth_gpu_attend *job, const attention *work, uint3
  * `first`. A fragment has eight columns, and a lane a pair of them. */
 INLINE uint32_t column_of_lane(uint32_t first, int n) {
     uint32_t fragment_start = first + n / 2 * 8;
-    uint32_t pair_start = thread_index() % 4 * 2;
+    uint32_t pair_start = lane_in_quad() * 2;
     return fragment_start + pair_start + n % 2;
 }
 
@@ -108,7 +108,7 @@ INLINE void attend_keys(const berth_gpu_attend *job, const attention *work, uint
     for (int n = 0; n < 8; n++) {
         uint32_t key = column_of_lane(first, n % 4);
         uint32_t half_start = work->first_column + n / 4 * (BERTH_GPU_VALUE_COLUMNS / 2);
-        uint32_t column = half_start + lane_index() / 4 * 4;
+        uint32_t column = half_start + quad_index() * 4;
         values[n / 4][n % 4] = vec4_if(key < job->keys && column < job->columns,
                                        element_of(job, work, VALUE, key, 0) + column);
     }
@@ -141,18 +141,20 @@ INLINE void publish(const berth_gpu_attend *job, const warp_attention *warp, war
         result->suits = suits;
     UNROLL
     for (int q = 0; q < 2; q++) {
-        uint32_t query = lane_index() / 4 + 8 * q;
+        uint32_t query = quad_index() + 8 * q;
         float weight = across_four_lanes(warp->weights[q], false);
-        if (thread_index() % 4 == 0) {
+        if (lane_in_quad() == 0) {
             result->peaks[query] = warp->peaks[q];
             result->weights[query] = weight;
         }
         UNROLL
         for (int n = 0; n < 4; n++) {
+            int first_fragment = n / 2 * 4;
+            int element = 2 * q + n % 2;
             vec4 x;
             UNROLL
             for (int i = 0; i < 4; i++)
-                x[i] = warp->sums[n / 2 * 4 + i][2 * q + n % 2];
+                x[i] = warp->sums[first_fragment + i][element];
             ((vec4 *)result->sums[query])[column_of_lane(0, n)] = x;
         }
     }

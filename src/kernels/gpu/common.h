@@ -16,6 +16,15 @@ INLINE uint32_t lane_index(void) {
     return thread_index() % BERTH_GPU_LANES;
 }
 
+/* Four neighbouring lanes make a quad. On the tensor cores, a quad shares a row of a fragment. */
+INLINE uint32_t quad_index(void) {
+    return lane_index() / 4;
+}
+
+INLINE uint32_t lane_in_quad(void) {
+    return thread_index() % 4;
+}
+
 INLINE uint32_t smaller(uint32_t a, uint32_t b) {
     return a < b ? a : b;
 }

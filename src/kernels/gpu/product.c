@@ -32,7 +32,6 @@ INLINE int32_t offset_of(const berth_gpu_product *job, const block_work *block, 
 INLINE void make_tile(const berth_gpu_product *job, const block_work *block, bool halves,
                       float (*out)[PADDED_TILE]) {
     uint32_t warp = thread_index() / BERTH_GPU_LANES;
-    uint32_t lane = lane_index();
     uint32_t row = row_of_tile(job, block, warp & (block->tiles - 1));
     uint32_t column = column_of_tile(job, block, warp & (block->tiles - 1));
     uint32_t part = (block->slice * BERTH_GPU_WARPS + warp) >> (job->column_bits + job->row_bits);
@@ -48,17 +47,17 @@ INLINE void make_tile(const berth_gpu_product *job, const block_work *block, boo
                      column / TILE * job->panel_units;
         UNROLL
         for (int i = 0; i < 4; i++)
-            work.corners[i] =
-                corner_of(&job->image, smaller(row + lane / 4 + LANE_ROW_STEP * i, job->rows - 1));
+            work.corners[i] = corner_of(
+                &job->image, smaller(row + quad_index() + LANE_ROW_STEP * i, job->rows - 1));
         sum_tile(job, &work, halves);
     }
     UNROLL
     for (int n = 0; n < TILE; n++) {
         sum_place at = place_of_sum(n);
         uint32_t tile_row =
-            lane / 4 + at.row_fragment * FRAGMENT_ROWS + at.element / 2 * LANE_ROW_STEP;
+            quad_index() + at.row_fragment * FRAGMENT_ROWS + at.element / 2 * LANE_ROW_STEP;
         uint32_t tile_column =
-            lane % 4 * 2 + at.column_fragment * FRAGMENT_COLUMNS + at.element % 2;
+            lane_in_quad() * 2 + at.column_fragment * FRAGMENT_COLUMNS + at.element % 2;
         out[tile_row][tile_column] = work.sums[at.row_fragment][at.column_fragment][at.element];
     }
 }

@@ -9,7 +9,8 @@
 #include "kernels/gpu/packing.h"
 
 /* A tile is 2 x 4 fragments, each of which is the result of one instruction of the tensor cores.
- * Of each fragment, lane 4 g + t holds four sums: rows g and g + 8, at columns 2 t and 2 t + 1. */
+ * Of each fragment, lane t of quad g holds four sums: rows g and g + 8, at columns 2 t and
+ * 2 t + 1. */
 enum { FRAGMENT_ROWS = 16, FRAGMENT_COLUMNS = 8, LANE_ROW_STEP = 8 };
 
 typedef struct tile_work {
@@ -26,7 +27,7 @@ typedef struct sum_place {
 
 /* Where the nth of a lane's 32 sums lies. */
 INLINE sum_place place_of_sum(int n) {
-    sum_place at = {n / 16, n / 4 % 4, n % 4};
+    sum_place at = {.row_fragment = n / 16, .column_fragment = n / 4 % 4, .element = n % 4};
     return at;
 }
 
@@ -70,7 +71,7 @@ INLINE void sum_floats(const berth_gpu_product *job, tile_work *work, reading ho
     for (uint32_t index = work->first_k_tile * K_TILE_VEC4S; index < work->end_vec4; index++) {
         vec4 rows[4];
         load_rows(job, work, index, how, rows);
-        const vec4 *columns = work->panel + index * TILE + thread_index() % 4 * 2;
+        const vec4 *columns = work->panel + index * TILE + lane_in_quad() * 2;
         UNROLL
         for (int j = 0; j < 8; j++) {
             vec4 column = columns[COLUMN_OFFSET(j)];
@@ -190,7 +191,7 @@ INLINE void sum_halves(const berth_gpu_product *job, tile_work *work, reading ho
     }
     UNROLL
     for (int n = 0; n < 8; n++) {
-        uint32_t column = thread_index() % 4 * 2 + COLUMN_OFFSET(n);
+        uint32_t column = lane_in_quad() * 2 + COLUMN_OFFSET(n);
         float inverse = lane_exchange(of_column, lane_index() ^ column);
         UNROLL
         for (int i = 0; i < 4; i++)

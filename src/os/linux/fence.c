@@ -28,8 +28,8 @@ void berth_os_fence_close(const berth_os_fence *fence) {
 }
 
 berth_status berth_os_fence_wait(const berth_os_fence *fence, uint64_t value, uint64_t deadline_ns,
-                                 berth_handle *ticket) {
-    (void)ticket;
+                                 berth_handle *event) {
+    (void)event;
     if (fence->wait_only)
         return berth_os_sync_file_wait(fence->object, deadline_ns);
     if (fence->kind == BERTH_TIMELINE)

@@ -14,7 +14,7 @@
 #include <unistd.h>
 
 /* Whatever lies under a name, opening it neither blocks nor leads out of the folder. */
-enum { CAREFULLY = O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK | O_NOCTTY };
+enum { OPEN_FLAGS = O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK | O_NOCTTY };
 
 static berth_status create_one(const char *path) {
     return mkdir(path, S_IRWXU) && errno != EEXIST ? berth_os_fail("create the folder") : BERTH_OK;
@@ -62,7 +62,7 @@ berth_status berth_os_folder_list(berth_handle folder,
 }
 
 berth_status berth_os_folder_lock(berth_handle folder, const char *name, berth_handle *lock) {
-    *lock = openat((int)folder, name, O_RDWR | O_CREAT | CAREFULLY, S_IRUSR | S_IWUSR);
+    *lock = openat((int)folder, name, O_RDWR | O_CREAT | OPEN_FLAGS, S_IRUSR | S_IWUSR);
     if (*lock < 0)
         return berth_os_fail("write in the folder");
     if (flock((int)*lock, LOCK_EX | LOCK_NB) == 0)
@@ -92,7 +92,7 @@ static berth_status write_all(int fd, const char *bytes, size_t size) {
 
 berth_status berth_os_folder_write(berth_handle folder, const char *draft, const char *name,
                                    const void *bytes, size_t size) {
-    int fd = openat((int)folder, draft, O_WRONLY | O_CREAT | O_EXCL | CAREFULLY, S_IRUSR);
+    int fd = openat((int)folder, draft, O_WRONLY | O_CREAT | O_EXCL | OPEN_FLAGS, S_IRUSR);
     if (fd < 0)
         return berth_os_fail("create a file");
     berth_status status = write_all(fd, bytes, size);
@@ -123,14 +123,14 @@ static berth_status map_own(int fd, size_t size, void **address) {
 
 berth_status berth_os_folder_map(berth_handle folder, const char *name, size_t size,
                                  void **address) {
-    int fd = openat((int)folder, name, O_RDONLY | CAREFULLY);
+    int fd = openat((int)folder, name, O_RDONLY | OPEN_FLAGS);
     berth_status status = fd < 0 ? berth_os_fail("open a file") : map_own(fd, size, address);
     berth_os_handle_close(fd);
     return status;
 }
 
 bool berth_os_folder_is_in_use(berth_handle folder, const char *name) {
-    int fd = openat((int)folder, name, O_RDONLY | CAREFULLY);
+    int fd = openat((int)folder, name, O_RDONLY | OPEN_FLAGS);
     bool in_use = fd >= 0 && flock(fd, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK;
     berth_os_handle_close(fd);
     return in_use;

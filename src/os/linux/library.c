@@ -15,7 +15,7 @@ static bool was_loaded_before(const struct link_map *object, const char *name) {
 /* A C++ library must unwind with the same code as libstdc++, or its first exception crashes.
  * GStreamer makes libunwind the global choice, but a libstdc++ that was loaded earlier, as by
  * NumPy, is bound to libgcc_s. The new library must then prefer its own dependencies. */
-static bool has_rival_unwinders(void) {
+static bool has_two_unwinders(void) {
     void *resume = dlsym(RTLD_DEFAULT, "_Unwind_Resume");
     Dl_info info;
     struct link_map *global = NULL;
@@ -25,7 +25,7 @@ static bool has_rival_unwinders(void) {
 }
 
 berth_status berth_os_library_open(const char *name, void **library) {
-    *library = dlopen(name, RTLD_NOW | RTLD_LOCAL | (has_rival_unwinders() ? RTLD_DEEPBIND : 0));
+    *library = dlopen(name, RTLD_NOW | RTLD_LOCAL | (has_two_unwinders() ? RTLD_DEEPBIND : 0));
     return *library ? BERTH_OK : BERTH_FAIL(BERTH_SYSTEM_ERROR, "%s", dlerror());
 }
 

@@ -100,7 +100,7 @@ berth_status berth_os_fence_signal(const berth_os_fence *fence, uint64_t value) 
 }
 
 berth_status berth_os_fence_wait(const berth_os_fence *fence, uint64_t value, uint64_t deadline_ns,
-                                 berth_handle *ticket) {
+                                 berth_handle *event) {
     for (;;) {
         uint64_t reached = 0;
         BERTH_TRY(berth_os_fence_query(fence, &reached));
@@ -110,13 +110,13 @@ berth_status berth_os_fence_wait(const berth_os_fence *fence, uint64_t value, ui
         if (timeout == 0)
             return BERTH_TIMEOUT;
         /* A request for an event cannot be withdrawn, so a wait makes only one. */
-        if (*ticket == BERTH_NO_HANDLE) {
-            BERTH_TRY(berth_win32_event_create((HANDLE *)ticket));
-            BERTH_TRY(check(ID3D12Fence_SetEventOnCompletion(native(fence), value, (HANDLE)*ticket),
+        if (*event == BERTH_NO_HANDLE) {
+            BERTH_TRY(berth_win32_event_create((HANDLE *)event));
+            BERTH_TRY(check(ID3D12Fence_SetEventOnCompletion(native(fence), value, (HANDLE)*event),
                             "wait for the fence"));
         }
         /* The event counts even if somebody has since set the fence back, as Direct3D allows. */
-        if (WaitForSingleObject((HANDLE)*ticket, timeout) == WAIT_OBJECT_0)
+        if (WaitForSingleObject((HANDLE)*event, timeout) == WAIT_OBJECT_0)
             return berth_os_fence_query(fence, &reached);
     }
 }

@@ -21,13 +21,13 @@ bool berth_pipe_name_read(HANDLE file, berth_pipe_name *name) {
            strspn(name->text + prefix, "0123456789abcdef") == BERTH_PIPE_DIGITS;
 }
 
-static berth_status report_nobody(void) {
+static berth_status report_no_listener(void) {
     return BERTH_FAIL(BERTH_DISCONNECTED, "no server is listening there");
 }
 
 static berth_status fail_to_connect(void) {
     DWORD code = GetLastError();
-    return code == ERROR_FILE_NOT_FOUND || code == ERROR_PATH_NOT_FOUND ? report_nobody()
+    return code == ERROR_FILE_NOT_FOUND || code == ERROR_PATH_NOT_FOUND ? report_no_listener()
                                                                         : berth_os_fail("connect");
 }
 
@@ -36,7 +36,7 @@ static berth_status connect_through(HANDLE file, berth_handle *socket) {
     const DWORD flags = FILE_FLAG_OVERLAPPED | SECURITY_SQOS_PRESENT | SECURITY_IDENTIFICATION;
     berth_pipe_name name;
     if (!berth_pipe_name_read(file, &name))
-        return report_nobody();
+        return report_no_listener();
     uint64_t deadline = berth_os_deadline(BUSY_NS);
     HANDLE pipe = NULL;
     while ((pipe = CreateFileA(name.text, BERTH_PIPE_CLIENT_RIGHTS, 0, NULL, OPEN_EXISTING, flags,

@@ -76,11 +76,11 @@ static OPAQUE void resume(uint32_t thread) {
     start_thread();
 }
 
-/* What the lanes offer to each other, and what they offered the time before. */
-typedef struct offer {
+/* What the lanes exchange now, and what they exchanged the time before. */
+typedef struct exchange {
     float a[16][16], b[8][16], x[LANES];
-} offer;
-static offer offers[2];
+} exchange;
+static exchange exchanges[2];
 static unsigned turn;
 
 static pause run_warp(uint32_t first) {
@@ -113,14 +113,14 @@ void block_barrier(void) {
 }
 
 float lane_exchange(float x, uint32_t lane_mask) {
-    offer *all = &offers[turn];
+    exchange *all = &exchanges[turn];
     all->x[running_thread % LANES] = x;
     yield(AT_EXCHANGE);
     return all->x[running_thread % LANES ^ lane_mask];
 }
 
 bool all_lanes(bool holds) {
-    offer *all = &offers[turn];
+    exchange *all = &exchanges[turn];
     all->x[running_thread % LANES] = (float)holds;
     yield(AT_EXCHANGE);
     for (uint32_t lane = 0; lane < LANES; lane++)
@@ -134,7 +134,7 @@ static float element_of(const uint32_t *pairs, uint32_t i) {
 
 /* By the PTX manual's "Matrix Fragments for mma.m16n8k16 with floating point type". */
 void multiply_halves(float *c, const uint32_t *a, uint32_t b0, uint32_t b1) {
-    offer *all = &offers[turn];
+    exchange *all = &exchanges[turn];
     uint32_t group = running_thread % LANES / 4;
     uint32_t member = running_thread % 4;
     for (uint32_t i = 0; i < 8; i++)
