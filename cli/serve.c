@@ -59,7 +59,7 @@ static berth_status start_client_thread(server *self, berth_handle socket) {
 
 static void accept_until_stopped(server *self) {
     for (;;) {
-        berth_os_wait_either(self->listener.socket, self->service.stop);
+        berth_os_wait_either(self->listener.socket, self->service.stop, -1);
         if (berth_os_stop_requested())
             return;
         berth_handle socket = BERTH_NO_HANDLE;
@@ -87,6 +87,18 @@ static berth_status decide_in_place(berth_cli_service *service) {
     return status;
 }
 
+/* ONNX Runtime's arena never gives back its first block, so no request may decide its size. */
+static berth_status start_arena(const berth_host_model *model) {
+    OrtAllocator *arena = NULL;
+    void *first = NULL;
+    ORT_TRY(ort->CreateAllocator(model->session, model->cpu_memory, &arena));
+    berth_status status = berth_host_check(ort->AllocatorAlloc(arena, 1, &first));
+    if (first)
+        arena->Free(arena, first);
+    ort->ReleaseAllocator(arena);
+    return status;
+}
+
 static berth_status configure(server *self, const berth_cli_arguments *arguments, unsigned *mode) {
     berth_serve_limits *limits = &self->service.limits;
     BERTH_TRY(berth_cli_number(arguments, "max-clients", 1, MOST_CLIENTS, &self->max_clients));
@@ -107,6 +119,7 @@ static berth_status serve(const berth_host_runtime *runtime, const berth_host_mo
     const char *path = berth_cli_value(arguments, "socket");
     unsigned mode = 0;
     BERTH_TRY(configure(&self, arguments, &mode));
+    BERTH_TRY(start_arena(model));
     berth_os_handle_limit_raise();
     BERTH_TRY(berth_os_stop_catch(&self.service.stop));
     BERTH_TRY(BERTH_IN_CONTEXT(berth_os_listener_open(path, mode, &self.listener), "%s", path));

@@ -2,12 +2,15 @@
 
 #include "ort/shape_guess.h"
 #include "os/listener.h"
+#include "os/wait.h"
 
 #include <stdlib.h>
 #include <string.h>
 
 /* After this long without a request we sleep on the socket, which costs nothing until it rings. */
 enum { IDLE_NS = 100 * 1000 * 1000 };
+/* A client that sends nothing for this long no longer keeps the model's memory in use. */
+enum { SILENT_MS = 4000 };
 /* Up to this size, a tensor may be a shape or a setting, and costs next to nothing to copy. */
 enum { SMALL_TENSOR = 256 };
 
@@ -18,7 +21,7 @@ typedef struct client {
     /* For each slot, its inputs and then its outputs. An output stays from one run to the next, as
      * the guess of its shape. */
     OrtValue **values;
-    bool shapes_vary;
+    bool shapes_vary, active;
     uint64_t answered, failed;
 } client;
 
@@ -104,40 +107,6 @@ static berth_status answer(client *self, const berth_slot *slot, OrtValue **valu
     return BERTH_OK;
 }
 
-static berth_status next_request(client *self, uint64_t *last, berth_slot *slot) {
-    berth_channel *channel = self->connection.channel;
-    for (uint64_t patience = IDLE_NS;;) {
-        uint64_t taken = self->answered + self->failed;
-        if (*last == UINT64_MAX && berth_os_stop_requested()) {
-            BERTH_TRY(berth_semaphore_value(berth_channel_ready(channel), last));
-            *last = *last < taken + self->connection.slots ? *last : taken + self->connection.slots;
-        }
-        if (taken >= *last)
-            return BERTH_DISCONNECTED;
-        berth_status status = berth_channel_receive(channel, patience, slot);
-        if (status != BERTH_TIMEOUT)
-            return status;
-        if (patience == 0)
-            berth_os_wait_either(berth_channel_poll_handle(channel), self->service->stop);
-        patience = 0;
-    }
-}
-
-static void serve(client *self) {
-    size_t count = self->inputs + self->outputs;
-    uint64_t last = UINT64_MAX;
-    berth_slot slot;
-    while (next_request(self, &last, &slot) == BERTH_OK) {
-        OrtValue **values = self->values + slot.index * count;
-        berth_status status = answer(self, &slot, values);
-        if (status != BERTH_OK)
-            berth_host_values_release(values, count);
-        ++*(status == BERTH_OK ? &self->answered : &self->failed);
-        if (berth_connection_reply(&self->connection, &slot, status) != BERTH_OK)
-            break;
-    }
-}
-
 /* ONNX Runtime and Berth give their memory back only at the end of a run that asks for it. One that
  * is terminated from the start needs no inputs and computes nothing. */
 static void give_memory_back(const berth_cli_service *service) {
@@ -154,10 +123,62 @@ static void give_memory_back(const berth_cli_service *service) {
     ort->ReleaseRunOptions(options);
 }
 
+static void set_active(client *self, bool active) {
+    if (active == self->active)
+        return;
+    self->active = active;
+    if (active)
+        self->service->active_clients++;
+    else if (--self->service->active_clients == 0)
+        give_memory_back(self->service);
+}
+
+static berth_status next_request(client *self, uint64_t *last, berth_slot *slot) {
+    berth_channel *channel = self->connection.channel;
+    uint64_t asleep_since = 0;
+    for (uint64_t patience = IDLE_NS;;) {
+        uint64_t taken = self->answered + self->failed;
+        if (*last == UINT64_MAX && berth_os_stop_requested()) {
+            BERTH_TRY(berth_semaphore_value(berth_channel_ready(channel), last));
+            *last = *last < taken + self->connection.slots ? *last : taken + self->connection.slots;
+        }
+        if (taken >= *last)
+            return BERTH_DISCONNECTED;
+        berth_status status = berth_channel_receive(channel, patience, slot);
+        if (status != BERTH_TIMEOUT)
+            return status;
+        if (patience > 0) {
+            patience = 0;
+            asleep_since = berth_os_now_ns();
+            continue;
+        }
+        int64_t left_ms = SILENT_MS - (int64_t)((berth_os_now_ns() - asleep_since) / 1000000);
+        if (left_ms <= 0)
+            set_active(self, false);
+        berth_os_wait_either(berth_channel_poll_handle(channel), self->service->stop,
+                             self->active ? (int)left_ms : -1);
+    }
+}
+
+static void serve(client *self) {
+    size_t count = self->inputs + self->outputs;
+    uint64_t last = UINT64_MAX;
+    berth_slot slot;
+    while (next_request(self, &last, &slot) == BERTH_OK) {
+        set_active(self, true);
+        OrtValue **values = self->values + slot.index * count;
+        berth_status status = answer(self, &slot, values);
+        if (status != BERTH_OK)
+            berth_host_values_release(values, count);
+        ++*(status == BERTH_OK ? &self->answered : &self->failed);
+        if (berth_connection_reply(&self->connection, &slot, status) != BERTH_OK)
+            break;
+    }
+}
+
 void berth_cli_serve_client(berth_cli_service *service, berth_handle socket) {
     const berth_signature *model = &service->model->signature;
     client self = {service, .inputs = model->input_count, .outputs = model->output_count};
-    service->clients++;
     if (berth_connection_open(socket, model, service->limits, &self.connection) == BERTH_OK) {
         size_t count = self.connection.slots * (self.inputs + self.outputs);
         self.values = calloc(count, sizeof(OrtValue *));
@@ -169,6 +190,5 @@ void berth_cli_serve_client(berth_cli_service *service, berth_handle socket) {
     berth_connection_close(&self.connection);
     service->answered += self.answered;
     service->failed += self.failed;
-    if (--service->clients == 0)
-        give_memory_back(service);
+    set_active(&self, false);
 }

@@ -12,7 +12,7 @@ typedef struct berth_cli_service {
     bool in_place;
     berth_handle stop;
     _Atomic uint64_t answered, failed;
-    atomic_size_t clients; /* that are connected */
+    atomic_size_t active_clients; /* that are connected and have not fallen silent */
 } berth_cli_service;
 
 /* Returns when the client has gone, or the server has stopped and its requests are answered. */

@@ -21,8 +21,8 @@ void berth_os_listener_close(berth_os_listener *listener);
 /* Catches the first SIGTERM or SIGINT, after which the handle stays readable. */
 berth_status berth_os_stop_catch(berth_handle *stop);
 bool berth_os_stop_requested(void);
-/* Sleeps until either is readable. May return early. */
-void berth_os_wait_either(berth_handle one, berth_handle other);
+/* Sleeps until either is readable, or for a timeout that is not negative. May return early. */
+void berth_os_wait_either(berth_handle one, berth_handle other, int timeout_ms);
 
 /* As many handles as the system lets this process have. */
 void berth_os_handle_limit_raise(void);

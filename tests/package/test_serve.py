@@ -236,6 +236,8 @@ def test_memory_goes_back_when_the_clients_leave_or_fall_silent(save, socket_pat
     graph = GraphBuilder()
     x = graph.input("x", ["n", 1])
     square = graph.op("MatMul", x, graph.op("Transpose", x))
+    # A node that is left to ONNX Runtime puts the square in its arena, which has no timer.
+    square = graph.op("Trilu", square, np.array(-side))
     model = small_models.finish(graph, {"y": graph.op("MatMul", square, x)})
 
     with serve(save(model), socket_path) as server:
@@ -249,9 +251,10 @@ def test_memory_goes_back_when_the_clients_leave_or_fall_silent(save, socket_pat
             assert squares() > idle + 0.9
 
         idle = squares()
-        with berth.connect(socket_path) as client:
-            ask(client)
-        assert eventually(lambda: squares() < idle + 0.5, seconds=4)
+        with berth.connect(socket_path):
+            with berth.connect(socket_path) as client:
+                ask(client)
+            assert eventually(lambda: squares() < idle + 0.5, seconds=3)
         with berth.connect(socket_path) as client:
             ask(client)
             assert eventually(lambda: squares() < idle + 0.5)

@@ -125,7 +125,7 @@ static berth_status test_server(void) {
 
 static void *play_server(void *listener) {
     berth_handle socket = BERTH_NO_HANDLE;
-    berth_os_wait_either(((berth_os_listener *)listener)->socket, BERTH_NO_HANDLE);
+    berth_os_wait_either(((berth_os_listener *)listener)->socket, BERTH_NO_HANDLE, -1);
     EXPECT(!berth_os_listener_accept(listener, &socket));
     berth_wire_welcome welcome;
     EXPECT(!berth_welcome_write(&model, &welcome));

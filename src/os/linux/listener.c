@@ -91,8 +91,8 @@ bool berth_os_stop_requested(void) {
     return atomic_load(&stop_requested);
 }
 
-void berth_os_wait_either(berth_handle one, berth_handle other) {
-    poll((struct pollfd[]){{(int)one, POLLIN, 0}, {(int)other, POLLIN, 0}}, 2, -1);
+void berth_os_wait_either(berth_handle one, berth_handle other, int timeout_ms) {
+    poll((struct pollfd[]){{(int)one, POLLIN, 0}, {(int)other, POLLIN, 0}}, 2, timeout_ms);
 }
 
 void berth_os_handle_limit_raise(void) {

@@ -137,8 +137,9 @@ bool berth_os_stop_requested(void) {
     return atomic_load(&stop_requested);
 }
 
-void berth_os_wait_either(berth_handle one, berth_handle other) {
-    WaitForMultipleObjects(2, (HANDLE[]){(HANDLE)one, (HANDLE)other}, FALSE, INFINITE);
+void berth_os_wait_either(berth_handle one, berth_handle other, int timeout_ms) {
+    WaitForMultipleObjects(2, (HANDLE[]){(HANDLE)one, (HANDLE)other}, FALSE,
+                           timeout_ms < 0 ? INFINITE : (DWORD)timeout_ms);
 }
 
 /* Windows lets every process have millions. */
