@@ -38,7 +38,7 @@ berth_status berth_plan_create(berth_program *program, const berth_operand *inpu
 void berth_plan_drop(berth_plan *plan) {
     if (!plan || atomic_fetch_sub(&plan->references, 1) > 1)
         return;
-    if (plan->state)
+    if (plan->state && plan->program->engine->discard)
         plan->program->engine->discard(plan);
     berth_pool_free(&plan->schedule.pool);
     free(plan);

@@ -2,7 +2,8 @@
 #ifndef BERTH_OPS_PLAN_H
 #define BERTH_OPS_PLAN_H
 
-#include "ops/cpu/job.h"
+#include "graph/schedule.h"
+#include "kernels/dispatch.h"
 #include "ops/program.h"
 #include "weights/weights.h"
 
@@ -23,7 +24,7 @@ typedef struct berth_engine {
     /* Turns the schedule into the device's own work. */
     berth_status (*prepare)(berth_plan *plan);
     berth_status (*run)(berth_plan *plan, const berth_run *run);
-    /* Each frees a `state` that is not NULL, however far it was built. */
+    /* Each frees a `state` that is not NULL, however far it was built. `discard` is optional. */
     void (*unload)(berth_program *program);
     void (*discard)(berth_plan *plan);
 } berth_engine;
@@ -56,10 +57,6 @@ struct berth_plan {
     bool may_block;   /* while it is prepared */
     bool provisional; /* it would be faster, had that been so */
     void *state;      /* the engine's */
-    berth_job *jobs;
-    size_t job_count;
-    size_t shared_bytes, scratch_bytes;
-    double work;
     size_t copied_bytes;
 };
 

@@ -12,6 +12,14 @@ enum { BAND_BYTES = 2 << 20 };
 /* Less work than this is over before another thread could join in. */
 static const double least_shared_work = 64 << 10;
 
+/* A plan's state, which lives in its schedule's pool. */
+typedef struct cpu_plan {
+    size_t shared_bytes, scratch_bytes; /* for all threads together, and for each */
+    double work;                        /* that threads can share */
+    size_t job_count;
+    berth_job jobs[];
+} cpu_plan;
+
 static size_t whole_lines(size_t bytes) {
     return (size_t)berth_round_up((int64_t)bytes, CACHE_LINE);
 }
@@ -41,17 +49,19 @@ static berth_status prepare(berth_plan *plan) {
     size_t room = 0;
     for (const berth_step *step = schedule->steps; step; step = step->next)
         room += step->kind == BERTH_STEP_CONVOLVE && !step->node->packed ? BERTH_JOBS_PER_STEP : 1;
-    plan->jobs = berth_pool_allocate(&schedule->pool, room, sizeof *plan->jobs);
-    if (!plan->jobs)
+    cpu_plan *self =
+        berth_pool_allocate(&schedule->pool, 1, sizeof *self + room * sizeof *self->jobs);
+    if (!self)
         return BERTH_OUT_OF_MEMORY;
+    plan->state = self;
     for (const berth_step *step = schedule->steps; step; step = step->next)
-        plan->job_count = berth_jobs_prepare(&program->cpu, step, plan->jobs, plan->job_count);
-    for (const berth_job *job = plan->jobs; job < plan->jobs + plan->job_count; job++) {
-        if (job->shared_end > plan->shared_bytes)
-            plan->shared_bytes = whole_lines(job->shared_end);
-        if (job->scratch_bytes > plan->scratch_bytes)
-            plan->scratch_bytes = whole_lines(job->scratch_bytes);
-        plan->work += job->tasks > 1 ? job->work : 0;
+        self->job_count = berth_jobs_prepare(&program->cpu, step, self->jobs, self->job_count);
+    for (const berth_job *job = self->jobs; job < self->jobs + self->job_count; job++) {
+        if (job->shared_end > self->shared_bytes)
+            self->shared_bytes = whole_lines(job->shared_end);
+        if (job->scratch_bytes > self->scratch_bytes)
+            self->scratch_bytes = whole_lines(job->scratch_bytes);
+        self->work += job->tasks > 1 ? job->work : 0;
     }
     return BERTH_OK;
 }
@@ -88,22 +98,23 @@ static void report_layers(const berth_job_list *list, const berth_run *run, uint
 
 static berth_status run_plan(berth_plan *plan, const berth_run *run) {
     berth_program *program = plan->program;
-    bool shared = run->threads.parallel_for && plan->work >= least_shared_work;
+    const cpu_plan *self = plan->state;
+    bool shared = run->threads.parallel_for && self->work >= least_shared_work;
     berth_job_list list = {
-        .jobs = plan->jobs,
-        .job_count = plan->job_count,
-        .scratch_stride = plan->scratch_bytes / sizeof(float),
+        .jobs = self->jobs,
+        .job_count = self->job_count,
+        .scratch_stride = self->scratch_bytes / sizeof(float),
         .threads = run->threads,
         .stop = run->stop,
         .most_workers = shared ? program->most_workers : 1,
         .workers = atomic_load_explicit(&program->workers, memory_order_relaxed),
     };
-    size_t arena = whole_lines(plan->job_count * sizeof *list.end_times);
+    size_t arena = whole_lines(self->job_count * sizeof *list.end_times);
     size_t filters = arena + plan->schedule.scratch_bytes;
-    size_t scratch = filters + plan->shared_bytes;
+    size_t scratch = filters + self->shared_bytes;
     berth_workspace workspace;
     BERTH_TRY(berth_workspace_take(program->workspaces,
-                                   scratch + list.most_workers * plan->scratch_bytes, &workspace));
+                                   scratch + list.most_workers * self->scratch_bytes, &workspace));
     list.worker = (berth_worker){
         .kernels = program->cpu.kernels,
         .inputs = run->inputs,
