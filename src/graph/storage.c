@@ -150,14 +150,33 @@ static bool must_round(const berth_node *node) {
            from != node->outputs[0]->type && berth_element_bits(from) > 8;
 }
 
+/* A constant of which only rows are looked up is its own twin: the rows are widened instead. So it
+ * takes no more memory than in the model, and can stay mapped from its file. */
+static void keep_tables(rewrite *state, const berth_node *nodes, size_t node_count) {
+    berth_graph *graph = state->graph;
+    for (berth_value *value = graph->values; value < graph->values + graph->value_count; value++)
+        if (value->constant && !value->is_output && is_widened(value) &&
+            berth_element_bits(value->type) == 16)
+            state->twins[value - graph->values] = value;
+    for (const berth_node *node = nodes; node < nodes + node_count; node++)
+        for (int i = berth_node_is(node, "Gather"); i < node->input_count; i++)
+            if (node->inputs[i])
+                state->twins[node->inputs[i] - graph->values] = NULL;
+}
+
 static berth_status add_node(rewrite *state, const berth_node *node) {
     berth_graph *graph = state->graph;
     graph->nodes[graph->node_count++] = *node;
     for (int i = 0; i < node->attribute_count; i++)
         if (node->attributes[i].kind == BERTH_ATTRIBUTE_ELEMENT && is_widened(node->outputs[0]))
             BERTH_TRY(widen(&graph->pool, node->outputs[0]->type, 1, &node->attributes[i].data));
-    /* An input of which only the shape is read is not converted. */
     berth_value *twin = state->twins[node->inputs[0] - graph->values];
+    if (twin == node->inputs[0]) {
+        berth_value *rows = node->outputs[0];
+        node->outputs[0] = add_twin(state, rows);
+        add_conversion(state, node->outputs[0], rows);
+    }
+    /* An input of which only the shape is read is not converted. */
     if (twin && node->op->flags & BERTH_READS_SHAPE_ONLY)
         node->inputs[0] = twin;
     if (must_round(node)) {
@@ -183,6 +202,7 @@ berth_status berth_graph_choose_storage(berth_graph *graph) {
         graph, .twins = berth_pool_allocate(&graph->pool, value_count, sizeof(berth_value *))};
     BERTH_TRY(state.twins ? make_room(graph, widened, &state.edges) : BERTH_OUT_OF_MEMORY);
 
+    keep_tables(&state, nodes, node_count);
     for (berth_value **input = graph->inputs; input < graph->inputs + graph->input_count; input++)
         if (is_widened(*input)) {
             berth_value *value = *input;
@@ -202,6 +222,8 @@ berth_status berth_graph_choose_storage(berth_graph *graph) {
         graph->outputs[i]->is_output = true;
     }
     for (berth_value *value = graph->values; value < graph->values + value_count; value++) {
+        if (state.twins[value - graph->values] == value)
+            continue;
         if (value->constant && is_widened(value)) {
             BERTH_TRY(widen(&graph->widened, value->type, (size_t)berth_value_count(value),
                             &value->data));

@@ -67,6 +67,28 @@ def test_an_external_table_stays_mapped(tmp_path, monkeypatch, rng, device, offs
     assert case.mappings("table") == 0
 
 
+@devices
+@pytest.mark.parametrize("fusion", ["on", "off"])
+@pytest.mark.parametrize(("axis", "index"), [(0, "rows"), (1, "rows"), (0, np.array(7))])
+def test_a_table_of_halves_stays_mapped(tmp_path, rng, device, fusion, axis, index):
+    table, file = noise(rng, 300, 301).astype(np.float16), tmp_path / "table"
+    table.tofile(file)
+    graph, feed = GraphBuilder(), {"rows": np.array([0, 5, -1])}
+    graph.input("rows", [3], np.int64)
+    rows = graph.op("Gather", "table", index, axis=axis)
+    graph.output(rows, dtype=np.float16)
+    graph.output(graph.op("Neg", rows), dtype=np.float16)
+    tensor = onnx.TensorProto(name="table", dims=table.shape, data_type=10, data_location=1)
+    tensor.external_data.add(key="location", value="table")
+    graph.initializers.append(tensor)
+    (path := tmp_path / "model.onnx").write_bytes(graph.serialize())
+    session = berth_session(path, 1, {"fusion": fusion}, optimize=False, device=device)
+    expected = table.take(feed["rows"] if isinstance(index, str) else index, axis)
+    assert placement(session)[1] == []
+    np.testing.assert_array_equal(session.run(None, feed), [expected, -expected])
+    assert str(file) in Path("/proc/self/maps").read_text()
+
+
 def test_an_external_table_at_an_odd_offset(tmp_path, rng):
     case = Lookup(tmp_path, rng, offset=3)
     case.check(berth_session(case.path))
