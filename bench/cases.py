@@ -101,6 +101,7 @@ def _converted(conversion: str, *names: str) -> list[Case]:
 
 QUANTISED = [
     *_converted("uint8", "resnet18", "resnet50", "mobilenetv3", "espcn"),
+    *_converted("qlinear", "resnet50", "mobilenetv3", "detector"),
     *_converted("dynamic", "vit-s", "minilm"),
     Case("all-minilm-l6-v2-int8", tokens(128), original="all-minilm-l6-v2"),
     *_converted("int8", "resnet50", "detector", "unet", "efficientnet-b0", "densenet121", "vit-s"),

@@ -37,7 +37,7 @@ static double relative_error(const berth_tensor_info *ours, const berth_tensor_i
         return NAN;
     double difference = 0;
     double norm = 0;
-    for (size_t i = 0; i < ours->size / berth_element_describe(ours->type)->size; i++) {
+    for (size_t i = 0; i < berth_elements_in(ours->type, ours->size); i++) {
         double found = berth_element_get(ours->type, ours->data, i);
         double wanted = berth_element_get(ours->type, reference->data, i);
         if (found != wanted && !(isnan(found) && isnan(wanted)))

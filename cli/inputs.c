@@ -128,7 +128,7 @@ static berth_status make_up_input(const berth_cli_arguments *arguments,
         return BERTH_NO_MEMORY();
     const berth_element_info *element = berth_element_describe(tensor->type);
     uint32_t noise = 1;
-    for (size_t i = 0; i < tensor->size / element->size; i++) {
+    for (size_t i = 0; i < berth_elements_in(tensor->type, tensor->size); i++) {
         noise = noise * 1664525 + 1013904223; /* the same on every system, unlike rand */
         berth_element_set(tensor->type, tensor->data, i,
                           element->kind == 'f' ? 2.0 * noise / UINT32_MAX - 1 : 1);

@@ -134,7 +134,7 @@ berth_status berth_npy_read(const uint8_t *bytes, size_t size, const berth_tenso
     BERTH_TRY(read_header(bytes, size, &header));
     BERTH_TRY(berth_shape_apply(declared, header.dims, header.rank, tensor));
     const berth_element_info *wanted = berth_element_describe(declared->type);
-    size_t count = tensor->size / wanted->size;
+    size_t count = berth_elements_in(declared->type, tensor->size);
     size_t each = berth_element_describe(header.type)->size;
     if (count > (size - header.size) / each)
         return BERTH_FAIL(BERTH_INVALID_ARGUMENT, "it ends before the last of its %zu elements",

@@ -34,7 +34,7 @@ void berth_cli_tensor_print(const json_t *tensor) {
 }
 
 static size_t count_of(const berth_tensor_info *tensor) {
-    return tensor->size / berth_element_describe(tensor->type)->size;
+    return berth_elements_in(tensor->type, tensor->size);
 }
 
 /* A number that JSON lacks, or that would come back changed, is a string. */

@@ -137,7 +137,7 @@ static berth_status convert(const berth_cli_arguments *arguments, picture *self,
     BERTH_TRY(
         berth_shape_apply_frame(declared, self->desc.width, self->desc.height, &desc, tensor));
     BERTH_TRY(berth_frame_place(self->desc.width, self->desc.height, &desc, &(berth_rectangle){0}));
-    size_t count = tensor->size / element->size;
+    size_t count = berth_elements_in(declared->type, tensor->size);
     BERTH_TRY(berth_memory_create(NULL, count * sizeof(float), &self->converted));
     BERTH_TRY(berth_frame_to_tensor(self->image, &desc, self->converted, 0, NULL));
     if (!(tensor->data = malloc(tensor->size)))

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 from huggingface_hub import hf_hub_download
-from onnxruntime.quantization import QuantType
+from onnxruntime.quantization import QuantFormat, QuantType
 
 from devkit import ROOT
 from devkit.builder import GraphBuilder, random_weight
@@ -49,18 +49,19 @@ PUBLISHED = {
 }
 
 
-def _static(model: bytes, activations: QuantType) -> bytes:
+def _static(model: bytes, activations: QuantType, form: QuantFormat = QuantFormat.QDQ) -> bytes:
     """For a model whose one input has a fixed shape, calibrated on noise."""
     (x,) = onnx.load_from_string(model).graph.input
     shape = [dim.dim_value for dim in x.type.tensor_type.shape.dim]
     feed = {x.name: np.random.default_rng(1).standard_normal(shape, np.float32)}
-    return in_int8(model, feed, per_channel=True, activation_type=activations)
+    return in_int8(model, feed, per_channel=True, activation_type=activations, quant_format=form)
 
 
 # A name such as "resnet18.uint8" is that model, converted.
 CONVERSIONS: dict[str, Callable[[bytes], bytes]] = {
     "uint8": lambda model: _static(model, QuantType.QUInt8),
     "int8": lambda model: _static(model, QuantType.QInt8),
+    "qlinear": lambda model: _static(model, QuantType.QUInt8, QuantFormat.QOperator),
     "dynamic": lambda model: in_int8(model, per_channel=True),
     "float16": lambda model: in_half(model, {}, keep_io_types=True)[0],
 }

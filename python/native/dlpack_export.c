@@ -130,7 +130,7 @@ static exported_tensor *create_export(berth_py_tensor *tensor, dlpack_device dev
     const berth_element_info *element = berth_element_describe(tensor->type);
     for (int i = 0; i < tensor->rank; i++) {
         self->shape[i] = tensor->shape[i];
-        self->strides[i] = tensor->strides[i] / (int64_t)element->size;
+        self->strides[i] = (int64_t)berth_elements_in(tensor->type, (size_t)tensor->strides[i]);
     }
     static const char kinds[] = DLPACK_KINDS;
     dlpack_tensor described = {

@@ -26,7 +26,7 @@ static bool lay_out(berth_py_tensor *self, const int64_t *dims, const int64_t *s
     self->extent = empty ? 0 : extent;
     if (!valid)
         PyErr_SetString(PyExc_ValueError, "a dimension or a stride is negative or too large");
-    else if (alignment % (size_t)item != 0)
+    else if ((alignment & (size_t)(item - 1)) != 0)
         PyErr_Format(PyExc_ValueError, "the offset and the strides must be multiples of %zd", item);
     else
         return berth_py_check(berth_memory_map(self->owner->memory, self->offset,

@@ -77,6 +77,12 @@ static inline size_t berth_elements_bytes(int32_t type, size_t count) {
     return (count * berth_element_bits(type) + 7) / 8;
 }
 
+/* How many whole elements fit. 0 for a type that is not listed. */
+static inline size_t berth_elements_in(int32_t type, size_t bytes) {
+    const berth_element_info *element = berth_element_describe(type);
+    return element ? bytes * 8 / element->bits : 0;
+}
+
 static inline bool berth_element_is_float(int32_t type) {
     const berth_element_info *element = berth_element_describe(type);
     return element && element->kind == 'f';

@@ -69,6 +69,38 @@ void berth_graph_prune(berth_graph *graph) {
                 node->outputs[i]->producer = node;
 }
 
+static void move_references(berth_value **list, size_t count, const berth_value *from,
+                            berth_value *to) {
+    for (size_t i = 0; i < count; i++)
+        list[i] = list[i] ? to + (list[i] - from) : NULL;
+}
+
+berth_status berth_graph_begin_rewrite(berth_graph *graph, size_t more) {
+    berth_value *values =
+        berth_pool_allocate(&graph->pool, graph->value_count + more, sizeof *values);
+    berth_node *nodes = berth_pool_allocate(&graph->pool, graph->node_count + more, sizeof *nodes);
+    /* A graph of one node may share these lists with that node. */
+    berth_value **outputs =
+        berth_pool_copy(&graph->pool, graph->outputs, graph->output_count * sizeof(berth_value *));
+    berth_value **inputs =
+        berth_pool_copy(&graph->pool, graph->inputs, graph->input_count * sizeof(berth_value *));
+    if (!values || !nodes || !outputs || !inputs)
+        return BERTH_OUT_OF_MEMORY;
+    memcpy(values, graph->values, graph->value_count * sizeof *values);
+    move_references(inputs, graph->input_count, graph->values, values);
+    move_references(outputs, graph->output_count, graph->values, values);
+    for (berth_node *node = graph->nodes; node < graph->nodes + graph->node_count; node++) {
+        move_references(node->inputs, (size_t)node->input_count, graph->values, values);
+        move_references(node->outputs, (size_t)node->output_count, graph->values, values);
+    }
+    graph->inputs = inputs;
+    graph->outputs = outputs;
+    graph->values = values;
+    graph->nodes = nodes;
+    graph->node_count = 0;
+    return BERTH_OK;
+}
+
 static bool compresses(const berth_node *node) {
     float exponent = 0;
     return berth_word_index(node->type, "Log ReduceLogSum") != BERTH_UNKNOWN ||

@@ -62,9 +62,9 @@ typedef struct berth_attribute {
 
 /* The faster and less exact methods that a node may use. All zeros means plain fp32. */
 typedef struct berth_numerics {
-    int winograd_points; /* the most along an axis of a tile */
-    bool narrow;         /* 16-bit products with its constant filter */
-    bool narrow_dynamic; /* float16 products of two computed tensors, as in attention */
+    int winograd_points;     /* the most along an axis of a tile */
+    bool filter_in_16_bits;  /* products with its constant filter */
+    bool dynamic_in_16_bits; /* products of two computed tensors, as in attention */
     /* Optional, as [group][tap][channel]: for 16-bit products, the input is multiplied by these
      * powers of two, and the filter is divided by them. */
     const float *balance;
@@ -114,6 +114,9 @@ void berth_graph_clear(berth_graph *graph);
 void berth_graph_free(berth_graph *graph);
 /* Drops the nodes that no output needs, and brings producers, readers and for_shapes up to date. */
 void berth_graph_prune(berth_graph *graph);
+/* Makes room for `more` values and as many nodes. The values move, and the old nodes refer to them
+ * there. The graph is left with no nodes, to be appended again. */
+berth_status berth_graph_begin_rewrite(berth_graph *graph, size_t more);
 /* Sets rounded_to_shape and compression_depth, for a whole model once it is partitioned. */
 void berth_graph_find_sensitive(berth_graph *graph);
 /* Rewrites the patterns that exporters spell out (GELU, layer norm, attention) as single nodes. */

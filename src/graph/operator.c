@@ -5,13 +5,22 @@
 #include <string.h>
 
 const berth_operator *const berth_operator_families[] = {
-    berth_convolution_operators,   berth_pooling_operators,      berth_matrix_operators,
-    berth_attention_operators,     berth_elementwise_operators,  berth_reduction_operators,
-    berth_normalization_operators, berth_shape_operators,        berth_movement_operators,
-    berth_resize_operators,        berth_quantization_operators, NULL,
+    berth_convolution_operators,
+    berth_pooling_operators,
+    berth_matrix_operators,
+    berth_attention_operators,
+    berth_elementwise_operators,
+    berth_reduction_operators,
+    berth_normalization_operators,
+    berth_shape_operators,
+    berth_movement_operators,
+    berth_resize_operators,
+    berth_quantization_operators,
+    berth_qlinear_operators,
+    NULL,
 };
 
-static const berth_operator *find_operator(const berth_node *node) {
+const berth_operator *berth_operator_find(const berth_node *node) {
     bool microsoft = strcmp(node->domain, "com.microsoft") == 0;
     if (!microsoft && berth_word_index(node->domain, " ai.onnx") == BERTH_UNKNOWN)
         return NULL;
@@ -42,7 +51,7 @@ static const char *objection_to_values(const berth_node *node, const berth_opera
 }
 
 const char *berth_node_resolve(berth_node *node) {
-    const berth_operator *op = find_operator(node);
+    const berth_operator *op = berth_operator_find(node);
     if (!op)
         return "Berth lacks this operator";
     int newest = op->flags & BERTH_MICROSOFT ? 1 : BERTH_NEWEST_OPSET;

@@ -23,9 +23,11 @@ enum berth_operator_flags {
     /* Its outputs hold only elements of its first input, so they can stay quantised. */
     BERTH_ONLY_MOVES = 1 << 5,
     /* Its operands are quantised integers, with their zero points as further inputs. */
-    BERTH_QUANTIZED = 1 << 6,
+    BERTH_INTEGER_PRODUCT = 1 << 6,
     /* Its inputs may stay quantised, on a device whose steps take such operands. */
     BERTH_TAKES_QUANTIZED = 1 << 7,
+    /* Has no `lower`, since berth_graph_expand_qlinear replaces it. */
+    BERTH_QLINEAR = 1 << 8,
 };
 
 /* Where a product that was given a filter of integers has that filter's scale. */
@@ -63,7 +65,8 @@ typedef struct berth_operator {
 extern const berth_operator berth_attention_operators[], berth_convolution_operators[],
     berth_elementwise_operators[], berth_matrix_operators[], berth_movement_operators[],
     berth_normalization_operators[], berth_pooling_operators[], berth_quantization_operators[],
-    berth_reduction_operators[], berth_resize_operators[], berth_shape_operators[];
+    berth_qlinear_operators[], berth_reduction_operators[], berth_resize_operators[],
+    berth_shape_operators[];
 extern const berth_operator *const berth_operator_families[];
 
 /* Only fusion makes these. */
@@ -77,6 +80,8 @@ enum {
     BERTH_ATTENTION_INPUTS,
 };
 
+/* By the node's domain and type alone. NULL if we lack it. */
+const berth_operator *berth_operator_find(const berth_node *node);
 /* Sets node->op and returns NULL, or says why the node is left to ORT. */
 const char *berth_node_resolve(berth_node *node);
 bool berth_node_plans_from(const berth_node *node, int input);

@@ -100,6 +100,11 @@ static void decline_all(const partition *state, const char *reason) {
             state->placements[i].objection = reason;
 }
 
+static bool converts_quantized(const berth_node *node) {
+    return berth_word_index(node->type, "QuantizeLinear DequantizeLinear DynamicQuantizeLinear") !=
+           BERTH_UNKNOWN;
+}
+
 static berth_status decline_what_gains_nothing(const partition *state) {
     berth_graph *graph = state->graph;
     double *region_work = berth_pool_allocate(&graph->pool, graph->node_count, sizeof(double));
@@ -115,7 +120,7 @@ static berth_status decline_what_gains_nothing(const partition *state) {
         if (!placement->objection)
             region_work[placement->region] += work;
         /* ORT turns these, with the float nodes between them, into integer kernels. */
-        if (placement->objection && strstr(graph->nodes[i].type, "uantizeLinear")) {
+        if (placement->objection && converts_quantized(&graph->nodes[i])) {
             decline_all(state, "the model is quantised, and ORT's integer kernels are faster");
             return BERTH_OK;
         }
@@ -134,11 +139,13 @@ static berth_status decline_what_gains_nothing(const partition *state) {
     return BERTH_OK;
 }
 
+/* By name, since the operators that we lack count too. */
 static bool is_quantized(const berth_node *node) {
     for (int i = 0; i < node->input_count; i++)
         if (node->inputs[i] && berth_node_is(node->inputs[i]->producer, "DequantizeLinear"))
             return true;
-    return strstr(node->type, "uantizeLinear") || strstr(node->type, "Integer");
+    return converts_quantized(node) || strstr(node->type, "QLinear") ||
+           berth_node_is(node, "QGemm") || strstr(node->type, "Integer");
 }
 
 /* The host converts constants when the model loads. */
@@ -148,7 +155,7 @@ static bool can_hold(const berth_abilities *abilities, const berth_value *value)
 }
 
 static const char *objection_of_device(const berth_abilities *abilities, const berth_node *node) {
-    if (node->op->filter && node->op->flags & BERTH_QUANTIZED &&
+    if (node->op->flags & BERTH_INTEGER_PRODUCT &&
         !(abilities->quantized_in_integers && berth_node_suits_integers(node)))
         return "this device lacks an integer kernel for it";
     for (int i = 0; i < node->input_count + node->output_count; i++)

@@ -122,7 +122,7 @@ berth_status berth_node_evaluate(const berth_graph *graph, const berth_node *nod
         .graph = graph, .options = options, .schedule = &schedule, .node = node, .folding = true};
     berth_tensor y = {0};
     try_evaluating(&planner, &y);
-    if (planner.status == BERTH_OK) {
+    if (y.buffer) {
         *result = (berth_operand){(size_t)y.rank, berth_pool_copy(pool, y.dims, sizeof y.dims),
                                   berth_pool_copy(pool, berth_tensor_constant(&y),
                                                   (size_t)berth_tensor_count(&y) * sizeof(float))};

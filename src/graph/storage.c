@@ -23,8 +23,10 @@ static void widen_bfloat16(const void *from, size_t count, void *to) {
 
 /* The first of each pair is in the low bits. */
 static void widen_uint4(const void *from, size_t count, void *to) {
-    for (size_t i = 0; i < count; i++)
-        ((uint8_t *)to)[i] = ((const uint8_t *)from)[i / 2] >> i % 2 * 4 & 15;
+    for (size_t i = 0; i < count; i++) {
+        const uint8_t pair = ((const uint8_t *)from)[i / 2];
+        ((uint8_t *)to)[i] = i % 2 ? pair >> 4 : pair & 0xF;
+    }
 }
 
 static void widen_int4(const void *from, size_t count, void *to) {
@@ -73,46 +75,11 @@ static void lower_conversion(berth_planner *planner, const berth_node *node) {
 
 static const berth_operator conversion = {"Cast", .flags = BERTH_FOLDS, .lower = lower_conversion};
 
-static void move_references(berth_value **list, size_t count, const berth_value *from,
-                            berth_value *to) {
-    for (size_t i = 0; i < count; i++)
-        list[i] = list[i] ? to + (list[i] - from) : NULL;
-}
-
-/* For two more values and two more nodes beside each of `count` values. The graph is left with no
- * nodes, to be appended again. */
-static berth_status make_room(berth_graph *graph, size_t count, berth_value ***edges) {
-    berth_value *values =
-        berth_pool_allocate(&graph->pool, graph->value_count + 2 * count, sizeof *values);
-    berth_node *nodes =
-        berth_pool_allocate(&graph->pool, graph->node_count + 2 * count, sizeof *nodes);
-    *edges = berth_pool_allocate(&graph->pool, 2 * count, 2 * sizeof(berth_value *));
-    /* A graph of one node may share these lists with that node. */
-    berth_value **outputs =
-        berth_pool_copy(&graph->pool, graph->outputs, graph->output_count * sizeof(berth_value *));
-    berth_value **inputs =
-        berth_pool_copy(&graph->pool, graph->inputs, graph->input_count * sizeof(berth_value *));
-    if (!values || !nodes || !*edges || !outputs || !inputs)
-        return BERTH_OUT_OF_MEMORY;
-    memcpy(values, graph->values, graph->value_count * sizeof *values);
-    move_references(inputs, graph->input_count, graph->values, values);
-    move_references(outputs, graph->output_count, graph->values, values);
-    for (berth_node *node = graph->nodes; node < graph->nodes + graph->node_count; node++) {
-        move_references(node->inputs, (size_t)node->input_count, graph->values, values);
-        move_references(node->outputs, (size_t)node->output_count, graph->values, values);
-    }
-    graph->inputs = inputs;
-    graph->outputs = outputs;
-    graph->values = values;
-    graph->nodes = nodes;
-    graph->node_count = 0;
-    return BERTH_OK;
-}
-
 typedef struct rewrite {
     berth_graph *graph;
     berth_value **edges; /* room for the inputs and outputs of new nodes */
-    berth_value **twins; /* for each original value, the one that has the model's type, or NULL */
+    berth_value *
+        *declared; /* for each original value, the one that has the model's type, or NULL */
 } rewrite;
 
 static berth_value *add_value(berth_graph *graph, const berth_value *like, berth_element type) {
@@ -123,8 +90,9 @@ static berth_value *add_value(berth_graph *graph, const berth_value *like, berth
     return value;
 }
 
-static berth_value *add_twin(rewrite *state, const berth_value *value) {
-    return state->twins[value - state->graph->values] = add_value(state->graph, value, value->type);
+static berth_value *add_declared(rewrite *state, const berth_value *value) {
+    return state->declared[value - state->graph->values] =
+               add_value(state->graph, value, value->type);
 }
 
 static void add_conversion(rewrite *state, berth_value *from, berth_value *to) {
@@ -150,18 +118,18 @@ static bool must_round(const berth_node *node) {
            from != node->outputs[0]->type && berth_element_bits(from) > 8;
 }
 
-/* A constant of which only rows are looked up is its own twin: the rows are widened instead. So it
+/* A constant of which only rows are looked up is its own declared: the rows are widened instead. So it
  * takes no more memory than in the model, and can stay mapped from its file. */
 static void keep_tables(rewrite *state, const berth_node *nodes, size_t node_count) {
     berth_graph *graph = state->graph;
     for (berth_value *value = graph->values; value < graph->values + graph->value_count; value++)
         if (value->constant && !value->is_output && is_widened(value) &&
             berth_element_bits(value->type) == 16)
-            state->twins[value - graph->values] = value;
+            state->declared[value - graph->values] = value;
     for (const berth_node *node = nodes; node < nodes + node_count; node++)
         for (int i = berth_node_is(node, "Gather"); i < node->input_count; i++)
             if (node->inputs[i])
-                state->twins[node->inputs[i] - graph->values] = NULL;
+                state->declared[node->inputs[i] - graph->values] = NULL;
 }
 
 static berth_status add_node(rewrite *state, const berth_node *node) {
@@ -170,19 +138,19 @@ static berth_status add_node(rewrite *state, const berth_node *node) {
     for (int i = 0; i < node->attribute_count; i++)
         if (node->attributes[i].kind == BERTH_ATTRIBUTE_ELEMENT && is_widened(node->outputs[0]))
             BERTH_TRY(widen(&graph->pool, node->outputs[0]->type, 1, &node->attributes[i].data));
-    berth_value *twin = state->twins[node->inputs[0] - graph->values];
-    if (twin == node->inputs[0]) {
+    berth_value *declared = state->declared[node->inputs[0] - graph->values];
+    if (declared == node->inputs[0]) {
         berth_value *rows = node->outputs[0];
-        node->outputs[0] = add_twin(state, rows);
+        node->outputs[0] = add_declared(state, rows);
         add_conversion(state, node->outputs[0], rows);
     }
     /* An input of which only the shape is read is not converted. */
-    if (twin && node->op->flags & BERTH_READS_SHAPE_ONLY)
-        node->inputs[0] = twin;
+    if (declared && node->op->flags & BERTH_READS_SHAPE_ONLY)
+        node->inputs[0] = declared;
     if (must_round(node)) {
         berth_value *value = node->outputs[0];
         node->outputs[0] = add_value(graph, value, storage[value->type].stored);
-        berth_value *rounded = add_twin(state, value);
+        berth_value *rounded = add_declared(state, value);
         add_conversion(state, node->outputs[0], rounded);
         add_conversion(state, rounded, value);
     }
@@ -198,15 +166,19 @@ berth_status berth_graph_choose_storage(berth_graph *graph) {
         return BERTH_OK;
     const berth_node *nodes = graph->nodes;
     const size_t node_count = graph->node_count;
-    rewrite state = {
-        graph, .twins = berth_pool_allocate(&graph->pool, value_count, sizeof(berth_value *))};
-    BERTH_TRY(state.twins ? make_room(graph, widened, &state.edges) : BERTH_OUT_OF_MEMORY);
+    /* Each may need two more values, and two conversions. */
+    rewrite state = {graph,
+                     berth_pool_allocate(&graph->pool, 2 * widened, 2 * sizeof(berth_value *)),
+                     berth_pool_allocate(&graph->pool, value_count, sizeof(berth_value *))};
+    if (!state.edges || !state.declared)
+        return BERTH_OUT_OF_MEMORY;
+    BERTH_TRY(berth_graph_begin_rewrite(graph, 2 * widened));
 
     keep_tables(&state, nodes, node_count);
     for (berth_value **input = graph->inputs; input < graph->inputs + graph->input_count; input++)
         if (is_widened(*input)) {
             berth_value *value = *input;
-            *input = add_twin(&state, value);
+            *input = add_declared(&state, value);
             add_conversion(&state, *input, value);
         }
     for (size_t i = 0; i < node_count; i++)
@@ -215,14 +187,14 @@ berth_status berth_graph_choose_storage(berth_graph *graph) {
         berth_value *value = graph->outputs[i];
         if (!is_widened(value))
             continue;
-        if (!state.twins[value - graph->values])
-            add_conversion(&state, value, add_twin(&state, value));
+        if (!state.declared[value - graph->values])
+            add_conversion(&state, value, add_declared(&state, value));
         value->is_output = false;
-        graph->outputs[i] = state.twins[value - graph->values];
+        graph->outputs[i] = state.declared[value - graph->values];
         graph->outputs[i]->is_output = true;
     }
     for (berth_value *value = graph->values; value < graph->values + value_count; value++) {
-        if (state.twins[value - graph->values] == value)
+        if (state.declared[value - graph->values] == value)
             continue;
         if (value->constant && is_widened(value)) {
             BERTH_TRY(widen(&graph->widened, value->type, (size_t)berth_value_count(value),

@@ -62,7 +62,7 @@ static bool has_gemm_like(const berth_cpu *cpu, const berth_gemm_config *gemm) {
 berth_cpu berth_cpu_select(berth_cpu_features allowed) {
     const berth_cpu_features features = berth_cpu_detect() & allowed;
     const berth_kernels *const *kernels = all_kernels;
-    while (!berth_cpu_has(features, (*kernels)->features))
+    while (*kernels != &berth_kernels_portable && !berth_cpu_has(features, (*kernels)->features))
         kernels++;
     berth_cpu cpu = {*kernels, {(*kernels)->gemm_f32}, 1};
     for (const berth_gemm_config *const *gemm = berth_gemm_configs; *gemm; gemm++)

@@ -55,6 +55,7 @@ add_library(berth_engine STATIC
   ../graph/partition.c
   ../graph/planner.c
   ../graph/pool.c
+  ../graph/qlinear.c
   ../graph/quantized_graph.c
   ../graph/schedule.c
   ../graph/scratch.c

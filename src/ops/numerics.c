@@ -252,23 +252,23 @@ static berth_status try_16_bits(berth_graph *graph, berth_pool *scratch, const b
     const int64_t output_count = shape.line_per_input ? shape.length : shape.lines;
     const int bias = bias_size(graph, node);
     bool uneven = false;
-    numerics->narrow = true;
-    for (int64_t group = 0; group < groups && numerics->narrow; group++) {
+    numerics->filter_in_16_bits = true;
+    for (int64_t group = 0; group < groups && numerics->filter_in_16_bits; group++) {
         weight_matrix matrix = matrix_of(filter, data, group);
         measure(matrix, means);
-        numerics->narrow = !is_sparse(matrix, means) &&
-                           !has_uneven_taps(inputs, channels, depth / channels) &&
-                           !may_cancel(bias, outputs, output_count, depth);
+        numerics->filter_in_16_bits = !is_sparse(matrix, means) &&
+                                      !has_uneven_taps(inputs, channels, depth / channels) &&
+                                      !may_cancel(bias, outputs, output_count, depth);
         uneven |= find_balance(inputs, channels, depth / channels, balance + group * depth);
     }
-    uneven &= numerics->narrow;
+    uneven &= numerics->filter_in_16_bits;
     if (uneven)
         numerics->balance =
             berth_pool_copy(&graph->pool, balance, (size_t)(groups * depth) * sizeof(float));
     return uneven && !numerics->balance ? BERTH_OUT_OF_MEMORY : BERTH_OK;
 }
 
-static berth_status choose_for_filter(berth_graph *graph, berth_node *node, bool narrow) {
+static berth_status choose_for_filter(berth_graph *graph, berth_node *node, bool in_16_bits) {
     berth_tensor filter;
     /* A filter that is at fault is reported when it is packed. */
     if (berth_node_constant_filter(node, &filter) != BERTH_OK) {
@@ -289,7 +289,7 @@ static berth_status choose_for_filter(berth_graph *graph, berth_node *node, bool
     /* An average of infinities is infinite, where Winograd's differences have no value. */
     node->numerics.winograd_points = averages ? 0 : ANY_TILE_POINTS;
     /* Filters of a single channel split a signal into bands, some of which are very quiet. */
-    if (!narrow || filter.dims[BERTH_FILTER_INPUT] == 1)
+    if (!in_16_bits || filter.dims[BERTH_FILTER_INPUT] == 1)
         return BERTH_OK;
     berth_pool scratch = {0};
     berth_status status = try_16_bits(graph, &scratch, &filter, node);
@@ -332,15 +332,15 @@ berth_status berth_numerics_choose(berth_graph *graph, const berth_program_optio
                                    bool has_16_bit_products) {
     if (predicts_a_shape(graph, options))
         return BERTH_OK;
-    const bool narrow = has_16_bit_products && options->precision == BERTH_PRECISION_FAST;
+    const bool in_16_bits = has_16_bit_products && options->precision == BERTH_PRECISION_FAST;
     berth_node *const end = graph->nodes + graph->node_count;
     bool uneven = false;
     for (berth_node *node = graph->nodes; node < end; node++)
         if (node->op->filter && !find_sensitive(node, options)) {
-            BERTH_TRY(choose_for_filter(graph, node, narrow));
+            BERTH_TRY(choose_for_filter(graph, node, in_16_bits));
             uneven |= is_very_uneven(node);
         }
     for (berth_node *node = graph->nodes; node < end; node++)
-        node->numerics.narrow_dynamic = narrow && !uneven && !find_sensitive(node, options);
+        node->numerics.dynamic_in_16_bits = in_16_bits && !uneven && !find_sensitive(node, options);
     return BERTH_OK;
 }

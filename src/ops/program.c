@@ -1,6 +1,7 @@
 /* A program's life, and its cache of plans. */
 #include "backends/gpu/device.h"
 #include "core/stream.h"
+#include "graph/qlinear.h"
 #include "graph/quantized_graph.h"
 #include "graph/storage.h"
 #include "ops/cpu/scheduler.h"
@@ -27,6 +28,7 @@ berth_status berth_program_prepare_device(struct berth_device *device) {
 
 static berth_status compile(berth_program *program, const berth_program_options *options) {
     BERTH_TRY(berth_graph_choose_storage(program->graph));
+    BERTH_TRY(berth_graph_expand_qlinear(program->graph));
     berth_graph_prune(program->graph);
     program->schedule_options = program->engine->schedule_options(&program->cpu);
     program->schedule_options.fusion = options->fusion;

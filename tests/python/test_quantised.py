@@ -128,6 +128,95 @@ def test_layers_round_as_onnx_does(seed, max_isa):
         np.testing.assert_array_equal(y, expected)
 
 
+@isas
+@seeds
+def test_qlinear_layers_match_their_qdq_form(seed, max_isa):
+    rng = np.random.default_rng(seed)
+    kind, shape, weight_shape, axis, attributes = random_layer(rng)
+    x_type, w_type = rng.choice([np.uint8, np.int8], 2)
+    outputs = [weight_shape[axis]] * (seed % 2)
+    of_x = np.array(0.5, np.float32), integers(rng, x_type)
+    w = integers(rng, w_type, *weight_shape)
+    of_w = np.array(2.0 ** rng.integers(-1, 1, outputs), "f4"), integers(rng, w_type, *outputs)
+    of_y = np.array(512, np.float32), integers(rng, x_type)
+    bias = [rng.integers(-9999, 9999, weight_shape[axis], np.int32)] * (kind != "MatMul")
+    alpha = 1 + (kind == "Gemm" and seed % 3 == 0)
+    attributes |= {"alpha": float(alpha)} if kind == "Gemm" else {}
+    fused, plain = GraphBuilder(opset=21), GraphBuilder(opset=21)
+
+    operands = fused.input("x", shape, x_type), *of_x, w, *of_w
+    if kind == "Gemm":
+        y = fused.op("com.microsoft.QGemm", *operands, *bias, *of_y, **attributes)
+    else:
+        y = fused.op(f"QLinear{kind}", *operands, *of_y, *bias, **attributes)
+    x = plain.op("DequantizeLinear", plain.input("x", shape, x_type), *of_x)
+    floats = [np.float32(b * of_x[0] * of_w[0] * alpha) for b in bias]
+    z = plain.op(kind, x, plain.op("DequantizeLinear", w, *of_w, axis=axis), *floats, **attributes)
+    for graph, result in (fused, y), (plain, plain.op("QuantizeLinear", z, *of_y)):
+        pooled = kind == "Conv" and graph.op("MaxPool", result, **pooling(len(shape) - 2))
+        graph.output(pooled or result, dtype=x_type)
+    feed = {"x": integers(rng, x_type, *shape)}
+    (ours,) = whole_session(fused.serialize(), 2, False, max_isa=max_isa).run(None, feed)
+    (expected,) = cpu_session(plain.serialize(), optimize=False).run(None, feed)
+    np.testing.assert_array_equal(ours, expected)
+
+
+@isas
+@pytest.mark.parametrize("dtype", [np.uint8, np.int8])
+@pytest.mark.parametrize(
+    ("kind", "operands", "attributes"),
+    [
+        ("Add", 2, {}),
+        ("Mul", 2, {}),
+        ("Concat", 3, {"axis": -3}),
+        ("Sigmoid", 1, {}),
+        ("LeakyRelu", 1, {"alpha": 0.2}),
+        ("Softmax", 1, {"opset": 11, "axis": 2}),
+        ("Softmax", 1, {"opset": 13, "axis": 2}),
+        ("AveragePool", 1, {"kernel_shape": [3, 2], "pads": [1] * 4, "count_include_pad": 1}),
+        ("AveragePool", 1, {"kernel_shape": [3, 3], "strides": [2, 2], "ceil_mode": 1}),
+        ("GlobalAveragePool", 1, {}),
+    ],
+)
+def test_other_qlinear_operators_are_within_a_step_of_ort(
+    kind, operands, attributes, dtype, max_isa, rng
+):
+    graph, shape, middle = GraphBuilder(), (2, 5, 6, 7), np.iinfo(dtype).min + 128
+    feed = {f"x{i}": integers(rng, dtype, *shape) for i in range(operands)}
+    inputs = []
+    for i, name in enumerate(feed):
+        inputs += graph.input(name, shape, dtype), np.array(0.011 + i / 99, "f4")
+        inputs.append(np.array(middle + 9 * i, dtype))
+    scale, zero = (1 / 256, middle - 128) if kind in ("Sigmoid", "Softmax") else (0.02, middle)
+    of_y = [np.array(scale, "f4"), np.array(zero, dtype)]
+    inputs = of_y + inputs if kind == "Concat" else inputs + of_y
+    y = graph.op(f"com.microsoft.QLinear{kind}", *inputs, **attributes)
+    graph.output(y, dtype=dtype)
+    (ours,) = whole_session(graph.serialize(), max_isa=max_isa).run(None, feed)
+    (expected,) = cpu_session(graph.serialize()).run(None, feed)
+    assert np.abs(np.int32(ours) - expected).max() <= 1
+    assert np.mean(ours != expected) < 0.2
+
+
+@isas
+def test_a_scale_may_itself_be_quantised(max_isa):
+    graph = GraphBuilder()
+    scale = graph.op("DequantizeLinear", graph.input("scale", [], np.uint8), np.array(0.25, "f4"))
+    graph.output(graph.op("QuantizeLinear", graph.input("x", [3]), scale), dtype=np.uint8)
+    feed = {"x": np.array([2, 5, 80], np.float32), "scale": np.array(8, np.uint8)}
+    (ours,) = whole_session(graph.serialize(), max_isa=max_isa).run(None, feed)
+    assert ours.tolist() == [1, 2, 40]
+
+
+@isas
+def test_an_empty_axis_has_no_blocks(max_isa):
+    graph = GraphBuilder(opset=21)
+    x, scale = graph.input("x", ["rows", 5], np.int8), graph.input("scale", ["blocks", 5])
+    graph.output(graph.op("DequantizeLinear", x, scale, axis=0, block_size=4))
+    feed = {"x": np.zeros((0, 5), np.int8), "scale": np.zeros((0, 5), np.float32)}
+    assert whole_session(graph.serialize(), max_isa=max_isa).run(None, feed)[0].shape == (0, 5)
+
+
 def pooling(rank):
     return {"kernel_shape": [2] * rank, "pads": [1] * 2 * rank, "strides": [2] * rank}
 

@@ -39,7 +39,8 @@ static berth_status window_filter(const berth_node *node, berth_tensor *weights)
     int64_t first = weights->dims[0] / groups;
     int64_t second = weights->dims[1];
     int64_t outputs = groups * (is_transposed(node) ? second : first);
-    const berth_value *bias = node->op->flags & BERTH_QUANTIZED ? NULL : berth_node_input(node, 2);
+    const berth_value *bias =
+        node->op->flags & BERTH_INTEGER_PRODUCT ? NULL : berth_node_input(node, 2);
     if (bias && bias->constant && berth_value_count(bias) != outputs)
         return BERTH_FAIL(BERTH_INVALID_ARGUMENT,
                           "its bias holds %" PRId64 " floats, but its weights make %" PRId64
@@ -193,7 +194,7 @@ static void lower_convolution(berth_planner *planner, const berth_node *node) {
     berth_window window = {
         berth_window_sliding_axis(planner, 0, filter.dims[BERTH_FILTER_Y], image.dims[2]),
         berth_window_sliding_axis(planner, 1, filter.dims[BERTH_FILTER_X], image.dims[3])};
-    if (node->op->flags & BERTH_QUANTIZED) {
+    if (node->op->flags & BERTH_INTEGER_PRODUCT) {
         image = berth_lower_integer_input(planner, image);
         berth_planner_output(
             planner, 0,
@@ -265,7 +266,7 @@ static void lower_transposed(berth_planner *planner, const berth_node *node) {
 const berth_operator berth_convolution_operators[] = {
     {"Conv", 1, BERTH_WINDOW_ATTRIBUTES " group", .lower = lower_convolution,
      .objection = berth_window_objection, .filter = window_filter},
-    {"ConvInteger", 10, BERTH_WINDOW_ATTRIBUTES " group", BERTH_ANY_TYPE | BERTH_QUANTIZED,
+    {"ConvInteger", 10, BERTH_WINDOW_ATTRIBUTES " group", BERTH_ANY_TYPE | BERTH_INTEGER_PRODUCT,
      .lower = lower_convolution, .objection = berth_window_objection, .filter = window_filter},
     {"FusedConv", 1, BERTH_WINDOW_ATTRIBUTES " group activation activation_params", BERTH_MICROSOFT,
      .lower = lower_convolution, .objection = objection_to_fused_convolution,

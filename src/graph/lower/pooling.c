@@ -35,6 +35,12 @@ static void lower_pool(berth_planner *planner, const berth_node *node) {
         .pooling = berth_node_int(node, "count_include_pad", 0) ? BERTH_POOL_MEAN_WITH_PADDING
                                                                 : (berth_pooling)node->op->variant,
     };
+    const berth_element type = berth_tensor_value_type(&image);
+    /* Plain bytes are pooled as if they were quantised with a scale of 1. */
+    const berth_quantization *identity = NULL;
+    if (type != BERTH_F32)
+        image.quantization = identity = berth_lower_quantization(
+            planner, &image, berth_planner_scalar(planner, 1), (berth_tensor){0});
     /* The largest integer stands for the largest value. */
     const float *scale =
         image.quantization ? berth_tensor_constant(&image.quantization->scale) : NULL;
@@ -51,13 +57,18 @@ static void lower_pool(berth_planner *planner, const berth_node *node) {
     step.outputs[0] =
         berth_planner_new(planner, image.type, 4, dims, step.planar ? NULL : &berth_channels_last);
     step.outputs->quantization = image.quantization;
-    berth_planner_output(planner, 0,
-                         berth_window_output(planner, berth_planner_emit(planner, &step)));
+    berth_tensor y = berth_planner_emit(planner, &step);
+    if (identity) {
+        y = berth_lower_quantize(planner, y, type, identity);
+        y.quantization = NULL;
+    }
+    berth_planner_output(planner, 0, berth_window_output(planner, y));
 }
 
 const berth_operator berth_pooling_operators[] = {
-    {"MaxPool", 1, BERTH_WINDOW_ATTRIBUTES " ceil_mode storage_order", BERTH_TAKES_QUANTIZED,
-     .lower = lower_pool, .objection = objection_to_pool, .variant = BERTH_POOL_MAX},
+    {"MaxPool", 1, BERTH_WINDOW_ATTRIBUTES " ceil_mode storage_order",
+     BERTH_ANY_TYPE | BERTH_TAKES_QUANTIZED, .lower = lower_pool, .objection = objection_to_pool,
+     .variant = BERTH_POOL_MAX},
     {"AveragePool", 1, BERTH_WINDOW_ATTRIBUTES " ceil_mode count_include_pad", .lower = lower_pool,
      .objection = objection_to_pool, .variant = BERTH_POOL_MEAN},
     {0},

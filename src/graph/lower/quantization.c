@@ -33,7 +33,9 @@ static berth_tensor spread(berth_planner *planner, berth_tensor given, const ber
         return berth_planner_reshape(planner, given, x->rank - axis, dims);
     }
     const int64_t length = x->dims[axis];
-    BERTH_EXPECT(planner, given.rank == x->rank && given.dims[axis] == (length - 1) / block + 1,
+    BERTH_EXPECT(planner,
+                 given.rank == x->rank &&
+                     given.dims[axis] == length / block + (length % block != 0),
                  "a scale or zero point of shape %s doesn't suit blocks of %" PRId64,
                  berth_planner_describe(planner, &given), block);
     int64_t *blocks = berth_planner_allocate(planner, (size_t)length, sizeof *blocks);
@@ -56,7 +58,7 @@ const berth_quantization *berth_lower_quantization(berth_planner *planner, const
 
 static const berth_quantization *quantization_of_node(berth_planner *planner,
                                                       const berth_tensor *x) {
-    berth_tensor scale = berth_planner_input(planner, 1);
+    berth_tensor scale = berth_lower_dequantize(planner, berth_planner_input(planner, 1));
     return berth_lower_quantization(planner, x, scale, berth_planner_optional(planner, 2));
 }
 
@@ -167,12 +169,12 @@ static const char *objection_to_quantize(const berth_node *node) {
     return berth_element_is_float(node->inputs[0]->type) ? NULL : "Berth quantises only floats";
 }
 
-enum { FLAGS = BERTH_ANY_TYPE | BERTH_QUANTIZED };
-
 const berth_operator berth_quantization_operators[] = {
     {"QuantizeLinear", 10, "axis block_size output_dtype precision saturate",
-     FLAGS | BERTH_TAKES_QUANTIZED, .lower = lower_quantize, .objection = objection_to_quantize},
-    {"DequantizeLinear", 10, "axis block_size output_dtype", FLAGS, .lower = lower_dequantize},
-    {"DynamicQuantizeLinear", 11, "", FLAGS | BERTH_MANY_OUTPUTS, .lower = lower_dynamic},
+     BERTH_ANY_TYPE | BERTH_TAKES_QUANTIZED, .lower = lower_quantize,
+     .objection = objection_to_quantize},
+    {"DequantizeLinear", 10, "axis block_size output_dtype", BERTH_ANY_TYPE,
+     .lower = lower_dequantize},
+    {"DynamicQuantizeLinear", 11, "", BERTH_ANY_TYPE | BERTH_MANY_OUTPUTS, .lower = lower_dynamic},
     {0},
 };

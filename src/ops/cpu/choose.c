@@ -10,7 +10,7 @@ static const double bytes_per_cycle = 6; /* from main memory */
 /* For one vector at one point of a tile. */
 static const double input_transform_cycles = 3.5;
 static const double output_transform_cycles = 3;
-static const double packing_cycles = 2; /* for one float */
+static const double cycles_per_packed_float = 2;
 
 static berth_packing matrix_packing(const berth_gemm_config *gemm, const berth_tensor *filter,
                                     const berth_window *window) {
@@ -96,7 +96,7 @@ static void consider(search *state, berth_packing packing) {
         state->each_run ? (double)berth_tensor_count(state->filter) * sizeof(float) : bytes;
     double cycles = cycles_of(&packing, &state->likely) + kept_bytes * state->byte_price;
     if (state->each_run)
-        cycles += bytes / sizeof(float) * packing_cycles;
+        cycles += bytes / sizeof(float) * cycles_per_packed_float;
     if (cycles < state->least_cycles) {
         state->least_cycles = cycles;
         state->best = packing;
@@ -129,7 +129,7 @@ static bool allows(const berth_numerics *numerics, const berth_gemm_config *gemm
         berth_tensor_span(filter, BERTH_FILTER_SPREAD, BERTH_FILTER_Y) <= BERTH_MOST_PLANES;
     if (filter->type != BERTH_F32 || gemm->a_type == BERTH_U8)
         return filter->type != BERTH_F32 && gemm->a_type == BERTH_U8;
-    return gemm->b_type == BERTH_F32 || (numerics->narrow && !few_outputs);
+    return gemm->b_type == BERTH_F32 || (numerics->filter_in_16_bits && !few_outputs);
 }
 
 double berth_packing_choose(const berth_cpu *cpu, const berth_numerics *numerics,

@@ -49,8 +49,9 @@ typedef struct berth_gpu_launch {
 
 /* The type in which a node multiplies its constant filter, or else two tensors. */
 static inline berth_element berth_gpu_operand_type(const berth_node *node, bool constant_filter) {
-    bool narrow = constant_filter ? node->numerics.narrow : node->numerics.narrow_dynamic;
-    return narrow ? BERTH_F16 : BERTH_F32;
+    bool in_16_bits =
+        constant_filter ? node->numerics.filter_in_16_bits : node->numerics.dynamic_in_16_bits;
+    return in_16_bits ? BERTH_F16 : BERTH_F32;
 }
 
 /* Of each part of scratch. */

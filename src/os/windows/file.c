@@ -115,8 +115,8 @@ berth_status berth_os_path_beside(const wchar_t *neighbour, const wchar_t *name,
     wchar_t *joined = calloc(folder + wcslen(name) + 1, sizeof *joined);
     if (!joined)
         return BERTH_NO_MEMORY();
-    wmemcpy(joined, neighbour, folder);
-    wmemcpy(joined + folder, name, wcslen(name));
+    memcpy(joined, neighbour, folder * sizeof *joined);
+    wmemcpy(joined + folder, name, wcslen(name) + 1);
     berth_status status = berth_win32_narrow(joined, path);
     free(joined);
     return status;
