@@ -118,8 +118,8 @@ static bool must_round(const berth_node *node) {
            from != node->outputs[0]->type && berth_element_bits(from) > 8;
 }
 
-/* A constant of which only rows are looked up is its own declared: the rows are widened instead. So it
- * takes no more memory than in the model, and can stay mapped from its file. */
+/* A constant of which only rows are looked up is its own declared: the rows are widened instead. So
+ * it takes no more memory than in the model, and can stay mapped from its file. */
 static void keep_tables(rewrite *state, const berth_node *nodes, size_t node_count) {
     berth_graph *graph = state->graph;
     for (berth_value *value = graph->values; value < graph->values + graph->value_count; value++)

@@ -21,13 +21,13 @@ typedef struct kernel {
     size_t shared_bytes;
 } kernel;
 
-/* `weight` is NULL to leave it an input. */
-static OrtStatus *build(kernel *self, const berth_operand *weight,
+/* `constants` is NULL to leave the weight an input. */
+static OrtStatus *build(kernel *self, const berth_ort_kernel_constants *constants,
                         const berth_program_options *options) {
     berth_graph *graph = calloc(1, sizeof *graph);
     if (!graph)
         return berth_ort_error(BERTH_NO_MEMORY());
-    OrtStatus *status = berth_ort_read_kernel(self->info, weight, graph);
+    OrtStatus *status = berth_ort_read_kernel(self->info, constants, graph);
     if (status) {
         berth_graph_free(graph);
         return status;
@@ -37,7 +37,7 @@ static OrtStatus *build(kernel *self, const berth_operand *weight,
     OrtNodeComputeInfo *region = NULL;
     BERTH_ORT_TRY(berth_ort_status(berth_program_create(graph, options, &program)));
     BERTH_ORT_TRY(berth_ort_region_of_kernel(
-        self->ep, program, weight ? BERTH_ORT_WEIGHT_INPUT : SIZE_MAX, output, &region));
+        self->ep, program, constants ? BERTH_ORT_WEIGHT_INPUT : SIZE_MAX, output, &region));
     berth_ort_region_release(self->region);
     self->region = region;
     return NULL;
@@ -64,13 +64,13 @@ static berth_status pack_into_shared_buffer(void *keeper, const berth_weight *we
     return berth_weight_pack(weight, shared->buffer);
 }
 
-static OrtStatus *pack_into_cache(kernel *self, const berth_operand *weight,
+static OrtStatus *pack_into_cache(kernel *self, const berth_ort_kernel_constants *constants,
                                   OrtAllocator *allocator, OrtSharedPrePackedWeightCache *cache) {
     shared_buffer shared = {self, allocator, NULL};
     berth_program_options options = self->ep->options.program;
     options.weights.keep = pack_into_shared_buffer;
     options.weights.keeper = &shared;
-    OrtStatus *status = build(self, weight, &options);
+    OrtStatus *status = build(self, constants, &options);
     if (!status)
         status = berth_ort_ep_api->SharedPrePackedWeightCache_StoreWeightData(
             cache, &shared.buffer, &self->shared_bytes, 1);
@@ -79,32 +79,60 @@ static OrtStatus *pack_into_cache(kernel *self, const berth_operand *weight,
     return status;
 }
 
-/* Packing reads the host's memory. */
-static OrtStatus *pack_from_device(kernel *self, berth_operand weight, size_t bytes) {
-    berth_copy download = {NULL, weight.data, bytes, NULL, berth_memory_find(weight.data)};
-    berth_status copied = berth_os_pages_allocate(bytes, &download.to);
-    if (copied == BERTH_OK)
-        copied = berth_device_copy(self->ep->factory->device, &download, NULL);
-    weight.data = download.to;
-    OrtStatus *status = copied == BERTH_OK ? build(self, &weight, &self->ep->options.program)
-                                           : berth_ort_error(copied);
+/* A constant where the host can read it. */
+typedef struct host_view {
+    berth_ort_shape shape;
+    void *copy; /* if it came from a device */
+    size_t bytes;
+} host_view;
+
+static OrtStatus *view_on_host(const kernel *self, const OrtValue *tensor, host_view *view,
+                               berth_operand *operand) {
+    berth_device *device = self->ep->factory->device;
+    BERTH_ORT_TRY(berth_ort_shape_of(tensor, &view->shape));
+    BERTH_ORT_TRY(berth_ort->GetTensorSizeInBytes(tensor, &view->bytes));
+    *operand = (berth_operand){view->shape.rank, view->shape.dims, NULL};
+    BERTH_ORT_TRY(berth_ort->GetTensorData(tensor, &operand->data));
+    if (!device->has_streams || view->bytes == 0)
+        return NULL;
+    BERTH_ORT_TRY(berth_ort_status(berth_os_pages_allocate(view->bytes, &view->copy)));
+    berth_copy download = {view->copy, operand->data, view->bytes, NULL,
+                           berth_memory_find(operand->data)};
+    operand->data = view->copy;
+    berth_status copied = berth_device_copy(device, &download, NULL);
     berth_memory_release(download.from_memory);
-    berth_os_pages_unmap(download.to, bytes);
-    return status;
+    return berth_ort_status(copied);
 }
 
-static OrtStatus *pack(kernel *self, const OrtValue *tensor, size_t bytes, OrtAllocator *allocator,
+static OrtStatus *view_bias(const kernel *self, host_view *view, berth_operand *operand) {
+    const OrtValue *bias = NULL;
+    size_t inputs = 0;
+    int constant = 0;
+    BERTH_ORT_TRY(berth_ort->KernelInfo_GetInputCount(self->info, &inputs));
+    if (inputs > BERTH_ORT_BIAS_INPUT)
+        BERTH_ORT_TRY(berth_ort->KernelInfoGetConstantInput_tensor(self->info, BERTH_ORT_BIAS_INPUT,
+                                                                   &constant, &bias));
+    return constant ? view_on_host(self, bias, view, operand) : NULL;
+}
+
+static OrtStatus *pack(kernel *self, const OrtValue *tensor, OrtAllocator *allocator,
                        OrtSharedPrePackedWeightCache *cache) {
     const berth_program_options *options = &self->ep->options.program;
-    berth_ort_shape shape;
-    BERTH_ORT_TRY(berth_ort_shape_of(tensor, &shape));
-    berth_operand weight = {shape.rank, shape.dims, NULL};
-    BERTH_ORT_TRY(berth_ort->GetTensorData(tensor, &weight.data));
-    if (self->ep->factory->device->has_streams)
-        return pack_from_device(self, weight, bytes);
-    if (cache && options->weights.sharing == BERTH_SHARING_SESSION && !*options->weights.cache_dir)
-        return pack_into_cache(self, &weight, allocator, cache);
-    return build(self, &weight, options);
+    const bool into_cache = cache && !self->ep->factory->device->has_streams &&
+                            options->weights.sharing == BERTH_SHARING_SESSION &&
+                            !*options->weights.cache_dir;
+    host_view weight = {0};
+    host_view bias = {0};
+    berth_ort_kernel_constants constants = {0};
+    OrtStatus *status = view_on_host(self, tensor, &weight, &constants.weight);
+    if (!status && options->precision == BERTH_PRECISION_FAST)
+        status = view_bias(self, &bias, &constants.bias);
+    if (!status)
+        status = into_cache ? pack_into_cache(self, &constants, allocator, cache)
+                            : build(self, &constants, options);
+    berth_os_pages_unmap(weight.copy, weight.bytes);
+    berth_os_pages_unmap(bias.copy, bias.bytes);
+    return status;
 }
 
 static OrtStatus *ORT_API_CALL pre_pack_weight(OrtKernelImpl *base, const OrtValue *tensor,
@@ -118,7 +146,7 @@ static OrtStatus *ORT_API_CALL pre_pack_weight(OrtKernelImpl *base, const OrtVal
     size_t bytes = 0;
     BERTH_ORT_TRY(berth_ort->GetTensorSizeInBytes(tensor, &bytes));
     if (bytes > 0)
-        BERTH_ORT_TRY(pack(self, tensor, bytes, allocator, cache));
+        BERTH_ORT_TRY(pack(self, tensor, allocator, cache));
     *is_packed = bytes > 0;
     /* Each original is freed once it is packed, but the C library keeps its pages. */
     if (atomic_fetch_sub(&self->ep->weights_to_pre_pack, 1) == 1)

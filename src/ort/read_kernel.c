@@ -69,8 +69,7 @@ static OrtStatus *read_type(const OrtKernelInfo *info, bool output, size_t index
 }
 
 /* A model may declare less of the shape than the tensor has. */
-static void make_constant(berth_value *value, const berth_operand *tensor) {
-    value->constant = true;
+static void give_data(berth_value *value, const berth_operand *tensor) {
     value->data = tensor->data;
     value->type = tensor->rank <= BERTH_MAX_RANK ? value->type : BERTH_OTHER_ELEMENT;
     for (value->rank = 0; value->rank < berth_min((int64_t)tensor->rank, BERTH_MAX_RANK);
@@ -78,7 +77,7 @@ static void make_constant(berth_value *value, const berth_operand *tensor) {
         value->dims[value->rank] = tensor->dims[value->rank];
 }
 
-static OrtStatus *read_edges(const OrtKernelInfo *info, const berth_operand *weight,
+static OrtStatus *read_edges(const OrtKernelInfo *info, const berth_ort_kernel_constants *constants,
                              berth_graph *graph, berth_node *node) {
     size_t inputs = 0;
     BERTH_ORT_TRY(berth_ort->KernelInfo_GetInputCount(info, &inputs));
@@ -92,10 +91,14 @@ static OrtStatus *read_edges(const OrtKernelInfo *info, const berth_operand *wei
             break; /* only the last input is optional */
         BERTH_ORT_TRY(read_type(info, false, i, value));
         node->inputs[node->input_count++] = value;
-        if (weight && i == BERTH_ORT_WEIGHT_INPUT)
-            make_constant(value, weight);
+        value->constant = constants && i == BERTH_ORT_WEIGHT_INPUT;
+        if (value->constant)
+            give_data(value, &constants->weight);
         else
             graph->inputs[graph->input_count++] = value;
+        if (constants && i == BERTH_ORT_BIAS_INPUT && constants->bias.data &&
+            value->type == BERTH_F32)
+            give_data(value, &constants->bias);
     }
     berth_value *output = &graph->values[node->input_count];
     READ_TEXT(graph, output->name, KernelInfo_GetOutputName, info, 0);
@@ -107,8 +110,8 @@ static OrtStatus *read_edges(const OrtKernelInfo *info, const berth_operand *wei
     return read_type(info, true, 0, output);
 }
 
-OrtStatus *berth_ort_read_kernel(const OrtKernelInfo *info, const berth_operand *weight,
-                                 berth_graph *graph) {
+OrtStatus *berth_ort_read_kernel(const OrtKernelInfo *info,
+                                 const berth_ort_kernel_constants *constants, berth_graph *graph) {
     BERTH_ORT_ALLOCATE(graph, graph->nodes, 1);
     graph->node_count = 1;
     berth_node *node = graph->nodes;
@@ -117,7 +120,7 @@ OrtStatus *berth_ort_read_kernel(const OrtKernelInfo *info, const berth_operand 
     READ_TEXT(graph, node->name, KernelInfo_GetNodeName, info);
     BERTH_ORT_TRY(berth_ort->KernelInfo_GetOperatorSinceVersion(info, &node->version));
     BERTH_ORT_TRY(read_attributes(info, graph, node));
-    BERTH_ORT_TRY(read_edges(info, weight, graph, node));
+    BERTH_ORT_TRY(read_edges(info, constants, graph, node));
     node->name = *node->name ? node->name : node->outputs[0]->name;
     return berth_ort_resolve_claimed(graph);
 }

@@ -117,6 +117,15 @@ def test_a_channel_whose_mean_the_bias_takes_away(operator, mean, rng):
     assert takes_16_bits(check_fast(graph, {"x": x})) == (mean == 0)
 
 
+@pytest.mark.parametrize("mean", [0, 1e4])
+def test_the_same_in_a_node_that_stands_alone(mean, rng):
+    graph, x, weights = GraphBuilder(), noise(rng, 20, CHANNELS), noise(rng, CHANNELS, 80)
+    x[:, 0] += mean
+    bias = noise(rng, 80) - np.float32(mean) * weights[0]
+    graph.output(graph.op("Gemm", graph.input("x", x.shape), weights, bias))
+    assert takes_16_bits(check_fast(graph, {"x": x})) == (mean == 0)
+
+
 def test_outputs_that_ignore_the_large_channels(rng):
     weights, x = noise(rng, 128, 128), noise(rng, 20, 128)
     weights[:64, 64:] = weights[64:, :64] = 0
