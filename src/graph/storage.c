@@ -78,8 +78,8 @@ static const berth_operator conversion = {"Cast", .flags = BERTH_FOLDS, .lower =
 typedef struct rewrite {
     berth_graph *graph;
     berth_value **edges; /* room for the inputs and outputs of new nodes */
-    berth_value *
-        *declared; /* for each original value, the one that has the model's type, or NULL */
+    /* For each original value, the one that has the model's declared type, or NULL. */
+    berth_value **declared;
 } rewrite;
 
 static berth_value *add_value(berth_graph *graph, const berth_value *like, berth_element type) {
@@ -118,8 +118,8 @@ static bool must_round(const berth_node *node) {
            from != node->outputs[0]->type && berth_element_bits(from) > 8;
 }
 
-/* A constant of which only rows are looked up is its own declared: the rows are widened instead. So
- * it takes no more memory than in the model, and can stay mapped from its file. */
+/* A constant of which only rows are looked up keeps its declared type, and the rows are widened
+ * instead. So it takes no more memory than in the model, and can stay mapped from its file. */
 static void keep_tables(rewrite *state, const berth_node *nodes, size_t node_count) {
     berth_graph *graph = state->graph;
     for (berth_value *value = graph->values; value < graph->values + graph->value_count; value++)
