@@ -9,12 +9,10 @@ from pathlib import Path
 import numpy as np
 import onnx
 from huggingface_hub import hf_hub_download
-from onnxruntime.quantization import QuantFormat, QuantType
 
 from devkit import ROOT
 from devkit.builder import GraphBuilder, random_weight
 from devkit.models.resnet import RandomWeights, TimmWeights, resnet
-from devkit.variants import in_half, in_int8
 
 CACHE = ROOT / ".deps/models"
 
@@ -49,24 +47,6 @@ PUBLISHED = {
 }
 
 
-def _static(model: bytes, activations: QuantType, form: QuantFormat = QuantFormat.QDQ) -> bytes:
-    """For a model whose one input has a fixed shape, calibrated on noise."""
-    (x,) = onnx.load_from_string(model).graph.input
-    shape = [dim.dim_value for dim in x.type.tensor_type.shape.dim]
-    feed = {x.name: np.random.default_rng(1).standard_normal(shape, np.float32)}
-    return in_int8(model, feed, per_channel=True, activation_type=activations, quant_format=form)
-
-
-# A name such as "resnet18.uint8" is that model, converted.
-CONVERSIONS: dict[str, Callable[[bytes], bytes]] = {
-    "uint8": lambda model: _static(model, QuantType.QUInt8),
-    "int8": lambda model: _static(model, QuantType.QInt8),
-    "qlinear": lambda model: _static(model, QuantType.QUInt8, QuantFormat.QOperator),
-    "dynamic": lambda model: in_int8(model, per_channel=True),
-    "float16": lambda model: in_half(model, {}, keep_io_types=True)[0],
-}
-
-
 def model_path(name: str) -> Path:
     """Names that are neither built here nor published are recipes of devkit.models.export."""
     if name in PUBLISHED:
@@ -78,6 +58,9 @@ def model_path(name: str) -> Path:
         partial = path.with_suffix(f".{os.getpid()}.partial")  # tests run in parallel
         original, _, conversion = name.partition(".")
         if conversion:
+            # It needs ONNX Runtime's Python package, which the demo does without.
+            from devkit.models.conversions import CONVERSIONS
+
             partial.write_bytes(CONVERSIONS[conversion](model_path(original).read_bytes()))
         elif name in BUILT:
             partial.write_bytes(BUILT[name]())

@@ -88,7 +88,8 @@ struct OrtValue;
  * Nothing is copied where Berth computes the output and no other provider reads it. On the host
  * nothing is copied either where another provider computes it and the model declares its shape by
  * numbers and by the names of input dimensions. Any other output is copied once, and on a device
- * with streams that copy waits for the queued work. */
+ * with streams that copy waits for the queued work. So is an output whose offer overlaps an input,
+ * if another provider runs part of the model. */
 BERTH_EP_API struct OrtStatus *
 berth_ep_run_into(struct OrtSession *session, const struct OrtRunOptions *options,
                   const char *const *input_names, const struct OrtValue *const *inputs,

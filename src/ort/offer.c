@@ -6,6 +6,7 @@
 #include "ort/offer.h"
 
 #include "ort/declared_shape.h"
+#include "ort/overlap.h"
 #include "ort/run_failure.h"
 #include "ort/run_options.h"
 #include "ort/shape_guess.h"
@@ -23,8 +24,9 @@ typedef struct offer {
     const OrtMemoryInfo *info;
     berth_ort_factory *factory;
     size_t session_index;
-    bool guessed; /* bound with its declared shape */
-    bool taken;   /* by a region */
+    bool on_input; /* where ONNX Runtime's nodes would overwrite it, or read it too late */
+    bool guessed;  /* bound with its declared shape */
+    bool taken;    /* by a region */
 } offer;
 
 typedef struct berth_ort_offers {
@@ -46,10 +48,11 @@ static berth_status check_fit(const offer *room, berth_ort_shape shape) {
 }
 
 OrtStatus *berth_ort_offer_take(const berth_ort_offers *offers, const char *name,
-                                const OrtValue *tensor, void **data) {
+                                bool has_foreign_nodes, const OrtValue *tensor, void **data) {
     for (size_t i = 0; name && offers && i < offers->count; i++) {
         offer *room = &offers->offers[i];
         if (strcmp(room->name, name) != 0 || room->guessed ||
+            (room->on_input && has_foreign_nodes) ||
             berth_ort_factory_of(berth_ort_ep_api->Value_GetMemoryDevice(tensor)) != room->factory)
             continue;
         berth_ort_shape shape;
@@ -91,7 +94,7 @@ static OrtStatus *bind_output(const call *run, offer *room, bool may_guess) {
     berth_ort_shape shape = {0};
     room->taken = room->guessed = false;
     /* Another provider's output must be copied to reach a device, whatever we bind. */
-    if (may_guess && !ours && !room->factory->device->has_streams)
+    if (may_guess && !ours && !room->on_input && !room->factory->device->has_streams)
         BERTH_ORT_TRY(berth_ort_declared_shape(run->session, room->session_index, run->feeds, dims,
                                                &shape, &room->guessed));
     room->guessed = room->guessed && check_fit(room, shape) == BERTH_OK;
@@ -156,12 +159,26 @@ static OrtStatus *deliver_all(const call *run, OrtValue **outputs) {
     return status;
 }
 
+static OrtStatus *mark_offers_on(const call *run, const OrtValue *input) {
+    const void *address = NULL;
+    size_t size = 0;
+    /* Strings and sequences have no size in bytes, and lie in no offer. */
+    berth_ort->ReleaseStatus(berth_ort->GetTensorSizeInBytes(input, &size));
+    if (size == 0)
+        return NULL;
+    BERTH_ORT_TRY(berth_ort->GetTensorData(input, &address));
+    for (offer *room = run->offers; room < run->offers + run->count; room++)
+        room->on_input |= berth_ort_overlap(room->span.address, room->span.size, address, size);
+    return NULL;
+}
+
 static OrtStatus *bind_inputs(const call *run) {
     for (size_t i = 0; i < run->feeds.count; i++) {
         if (!run->feeds.names[i] || !run->feeds.tensors[i])
             return BERTH_ORT_FAIL(BERTH_INVALID_ARGUMENT, "input %zu or its name is NULL", i);
         BERTH_ORT_TRY(
             berth_ort->BindInput(run->binding, run->feeds.names[i], run->feeds.tensors[i]));
+        BERTH_ORT_TRY(mark_offers_on(run, run->feeds.tensors[i]));
     }
     return NULL;
 }

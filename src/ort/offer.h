@@ -9,8 +9,9 @@
 typedef struct berth_ort_offers berth_ort_offers;
 
 /* If there is an offer for the output `name`, checks that `tensor` fits and replaces `data` with
- * the offer's address. `offers` and `name` may be NULL. */
+ * the offer's address. `offers` and `name` may be NULL. In a model that `has_foreign_nodes`, an
+ * offer that overlaps an input is left to be filled after the run. */
 OrtStatus *berth_ort_offer_take(const berth_ort_offers *offers, const char *name,
-                                const OrtValue *tensor, void **data);
+                                bool has_foreign_nodes, const OrtValue *tensor, void **data);
 
 #endif

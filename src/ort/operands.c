@@ -44,8 +44,8 @@ static OrtStatus *gather_outputs(const berth_ort_region *self, berth_ort_run *ru
         BERTH_ORT_TRY(
             berth_ort->KernelContext_GetOutput(context, i, shape.dims, shape.rank, &tensor));
         BERTH_ORT_TRY(berth_ort->GetTensorMutableData(tensor, &data));
-        BERTH_ORT_TRY(
-            berth_ort_offer_take(run ? run->offers : NULL, self->final_names[i], tensor, &data));
+        BERTH_ORT_TRY(berth_ort_offer_take(run ? run->offers : NULL, self->final_names[i],
+                                           self->ep->declined_a_node, tensor, &data));
         size_t size = berth_plan_edge_bytes(job->plan, job->inputs + i);
         if (self->of_model[job->inputs + i])
             BERTH_ORT_TRY(berth_ort_overlap_write(self->ep, run ? &run->tensors : NULL, context,

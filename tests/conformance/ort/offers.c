@@ -102,6 +102,30 @@ TEST(an_output_that_another_node_reads_is_still_right) {
     check_model(&model, (const size_t[2]){1, has_streams});
 }
 
+TEST(an_offer_on_an_input_is_filled_after_another_providers_nodes_have_run) {
+    for (size_t i = 1; i <= 2; i++) {
+        OrtSession *session = make_session(&with_fallback[i], ep_device);
+        OrtSession *reference = make_session(&with_fallback[i], NULL);
+        shared_memory shared = share_memory(SIZE);
+        OrtValue *x = make_input(shared.handle, 0, 1);
+        OrtValue *room = make_bytes(shared.handle, 0, OFFER_SIZE);
+        OrtValue *y = NULL;
+        uint64_t expected = copies_of_plain_run(session, &with_fallback[i], 1, x);
+        fill_frame(shared.data, 9, 1);
+        uint64_t before = plugin_copied_bytes();
+        assert_ort(plugin_run_into(session, NULL, (const char *[]){"x"}, (const OrtValue *[]){x}, 1,
+                                   with_fallback[i].outputs, &room, 1, &y));
+        assert_int_equal(plugin_copied_bytes() - before, expected + size_of(y));
+        assert_result(reference, "y", 9, 1, shared.data);
+        ort->ReleaseValue(y);
+        ort->ReleaseValue(room);
+        ort->ReleaseValue(x);
+        release_shared_memory(shared);
+        ort->ReleaseSession(session);
+        ort->ReleaseSession(reference);
+    }
+}
+
 TEST(a_shape_that_depends_on_the_data_costs_one_copy) {
     check_model(&data_dependent, (const size_t[2]){1});
 }
@@ -188,6 +212,7 @@ int test_offers(void) {
         leak_checked(an_output_of_ours_is_not_copied),
         leak_checked(a_declared_shape_spares_the_host_a_copy_of_another_providers_output),
         leak_checked(an_output_that_another_node_reads_is_still_right),
+        leak_checked(an_offer_on_an_input_is_filled_after_another_providers_nodes_have_run),
         leak_checked(a_shape_that_depends_on_the_data_costs_one_copy),
         leak_checked(a_wrongly_declared_shape_is_not_believed),
         leak_checked(an_offer_that_is_too_small_is_left_intact),
