@@ -7,7 +7,6 @@ from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
-import onnx
 from huggingface_hub import hf_hub_download
 
 from devkit import ROOT
