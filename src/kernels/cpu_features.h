@@ -12,6 +12,7 @@ enum {
     BERTH_CPU_AVX2 = 1 << 1,   /* with FMA */
     BERTH_CPU_AVX512 = 1 << 2, /* F, BW, DQ and VL */
     BERTH_CPU_AVX512_VNNI = 1 << 3,
+    BERTH_CPU_AVX_VNNI = 1 << 4,
     BERTH_CPU_ALL_FEATURES = INT32_MAX,
 };
 
@@ -26,6 +27,10 @@ static inline berth_cpu_features berth_cpu_detect(void) {
         found |= BERTH_CPU_AVX512;
     if (__builtin_cpu_supports("avx512vnni"))
         found |= BERTH_CPU_AVX512_VNNI;
+#if !defined(__clang__) /* whose version 14 doesn't know this name */
+    if (__builtin_cpu_supports("avxvnni"))
+        found |= BERTH_CPU_AVX_VNNI;
+#endif
 #elif defined(__aarch64__)
     found |= BERTH_CPU_NEON;
 #endif

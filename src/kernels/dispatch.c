@@ -9,8 +9,8 @@
 #define NATIVE_KERNELS(X) X(avx512) X(avx2)
 #define NATIVE_GEMMS(X)       \
     X(f32_avx512) X(f32_avx2) \
-    X(i16_avx512_vnni) X(i16_avx512) X(i16_avx2) \
-    X(u8_avx512_vnni)
+    X(i16_avx512_vnni) X(i16_avx512) X(i16_avx_vnni) X(i16_avx2) \
+    X(u8_avx512_vnni) X(u8_avx_vnni)
 #elif defined(__aarch64__)
 #define NATIVE_KERNELS(X) X(neon)
 #define NATIVE_GEMMS(X) X(f32_neon)
@@ -40,6 +40,7 @@ berth_status berth_cpu_parse_max_isa(const char *name, berth_cpu_features *allow
         {"portable", 0},
         {"neon", BERTH_CPU_NEON},
         {"avx2", BERTH_CPU_NEON | BERTH_CPU_AVX2},
+        {"avx-vnni", BERTH_CPU_NEON | BERTH_CPU_AVX2 | BERTH_CPU_AVX_VNNI},
         {"avx512", BERTH_CPU_ALL_FEATURES},
     };
     for (size_t i = 0; i < BERTH_COUNT_OF(caps); i++)
@@ -47,8 +48,8 @@ berth_status berth_cpu_parse_max_isa(const char *name, berth_cpu_features *allow
             *allowed = caps[i].allowed;
             return BERTH_OK;
         }
-    return BERTH_FAIL(BERTH_INVALID_ARGUMENT, "\"%s\" is not one of: portable, neon, avx2, avx512",
-                      name);
+    return BERTH_FAIL(BERTH_INVALID_ARGUMENT,
+                      "\"%s\" is not one of: portable, neon, avx2, avx-vnni, avx512", name);
 }
 
 static bool has_gemm_like(const berth_cpu *cpu, const berth_gemm_config *gemm) {

@@ -20,7 +20,9 @@ from random_graphs import ImageGraph, SequenceGraph, TensorGraph
 
 ON_CPU = DEVICE.startswith("cpu")
 # Without VNNI, only the portable kernels take these models.
-ISAS = ["portable", *["avx512"] * (ON_CPU and "avx512_vnni" in Path("/proc/cpuinfo").read_text())]
+CPU_FLAGS = Path("/proc/cpuinfo").read_text().split() if ON_CPU else []
+VNNI_FLAGS = {"avx-vnni": "avx_vnni", "avx512": "avx512_vnni"}
+ISAS = ["portable", *(isa for isa, flag in VNNI_FLAGS.items() if flag in CPU_FLAGS)]
 isas = pytest.mark.parametrize("max_isa", ISAS)
 on_cpu = pytest.mark.skipif(not ON_CPU, reason="a GPU has no integer kernels")
 seeds = pytest.mark.parametrize("seed", range(40 if ON_CPU else 8))

@@ -31,7 +31,7 @@ def test_default_options(family, seed, threads):
 
 @fewer_seeds
 @families
-@pytest.mark.parametrize("max_isa", ["portable", "neon", "avx2", "avx512"])
+@pytest.mark.parametrize("max_isa", ["portable", "neon", "avx2", "avx-vnni", "avx512"])
 def test_each_isa_cap(family, seed, max_isa):
     case = family(seed)
     assert_matches_cpu(whole_session(case.model, max_isa=max_isa), case.model, *case.feeds)

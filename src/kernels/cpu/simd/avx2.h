@@ -1,8 +1,13 @@
-/* AVX2 with FMA: 16 registers of 8 floats. */
+/* AVX2 with FMA, with or without AVX-VNNI: 16 registers of 8 floats. */
 #include <immintrin.h>
 
 DECLARE_VECTORS(8);
-enum { PANEL_VECTORS = 2, REQUIRED_FEATURES = BERTH_CPU_AVX2 };
+enum { PANEL_VECTORS = 2 };
+#if defined(__AVXVNNI__)
+enum { REQUIRED_FEATURES = BERTH_CPU_AVX2 | BERTH_CPU_AVX_VNNI };
+#else
+enum { REQUIRED_FEATURES = BERTH_CPU_AVX2 };
+#endif
 
 #define splat(x) ((vec)_mm256_set1_ps(x))
 #define fma_vec(a, b, sum) ((vec)_mm256_fmadd_ps(a, b, sum))
@@ -39,12 +44,23 @@ INLINE vec accumulate(vec a, vec b, vec sum) {
 }
 
 INLINE vec dot_pairs(vec a, vec b, vec sum) {
+#if defined(__AVXVNNI__)
+    __asm__ volatile("%{vex%} vpdpwssd %2, %1, %0" : "+x"(sum) : "x"(a), "x"(b));
+#else
     vec product;
     __asm__ volatile("vpmaddwd %3, %2, %1\n\tvpaddd %1, %0, %0"
                      : "+x"(sum), "=x"(product)
                      : "x"(a), "x"(b));
+#endif
     return sum;
 }
+
+#if defined(__AVXVNNI__)
+INLINE vec dot_quads(vec a, vec b, vec sum) {
+    __asm__ volatile("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sum) : "x"(a), "x"(b));
+    return sum;
+}
+#endif
 
 #define widen_bytes(from) ((ivec)_mm256_cvtepu8_epi32(_mm_loadu_si64(from)))
 
