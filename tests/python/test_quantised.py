@@ -200,6 +200,16 @@ def test_other_qlinear_operators_are_within_a_step_of_ort(
     assert np.mean(ours != expected) < 0.2
 
 
+@pytest.mark.parametrize("dtype", [np.uint8, np.int8, np.int32])
+@pytest.mark.parametrize("scale", [0.4, 2, 2.7])
+def test_integers_are_resized_to_the_nearest(scale, dtype, rng):
+    graph, feed = GraphBuilder(), {"x": integers(rng, dtype, 2, 5, 11, 13)}
+    x, scales = graph.input("x", feed["x"].shape, dtype), np.array([1, 1, scale, scale], "f4")
+    graph.output(graph.op("Resize", x, "", scales, nearest_mode="floor"), dtype=dtype)
+    (ours,) = whole_session(graph.serialize()).run(None, feed)
+    np.testing.assert_array_equal(ours, cpu_session(graph.serialize()).run(None, feed)[0])
+
+
 @isas
 def test_a_scale_may_itself_be_quantised(max_isa):
     graph = GraphBuilder()

@@ -150,6 +150,8 @@ static const char *objection_to_resize(const berth_node *node) {
     if (mode < 0 || berth_node_choice(node, "nearest_mode", ROUNDINGS) < 0 ||
         berth_node_choice(node, "coordinate_transformation_mode", MAPPINGS) < 0)
         return "Berth lacks its mode";
+    if (mode != NEAREST && !berth_element_is_float(node->inputs[0]->type))
+        return "Berth interpolates only floats";
     if (berth_node_int(node, "antialias", 0) || berth_node_int(node, "exclude_outside", 0) ||
         berth_node_choice(node, "keep_aspect_ratio_policy", "stretch") != 0)
         return "Berth has no antialias, exclude_outside or keep_aspect_ratio_policy";
@@ -160,6 +162,6 @@ const berth_operator berth_resize_operators[] = {
     {"Resize", 11,
      "antialias axes coordinate_transformation_mode cubic_coeff_a exclude_outside "
      "extrapolation_value keep_aspect_ratio_policy mode nearest_mode",
-     0, 1 << SCALES | 1 << SIZES, lower_resize, .objection = objection_to_resize},
+     BERTH_ANY_TYPE, 1 << SCALES | 1 << SIZES, lower_resize, .objection = objection_to_resize},
     {0},
 };
