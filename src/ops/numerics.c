@@ -208,10 +208,11 @@ static bool may_cancel(int bias, const int16_t *output_sizes, int64_t outputs, i
 static bool find_balance(const int16_t *sizes, int64_t channels, int64_t taps, float *balance) {
     float largest = 0;
     for (int64_t c = 0; c < channels; c++) {
-        balance[c] = 0;
+        int64_t size = 0;
         for (int64_t tap = 0; tap < taps; tap++)
-            balance[c] = fmaxf(balance[c], sizes[c * taps + tap]);
-        largest = fmaxf(largest, balance[c]);
+            size = berth_max(size, sizes[c * taps + tap]);
+        balance[c] = (float)size;
+        largest = balance[c] > largest ? balance[c] : largest;
     }
     bool uneven = false;
     for (int64_t c = 0; c < channels; c++) {
