@@ -10,16 +10,17 @@ run-clang-tidy -quiet -checks=-cert-dcl16-c -p build/windows -extra-arg=--target
 
 ort=$(sed -n 's/^OnnxRuntime_INCLUDE_DIR:PATH=//p' build/windows/CMakeCache.txt)
 wine=/usr/include/wine/wine
-# What Wine's headers lack: one constant, and the annotations that ORT's header defines only for
+# What Wine's headers lack: two constants, and the annotations that ORT's header defines only for
 # other compilers.
 lacking=build/windows/lacking.h
 sed -n '/^#ifndef _MSC_VER/,/^#else/{/^#define _/p}' "$ort/onnxruntime_c_api.h" |
     sed -E 's/^#define (\w+).*/#undef \1\n&/; 1i #include <specstrings.h>' >$lacking
 echo '#define PIPE_REJECT_REMOTE_CLIENTS 8' >>$lacking
+echo '#define PAGE_REVERT_TO_FILE_MAP 0x80000000' >>$lacking
 # Left out: command.c needs getopt_long, which Microsoft's C library lacks.
 find src cli -name '*.c' -not -path '*/linux/*' -not -path 'src/kernels/gpu/*' -not -name command.c -print0 |
     xargs -0 -n 16 -P "$(nproc)" clang --driver-mode=cl --target=x86_64-pc-windows-msvc /std:c11 /Zs /WX \
-        -mavx2 -mfma -DBERTH_VARIANT=avx2 -DBERTH_VERSION='""' -DBERTH_GPU_CODE_DIR='""' -D_UCRT \
+        -mavx2 -mfma -mavxvnni -DBERTH_VARIANT=avx2 -DBERTH_VERSION='""' -DBERTH_GPU_CODE_DIR='""' -D_UCRT \
         -Donnxruntime_ep_berth_EXPORTS /FI"$PWD/$lacking" \
         -Iinclude -Isrc -Isrc/os/windows/posix -Isrc/host/windows \
         -imsvc"$ort" -imsvc.deps/windows/root/include -imsvc$wine/msvcrt -imsvc$wine/windows --

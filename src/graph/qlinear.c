@@ -2,6 +2,8 @@
 
 #include "graph/planner.h"
 
+#include <string.h>
+
 /* An operand takes this many inputs, in this order. */
 enum { DATA, SCALE, ZERO_POINT, OPERAND_INPUTS };
 /* Where the second operand's scale is. */
@@ -85,15 +87,15 @@ static void lower_bias(berth_planner *planner, const berth_node *node) {
 
 static const berth_operator bias_operator = {"Mul", .lower = lower_bias};
 
-/* With `output` NULL, it makes a value of floats that is named and shaped as `like`. */
-static berth_value *append(berth_graph *graph, berth_node node, const berth_value *like,
-                           berth_value *output) {
-    if (!output) {
-        output = &graph->values[graph->value_count++];
-        *output = (berth_value){.name = like->name, .type = BERTH_F32, .rank = like->rank};
-        for (int i = 0; i < like->rank; i++)
-            output->dims[i] = like->dims[i];
-    }
+static berth_value *floats_like(berth_graph *graph, const berth_value *like) {
+    berth_value *value = &graph->values[graph->value_count++];
+    *value = (berth_value){.name = like->name, .type = BERTH_F32, .rank = like->rank};
+    memcpy(value->dims, like->dims, sizeof value->dims);
+    return value;
+}
+
+/* The node's list of inputs has room for its output. */
+static berth_value *append(berth_graph *graph, berth_node node, berth_value *output) {
     node.outputs = node.inputs + node.input_count;
     node.outputs[0] = output;
     node.output_count = 1;
@@ -134,23 +136,23 @@ static berth_status expand(berth_graph *graph, const berth_node *node) {
         berth_node dequantize =
             with_inputs(plain_node(&conversion, "DequantizeLinear"), *room++, data,
                         operand_input(node, i, SCALE), operand_input(node, i, ZERO_POINT));
-        plain.inputs[plain.input_count++] = append(graph, dequantize, data, NULL);
+        plain.inputs[plain.input_count++] = append(graph, dequantize, floats_like(graph, data));
     }
     berth_value *bias = form->bias ? berth_node_input(node, form->bias) : NULL;
     if (bias) {
         berth_node scaling = with_inputs(plain_node(node, bias_operator.type), *room++, bias,
                                          node->inputs[SCALE], node->inputs[SECOND_SCALE]);
         scaling.op = &bias_operator;
-        plain.inputs[plain.input_count++] = append(graph, scaling, bias, NULL);
+        plain.inputs[plain.input_count++] = append(graph, scaling, floats_like(graph, bias));
     }
     berth_value *output = node->outputs[0];
     berth_value *scale = berth_node_input(node, form->output_scale);
-    berth_value *floats = append(graph, plain, output, scale ? NULL : output);
+    berth_value *floats = append(graph, plain, scale ? floats_like(graph, output) : output);
     if (scale)
         append(graph,
                with_inputs(plain_node(&conversion, "QuantizeLinear"), *room, floats, scale,
                            berth_node_input(node, form->output_scale + 1)),
-               NULL, output);
+               output);
     return BERTH_OK;
 }
 

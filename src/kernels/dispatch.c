@@ -62,10 +62,11 @@ static bool has_gemm_like(const berth_cpu *cpu, const berth_gemm_config *gemm) {
 
 berth_cpu berth_cpu_select(berth_cpu_features allowed) {
     const berth_cpu_features features = berth_cpu_detect() & allowed;
-    const berth_kernels *const *kernels = all_kernels;
-    while (*kernels != &berth_kernels_portable && !berth_cpu_has(features, (*kernels)->features))
-        kernels++;
-    berth_cpu cpu = {*kernels, {(*kernels)->gemm_f32}, 1};
+    const berth_kernels *kernels = &berth_kernels_portable;
+    for (size_t i = BERTH_COUNT_OF(all_kernels); i-- > 0;)
+        if (berth_cpu_has(features, all_kernels[i]->features))
+            kernels = all_kernels[i];
+    berth_cpu cpu = {kernels, {kernels->gemm_f32}, 1};
     for (const berth_gemm_config *const *gemm = berth_gemm_configs; *gemm; gemm++)
         /* One for a lesser instruction set would be slower than the alternatives. */
         if (berth_cpu_has(features, (*gemm)->features) &&
