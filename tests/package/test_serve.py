@@ -231,7 +231,9 @@ def test_a_forked_child_cannot_end_its_parents_connection(save, socket_path):
         assert model.run(rows(1, 1))["y"].sum() == 512
 
 
-def test_memory_goes_back_when_the_clients_leave_or_fall_silent(save, socket_path):
+def test_memory_goes_back_when_the_clients_leave_or_fall_silent(save, socket_path, monkeypatch):
+    # AddressSanitizer holds back 256 MiB of what has been freed, which is four of these squares.
+    monkeypatch.setenv("ASAN_OPTIONS", "quarantine_size_mb=8", prepend=":")
     side = 4096
     graph = GraphBuilder()
     x = graph.input("x", ["n", 1])
