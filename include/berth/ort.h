@@ -72,6 +72,9 @@ extern "C" {
  * time. The queue lasts until TURNS has failed or the session ends. */
 #define BERTH_ORT_RUN_BRIDGE "berth.bridge"
 
+/* A run config entry: the most of the session's threads that Berth's nodes use, on `cpu`. */
+#define BERTH_ORT_RUN_THREADS "berth.threads"
+
 struct OrtRunOptions;
 struct OrtSession;
 struct OrtStatus;

@@ -29,11 +29,19 @@ static berth_status execute(berth_ort_job *job, berth_run run) {
     return status == BERTH_OK ? ended : status;
 }
 
-static void parallel_for(void *context, void (*body)(void *argument, size_t i), void *argument,
+typedef struct session_threads {
+    OrtKernelContext *context;
+    size_t most; /* 0: all */
+} session_threads;
+
+static void parallel_for(void *pool, void (*body)(void *argument, size_t i), void *argument,
                          size_t count) {
+    const session_threads *threads = pool;
+    if (threads->most && count > threads->most)
+        count = threads->most;
     /* It fails only for a NULL context. */
     berth_ort->ReleaseStatus(
-        berth_ort->KernelContext_ParallelFor(context, body, count, 0, argument));
+        berth_ort->KernelContext_ParallelFor(threads->context, body, count, 0, argument));
 }
 
 static void report_layer(void *logger, const berth_layer_report *layer) {
@@ -47,8 +55,9 @@ static OrtStatus *run_now(const berth_ort_region *self, berth_ort_job *job,
     BERTH_ORT_TRY(berth_ort->KernelContext_GetLogger(context, &logger));
     berth_ort_run *run = berth_ort_run_of(self->ep);
     OrtStatus *status = berth_ort_job_gather(self, run, job, context, NULL);
+    session_threads threads = {context, run ? run->most_threads : 0};
     berth_run how = {
-        .threads = {parallel_for, context},
+        .threads = {threads.most == 1 ? NULL : parallel_for, &threads},
         .report = berth_ort_profile_is_on() || berth_ort_report_has_listener() ||
                           berth_ort_logs(logger, ORT_LOGGING_LEVEL_VERBOSE)
                       ? report_layer

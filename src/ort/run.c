@@ -145,6 +145,12 @@ static OrtStatus *start_on_host(berth_ort_run *run) {
     /* An event of a node that failed may never have been left. */
     berth_ort_this_thread()->profiler = NULL;
     run->terminate = berth_ort_options_terminate_flag(run->options);
+    const char *threads = berth_ort->GetRunConfigEntry(run->options, BERTH_ORT_RUN_THREADS);
+    char *end = NULL;
+    run->most_threads = threads ? strtoul(threads, &end, 10) : 0;
+    if (threads && (*threads < '1' || *threads > '9' || *end))
+        return BERTH_ORT_FAIL(BERTH_INVALID_ARGUMENT, "%s is \"%s\", not a number from 1 up",
+                              BERTH_ORT_RUN_THREADS, threads);
     const berth_ort_stream *stream = berth_ort_options_stream(run->options);
     /* A GPU's stream may be meant for its vendor's provider. */
     if (!stream || !stream->factory->device->computes_on_host ||

@@ -20,6 +20,7 @@ typedef struct berth_ort_run {
     berth_ort_ep *ep; /* NULL in a call: see berth_ort_run_begin_call */
     const OrtRunOptions *options;
     const volatile bool *terminate;        /* NULL if it cannot be read */
+    size_t most_threads;                   /* on `cpu`; 0: all */
     const struct berth_ort_offers *offers; /* of berth_ep_run_into, or NULL */
 
     berth_ort_factory *factory; /* of a device with streams, or NULL */

@@ -1,7 +1,10 @@
-"""What a caller can do to a run from outside: stop it, and profile it."""
+"""What a caller can do to a run from outside: stop it, narrow it, and profile it."""
 
 import json
+import os
+import re
 import threading
+import time
 from pathlib import Path
 
 import numpy as np
@@ -47,6 +50,30 @@ def test_terminate_stops_a_region_that_has_begun(rng, threads):
     assert "the run was terminated" in message
     assert not result.any()
     assert np.isfinite(session.run(None, {"x": x[:1]})[0]).all()
+
+
+def test_a_run_can_leave_the_sessions_threads_asleep(rng):
+    def settled():
+        """How often each of the pool's threads has gone to sleep, once all of them have."""
+        while True:
+            text = "".join(Path(f"/proc/self/task/{task}/status").read_text() for task in pool)
+            if text.count("(sleeping)") == len(pool):
+                return re.findall(r"\nvoluntary_ctxt_switches:\s*(\d+)", text)
+            time.sleep(0.01)
+
+    before = set(os.listdir("/proc/self/task"))
+    session, x = whole_session(chain(rng, 4, 256), 2), {"x": noise(rng, 256, 256)}
+    pool = set(os.listdir("/proc/self/task")) - before
+    alone, wrong = ort.RunOptions(), ort.RunOptions()
+    alone.add_run_config_entry("berth.threads", "1")
+    wrong.add_run_config_entry("berth.threads", "-1")
+    asleep = settled()
+    (y,) = session.run(None, x, alone)
+    assert settled() == asleep
+    np.testing.assert_array_equal(session.run(None, x)[0], y)
+    assert settled() != asleep or os.cpu_count() == 1
+    with pytest.raises(Exception, match="not a number from 1 up"):
+        session.run(None, x, wrong)
 
 
 @pytest.mark.skipif(ort.__version__.startswith("1.24."), reason="providers can profile from 1.25")
