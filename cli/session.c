@@ -18,6 +18,7 @@ const berth_cli_option berth_cli_model_options[] = {
     {"threads", 't', "N", "default: one for each core"},
     {"precision", 'p', "exact|fast", "default: exact"},
     {"option", 'O', "KEY=VALUE", "another option of the provider; may be repeated"},
+    {"session-config", 'C', "KEY=VALUE", "a config entry of ONNX Runtime's; may be repeated"},
     {0},
 };
 
@@ -31,22 +32,26 @@ static void pass_message(OrtLoggingLevel level, const char *message) {
 
 berth_status berth_cli_runtime_open(const berth_cli_arguments *arguments,
                                     berth_host_runtime *runtime) {
+    return berth_cli_runtime_open_logging(arguments, pass_message, runtime);
+}
+
+berth_status berth_cli_runtime_open_logging(const berth_cli_arguments *arguments,
+                                            berth_host_logger *log, berth_host_runtime *runtime) {
     /* Recent builds otherwise report usage over the network. */
     berth_os_variable_default("ORT_DISABLE_TELEMETRY", "1");
-    berth_host_runtime_desc desc = {berth_cli_value(arguments, "ort"), "--ort", pass_message,
+    berth_host_runtime_desc desc = {berth_cli_value(arguments, "ort"), "--ort", log,
                                     ORT_LOGGING_LEVEL_WARNING};
     return berth_host_runtime_start(&desc, runtime);
 }
 
-static berth_status read_ep_options(const berth_cli_arguments *arguments, OrtKeyValuePairs *pairs) {
-    const char *precision = berth_cli_value(arguments, "precision");
-    if (precision)
-        ort->AddKeyValuePair(pairs, "precision", precision);
+static berth_status read_pairs(const berth_cli_arguments *arguments, const char *name,
+                               OrtKeyValuePairs *pairs) {
     const char *option = NULL;
-    for (size_t i = 0; (option = berth_cli_value_at(arguments, "option", i)); i++) {
+    for (size_t i = 0; (option = berth_cli_value_at(arguments, name, i)); i++) {
         size_t length = strcspn(option, "=");
         if (length == 0 || !option[length])
-            return BERTH_FAIL(BERTH_INVALID_ARGUMENT, "--option is \"%s\", not KEY=VALUE", option);
+            return BERTH_FAIL(BERTH_INVALID_ARGUMENT, "--%s is \"%s\", not KEY=VALUE", name,
+                              option);
         char *key = strdup(option);
         if (!key)
             return BERTH_NO_MEMORY();
@@ -57,23 +62,36 @@ static berth_status read_ep_options(const berth_cli_arguments *arguments, OrtKey
     return BERTH_OK;
 }
 
+berth_status berth_cli_model_load(const berth_host_runtime *runtime,
+                                  const berth_cli_arguments *arguments, berth_host_model_desc desc,
+                                  berth_host_model *model) {
+    *model = (berth_host_model){0};
+    BERTH_TRY(berth_cli_number(arguments, "threads", 1, MAX_THREADS, &desc.threads));
+    ort->CreateKeyValuePairs(&desc.options);
+    ort->CreateKeyValuePairs(&desc.config);
+    const char *precision = berth_cli_value(arguments, "precision");
+    if (precision)
+        ort->AddKeyValuePair(desc.options, "precision", precision);
+    berth_status status = read_pairs(arguments, "option", desc.options);
+    if (status == BERTH_OK)
+        status = read_pairs(arguments, "session-config", desc.config);
+    if (status == BERTH_OK)
+        status = berth_host_model_load(runtime, &desc, model);
+    ort->ReleaseKeyValuePairs(desc.options);
+    ort->ReleaseKeyValuePairs(desc.config);
+    return status;
+}
+
 berth_status berth_cli_model_open(const berth_host_runtime *runtime,
                                   const berth_cli_arguments *arguments, berth_cli_provider provider,
                                   berth_host_model *model) {
-    *model = (berth_host_model){0};
     berth_host_model_desc desc = {.path = arguments->operands[0]};
-    BERTH_TRY(berth_cli_number(arguments, "threads", 1, MAX_THREADS, &desc.threads));
     const char *device = berth_cli_value(arguments, "device");
     if (provider == BERTH_CLI_BERTH)
         desc.device = device ? device : "cpu";
-    ort->CreateKeyValuePairs(&desc.options);
-    berth_status status = read_ep_options(arguments, desc.options);
-    if (status == BERTH_OK) {
-        berth_cli_progress("Loading the model");
-        status = berth_host_model_load(runtime, &desc, model);
-        berth_cli_progress_end();
-    }
-    ort->ReleaseKeyValuePairs(desc.options);
+    berth_cli_progress("Loading the model");
+    berth_status status = berth_cli_model_load(runtime, arguments, desc, model);
+    berth_cli_progress_end();
     return status;
 }
 

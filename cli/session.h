@@ -10,8 +10,16 @@ extern const berth_cli_option berth_cli_runtime_options[];
 /* Close it after a failure too. */
 berth_status berth_cli_runtime_open(const berth_cli_arguments *arguments,
                                     berth_host_runtime *runtime);
+/* The same, with the plugin's messages going to `log` and not to standard error. */
+berth_status berth_cli_runtime_open_logging(const berth_cli_arguments *arguments,
+                                            berth_host_logger *log, berth_host_runtime *runtime);
 
 extern const berth_cli_option berth_cli_model_options[];
+
+/* Completes `desc` with the threads and the options. Close the model after a failure too. */
+berth_status berth_cli_model_load(const berth_host_runtime *runtime,
+                                  const berth_cli_arguments *arguments, berth_host_model_desc desc,
+                                  berth_host_model *model);
 
 typedef enum berth_cli_provider { BERTH_CLI_BERTH, BERTH_CLI_ORT_CPU } berth_cli_provider;
 

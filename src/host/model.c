@@ -26,6 +26,17 @@ static berth_status add_berth(const berth_host_runtime *runtime, const berth_hos
         options, runtime->env, &device, 1, keys, values, count));
 }
 
+static berth_status add_config(const OrtKeyValuePairs *config, OrtSessionOptions *options) {
+    const char *const *keys = NULL;
+    const char *const *values = NULL;
+    size_t count = 0;
+    if (config)
+        ort->GetKeyValuePairs(config, &keys, &values, &count);
+    for (size_t i = 0; i < count; i++)
+        ORT_TRY(ort->AddSessionConfigEntry(options, keys[i], values[i]));
+    return BERTH_OK;
+}
+
 static berth_status create_session(const berth_host_runtime *runtime,
                                    const berth_host_model_desc *desc, OrtSessionOptions *options,
                                    OrtSession **session) {
@@ -34,6 +45,7 @@ static berth_status create_session(const berth_host_runtime *runtime,
     ORT_TRY(ort->AddSessionConfigEntry(options, "session.record_ep_graph_assignment_info", "1"));
     if (desc->stops_spinning)
         ORT_TRY(ort->AddSessionConfigEntry(options, "session.force_spinning_stop", "1"));
+    BERTH_TRY(add_config(desc->config, options));
     if (desc->device)
         BERTH_TRY(add_berth(runtime, desc, options));
     ORTCHAR_T *path = NULL;

@@ -18,6 +18,7 @@ typedef struct berth_host_model_desc {
     OrtKeyValuePairs *options; /* the provider's, to which `threads` may be added */
     size_t threads;            /* 0: one for each core */
     bool stops_spinning;       /* when a run ends, its threads sleep at once */
+    OrtKeyValuePairs *config;  /* the session's config entries, or NULL */
 } berth_host_model_desc;
 
 /* Close it after a failure too. */
