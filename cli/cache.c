@@ -11,8 +11,9 @@ static json_t *describe(berth_handle folder, const berth_cache_entry *entry) {
     const struct tm *parts = gmtime(&(time_t){entry->used_ns / 1000000000});
     if (parts)
         (void)strftime(last_used, sizeof last_used, "%Y-%m-%dT%H:%M:%SZ", parts);
-    return json_pack("{ss# sI ss sb}", "key", entry->name, BERTH_CACHE_KEY_DIGITS, "bytes",
-                     (json_int_t)entry->bytes, "last_used", last_used, "in_use",
+    return json_pack("{ss# ss sI ss sb}", "key", entry->name, BERTH_CACHE_KEY_DIGITS, "kind",
+                     entry->is_tuning ? "tuning" : "weights", "bytes", (json_int_t)entry->bytes,
+                     "last_used", last_used, "in_use",
                      berth_os_folder_is_in_use(folder, entry->name));
 }
 
@@ -54,8 +55,9 @@ static void print(const json_t *report) {
     bool cleared = json_is_true(json_object_get(report, "cleared"));
     for (size_t i = 0; i < count && !cleared; i++) {
         const json_t *entry = json_array_get(entries, i);
-        printf("%s %9.1f MiB  last used %s%s\n", berth_cli_string_in(entry, "key"),
-               mebibytes_in(entry), berth_cli_string_in(entry, "last_used"),
+        printf("%s %-7s %9.1f MiB  last used %s%s\n", berth_cli_string_in(entry, "key"),
+               berth_cli_string_in(entry, "kind"), mebibytes_in(entry),
+               berth_cli_string_in(entry, "last_used"),
                json_is_true(json_object_get(entry, "in_use")) ? ", in use" : "");
     }
     printf("%s%zu %s, %.1f MiB\n", cleared ? "Removed " : "", count,
@@ -72,7 +74,7 @@ const berth_cli_command berth_cli_cache = {
     .operands = "FOLDER",
     .fewest_operands = 1,
     .most_operands = 1,
-    .summary = "List or clear the packed weights in a cache_dir",
+    .summary = "List or clear the packed weights and the tuning in a cache_dir",
     .options = {options},
     .run = run,
     .print = print,

@@ -42,6 +42,27 @@ static berth_status compile(berth_program *program, const berth_program_options 
     return program->engine->load(program);
 }
 
+/* A run that is only queued cannot measure, so that is done now for the shapes that the model
+ * declares. Any error will come again with the first run. */
+static void tune_ahead(berth_program *program) {
+    const berth_graph *graph = program->graph;
+    const berth_gpu *gpu = berth_gpu_of(program->device);
+    if (!gpu || program->tuning == BERTH_TUNING_OFF || berth_program_plans_from_values(program))
+        return;
+    berth_operand *inputs = calloc(graph->input_count + 1, sizeof *inputs);
+    bool known = inputs != NULL;
+    for (size_t i = 0; i < graph->input_count && known; i++) {
+        const berth_value *value = graph->inputs[i];
+        known = berth_value_count(value) != BERTH_UNKNOWN;
+        inputs[i] = (berth_operand){(size_t)value->rank, value->dims, NULL};
+    }
+    berth_plan *plan = NULL;
+    if (known)
+        (void)berth_program_plan(program, inputs, berth_gpu_may_synchronize(gpu), &plan);
+    berth_plan_release(plan);
+    free(inputs);
+}
+
 berth_status berth_program_create(berth_graph *graph, const berth_program_options *options,
                                   berth_program **program) {
     *program = NULL;
@@ -65,11 +86,13 @@ berth_status berth_program_create(berth_graph *graph, const berth_program_option
     };
     berth_workspaces_retain(made->workspaces);
     berth_status status = compile(made, options);
-    if (status == BERTH_OK)
-        *program = made;
-    else
+    if (status != BERTH_OK) {
         berth_program_release(made);
-    return status;
+        return status;
+    }
+    tune_ahead(made);
+    *program = made;
+    return BERTH_OK;
 }
 
 void berth_program_release(berth_program *program) {

@@ -74,7 +74,8 @@ berth_abilities berth_program_abilities(const berth_program_options *options);
 /* Starts the device, and loads the kernels now where loading could later block behind a wait. */
 berth_status berth_program_prepare_device(struct berth_device *device);
 
-/* Takes the graph, also on failure. Constants that it borrows are not read after this returns. */
+/* Takes the graph, also on failure. Constants that it borrows are not read after this returns.
+ * On a GPU, it may wait for the device in order to measure it. */
 berth_status berth_program_create(berth_graph *graph, const berth_program_options *options,
                                   berth_program **program);
 /* Plans that are still held keep the program alive. Accepts NULL. */

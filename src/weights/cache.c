@@ -6,8 +6,11 @@
 
 static berth_status add_entry(void *visitor, const berth_os_folder_entry *file) {
     berth_cache_list *list = visitor;
-    if (strspn(file->name, "0123456789abcdef") != BERTH_CACHE_KEY_DIGITS ||
-        strcmp(file->name + BERTH_CACHE_KEY_DIGITS, BERTH_CACHE_SUFFIX) != 0)
+    if (strspn(file->name, "0123456789abcdef") != BERTH_CACHE_KEY_DIGITS)
+        return BERTH_OK;
+    const char *suffix = file->name + BERTH_CACHE_KEY_DIGITS;
+    bool is_tuning = strcmp(suffix, BERTH_CACHE_TUNING_SUFFIX) == 0;
+    if (!is_tuning && strcmp(suffix, BERTH_CACHE_SUFFIX) != 0)
         return BERTH_OK;
     if (list->count == list->capacity) {
         list->capacity = 2 * list->capacity + 1;
@@ -17,8 +20,9 @@ static berth_status add_entry(void *visitor, const berth_os_folder_entry *file) 
         list->entries = grown;
     }
     berth_cache_entry *entry = &list->entries[list->count++];
-    *entry = (berth_cache_entry){.bytes = file->size, .used_ns = file->touched_ns};
-    memcpy(entry->name, file->name, sizeof entry->name);
+    *entry = (berth_cache_entry){
+        .bytes = file->size, .used_ns = file->touched_ns, .is_tuning = is_tuning};
+    memcpy(entry->name, file->name, strlen(file->name) + 1);
     list->bytes += file->size;
     return BERTH_OK;
 }

@@ -82,8 +82,9 @@ berth_status berth_weight_group_pack_privately(const berth_weight_group *group, 
 }
 
 static trailer trailer_for(const berth_weight_group *group, const void *memory) {
-    return (trailer){"berth weights 2", group->key,
-                     XXH3_128bits(memory, group->bytes - sizeof(trailer))};
+    XXH128_hash_t checksum = XXH3_128bits(memory, group->bytes - sizeof(trailer));
+    return group->is_tuning ? (trailer){"berth tuning 1", group->key, checksum}
+                            : (trailer){"berth weights 2", group->key, checksum};
 }
 
 void berth_weight_group_write_trailer(const berth_weight_group *group, void *memory) {

@@ -13,6 +13,7 @@ typedef struct berth_weight_group {
     size_t count;
     size_t bytes; /* with the trailer */
     berth_digest key;
+    bool is_tuning; /* it holds a berth_tuning_record */
 } berth_weight_group;
 
 /* The group that starts the list, as yet with no key. */

@@ -12,4 +12,19 @@ typedef berth_status berth_weight_store(const berth_weight_group *group,
 
 berth_weight_store berth_weight_store_in_memory, berth_weight_store_on_disk;
 
+/* What a device has learnt by measuring, which the cache folder keeps in the form of a group. */
+typedef struct berth_tuning_record {
+    /* All that the choices depend on, except for Berth's own code. Has no padding and no pointer.
+     */
+    berth_weight_source key[BERTH_WEIGHT_SOURCES];
+    void *choices;
+    size_t bytes;
+} berth_tuning_record;
+
+/* Reading fails for a record that is missing or damaged, and writing if another process writes. */
+typedef berth_status berth_tuning_access(const berth_tuning_record *record,
+                                         const berth_weight_options *options);
+
+berth_tuning_access berth_tuning_record_read, berth_tuning_record_write;
+
 #endif

@@ -43,6 +43,20 @@ def test_the_files_of_version_0_1_are_listed_evicted_and_cleared(save, tmp_path)
     assert command("cache", folder, "--clear").startswith("Removed 2 entries")
 
 
+def test_a_gpus_tuning_is_listed_evicted_and_cleared(save, tmp_path):
+    (folder := tmp_path / "cache").mkdir(0o700)
+    for age, key in enumerate(["0" * 32, "f" * 32]):
+        (path := folder / f"{key}.berth-tuning").write_bytes(bytes(900 << 10))
+        os.utime(path, (age, age))
+    graph = GraphBuilder()
+    graph.output(graph.op("MatMul", graph.input("x", [1, 256]), np.ones((256, 512), np.float32)))
+    berth.session(save(graph.serialize()), cache_dir=str(folder), cache_limit_mb=2)
+    kept, new = report("cache", folder)["entries"]
+    assert (kept["key"], kept["kind"], new["kind"]) == ("f" * 32, "tuning", "weights")
+    assert command("cache", folder, "--clear").startswith("Removed 2 entries")
+    assert [path.name for path in folder.iterdir()] == ["berth-weights.lock"]
+
+
 def test_the_plugin_neither_loads_nor_offers_a_libcrypto():
     """The host may bring its own, of any version, before or after the plugin."""
     listing = ["readelf", "--dynamic", "--dyn-syms", "--wide", berth.get_library_path()]

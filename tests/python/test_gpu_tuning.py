@@ -79,8 +79,8 @@ def measured_layer(model, feed, **options):
 
 
 def counters(file, name="standin_library"):
-    """The countdown to a failure, and the number of live objects. The driver's fifth is that of
-    graphs launched."""
+    """The countdown to a failure, and the number of live objects. The driver's fourth and fifth are
+    those of kernels and of graphs launched."""
     return (ctypes.c_long * (5 if name == "standin" else 2)).in_dll(ctypes.CDLL(file), name)
 
 
@@ -126,6 +126,75 @@ def test_a_graph_is_replayed_in_parts_around_a_library():
 
 
 @on_standins
+def test_a_library_that_wins_its_layer_but_not_the_whole_replay_is_dropped():
+    """Beside a layer that takes far longer, its gain cannot be told from noise."""
+    rng, graph = np.random.default_rng(0), GraphBuilder()
+    graph.output(graph.op("MatMul", graph.input("x", [3, 1030]), random_weight(rng, 38, 1030).T))
+    graph.output(graph.op("Softmax", graph.input("z", [16000, 8])))
+    feed = {"x": noise(rng, 3, 1030), "z": noise(rng, 16000, 8)}
+    layer = measured_layer(graph.serialize(), feed)
+    times = r"kernel (.*); cuBLASLt (.*); all layers (.*) with it, (.*) without"
+    ours, theirs, whole_with, whole_without = map(float, re.search(times, layer.notes).groups())
+    assert theirs < 0.95 * ours
+    assert whole_with > 0.99 * whole_without
+    assert layer.kernel.startswith("product")
+
+
+def launches_to_load(model, **options):
+    driver = counters("libcuda.so.1", "standin")
+    before = driver[3] + driver[4]
+    whole_session(model, **options)
+    return driver[3] + driver[4] - before
+
+
+@on_standins
+def test_shapes_that_are_known_are_measured_when_the_session_is_made():
+    fixed, free = product()[0], product("rows", addend=False)[0]
+    assert launches_to_load(fixed) > 0
+    assert launches_to_load(fixed, tuning="off") == launches_to_load(free) == 0
+
+
+@on_standins
+def test_cache_dir_keeps_the_choices_of_kernels(tmp_path):
+    (model, feed), options = product(rows=70), {"tuning": "kernels", "cache_dir": str(tmp_path)}
+    measured = measured_layer(model, feed, **options)
+    assert measured.kernel != layers_of(model, feed, tuning="off")[0].kernel
+    restored = check(model, feed, **options)
+    assert (restored.kernel, restored.notes) == (measured.kernel, "from cache_dir")
+    assert launches_to_load(model, **options) == 0
+
+
+@on_standins
+def test_a_library_from_cache_dir_is_checked_again(tmp_path, monkeypatch):
+    measured_layer(*product(), cache_dir=str(tmp_path))
+    layer = measured_layer(*product(), cache_dir=str(tmp_path))
+    assert (layer.kernel, layer.notes.split()[0]) == ("cuBLASLt way 1", "kernel")
+    monkeypatch.setenv("STANDIN_LIBRARY", "wrong")
+    assert "cuBLASLt failed: off by" in measured_layer(*product(), cache_dir=str(tmp_path)).notes
+    assert check(*product(), cache_dir=str(tmp_path)).notes == "from cache_dir"
+
+
+@on_standins
+def test_choices_that_are_damaged_or_for_something_else_are_not_used(tmp_path):
+    (model, feed), options = product(), {"tuning": "kernels", "cache_dir": str(tmp_path)}
+    whole_session(model, **options)
+    (path,) = tmp_path.glob("*.berth-tuning")
+    good = path.read_bytes()
+    newer = good.replace(b"berth tuning 1", b"berth tuning 2")
+    for damaged in bytes([good[0] ^ 1]) + good[1:], good[:-1], newer:
+        path.unlink()
+        path.write_bytes(damaged)
+        assert launches_to_load(model, **options) > 0
+        assert path.read_bytes() == good
+    for other in {"precision": "fast"}, {"tuning": "all"}:
+        assert measured_layer(model, feed, **options | other).notes.startswith("guess")
+    code = f"from test_gpu_tuning import *; print(measured_layer(*product(), **{options}).notes)"
+    environment = {"STANDIN_DRIVER_VERSION": "13010", "PYTHONPATH": f"{ROOT}:{ROOT}/tests/python"}
+    notes = subprocess.check_output([sys.executable, "-c", code], env=os.environ | environment)
+    assert notes.startswith(b"guess")
+
+
+@on_standins
 def test_groups_stay_with_our_kernel():
     assert "cu" not in check(*convolution(channels=460, group=2)).notes
 
@@ -156,13 +225,13 @@ def fail_in_turn(library, control, step=1):
     live = [counters(FILES[library]), counters("libcuda.so.1", "standin")]
     before = [counter[1] for counter in live]
     for call in range(1, 10_000, step):
-        session = whole_session(model)
-        control[0] = call
+        session, control[0] = None, call
         try:
+            session = whole_session(model)
             for _ in range(2):
                 assert relative_error(session.run(None, feed)[0], expected) <= 1e-5, call
         except Exception as error:
-            # A driver's failure outside the benchmarks is the run's.
+            # A driver's failure outside the benchmarks is the session's or the run's.
             if isinstance(error, AssertionError) or not re.search("INJECTED|no memory", str(error)):
                 raise
         finally:
@@ -245,4 +314,4 @@ def test_the_real_libraries_agree_with_our_kernel(library, precision):
     notes = check(*large, precision).notes
     if library not in notes:
         pytest.skip(f"{library} is not on the library path")
-    assert re.search(library + r" [\d.]+$", notes)
+    assert re.search(library + r" [\d.]+(;|$)", notes)

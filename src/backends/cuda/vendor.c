@@ -21,6 +21,7 @@ static bool describe(berth_gpu *gpu) {
     enum { OLDEST = 6, THOR = 11 };
     berth_device *device = &gpu->device;
     int version = berth_gpu_attribute(gpu, BERTH_CUDA_MAJOR_VERSION);
+    (void)gpu->driver->version(&gpu->driver_version);
     gpu->processors = berth_gpu_attribute(gpu, BERTH_CUDA_PROCESSORS);
     gpu->architecture = 10 * version + berth_gpu_attribute(gpu, BERTH_CUDA_MINOR_VERSION);
     gpu->shared_bytes = (uint32_t)berth_gpu_attribute(gpu, BERTH_CUDA_SHARED_BYTES);

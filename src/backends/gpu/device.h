@@ -37,6 +37,7 @@ struct berth_gpu {
     atomic_bool started;
     /* These, the device's abilities and some of its ids are known once it has started. */
     int handle, processors;
+    int driver_version;         /* the newest CUDA that it runs, as 13000 is for 13.0 */
     int architecture;           /* as 80 is for sm_80; 0 for AMD's GPUs */
     uint32_t shared_bytes;      /* the most that a block can have */
     uint32_t driver_semaphores; /* the types that the driver takes, and not the host */

@@ -250,6 +250,7 @@ typedef struct berth_hip_properties {
 
 /* Where a vendor lacks one of these, its entry is NULL. */
 #define BERTH_CUDA_CALLS(X) \
+    X(version, cuDriverGetVersion, , int *) \
     X(device_luid, cuDeviceGetLuid, , char *, unsigned *, int) \
     X(context_retain, cuDevicePrimaryCtxRetain, , void **, int) \
     X(context_push, cuCtxPushCurrent_v2, , void *) \

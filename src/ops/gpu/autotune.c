@@ -18,6 +18,7 @@ typedef struct autotune {
     berth_gpu_launch launch;
     const berth_gpu_layer *layer;
     berth_gpu_choice *choice;
+    bool tries_kernels;
     berth_gpu_benchmark benchmark;
     double most_cycles;
     float microseconds; /* the best so far */
@@ -102,9 +103,11 @@ static berth_status measure_candidates(autotune *self, berth_gpu_queue *queue) {
     size_t count = berth_gpu_candidates_list(self->gpu, &self->launch, candidates);
     BERTH_TRY(berth_gpu_benchmark_open(&self->benchmark, queue, &self->launch));
     BERTH_TRY(berth_gpu_benchmark_time(&self->benchmark, &self->launch, &self->microseconds));
-    NOTE(self->choice, "guess %.1f", self->microseconds);
-    BERTH_TRY(try_kernels(self, candidates, count));
-    NOTE(self->choice, "; kernel %.1f", self->microseconds);
+    if (self->tries_kernels) {
+        NOTE(self->choice, "guess %.1f; ", self->microseconds);
+        BERTH_TRY(try_kernels(self, candidates, count));
+    }
+    NOTE(self->choice, "kernel %.1f", self->microseconds);
     (void)berth_gpu_candidate_apply(self->gpu, &self->choice->kernel, &self->launch);
     for (size_t i = 0; i < count; i++) {
         const berth_gpu_library *library = candidates[i].library;
@@ -122,11 +125,11 @@ static berth_status issue_autotune(berth_gpu_queue *queue, void *payload) {
     return status;
 }
 
-berth_status berth_gpu_autotune(berth_gpu *gpu, const berth_gpu_launch *launch,
+berth_status berth_gpu_autotune(berth_gpu *gpu, const berth_gpu_launch *launch, bool tries_kernels,
                                 const berth_gpu_layer *layer, berth_gpu_choice *choice) {
     static const berth_gpu_work work = {.issue = issue_autotune};
     *choice = (berth_gpu_choice){{launch->gemm, launch->tiling}};
-    autotune self = {gpu, *launch, layer, choice};
+    autotune self = {gpu, *launch, layer, choice, tries_kernels};
     self.most_cycles =
         MOST_COST_RATIO * berth_gpu_candidate_apply(gpu, &choice->kernel, &self.launch);
     berth_status status =

@@ -10,8 +10,9 @@ typedef struct berth_gpu_choice {
     char notes[160];            /* the measured times, for the log */
 } berth_gpu_choice;
 
-/* Only while no wait is pending. `layer` is NULL to leave the libraries out. */
-berth_status berth_gpu_autotune(berth_gpu *gpu, const berth_gpu_launch *launch,
+/* Only while no wait is pending. Without `tries_kernels`, the launch's kernel is taken for our
+ * fastest. `layer` is NULL to leave the libraries out. */
+berth_status berth_gpu_autotune(berth_gpu *gpu, const berth_gpu_launch *launch, bool tries_kernels,
                                 const berth_gpu_layer *layer, berth_gpu_choice *choice);
 
 #endif

@@ -77,6 +77,29 @@ static berth_status fill_table(berth_plan *plan, berth_gpu_plan *self) {
     return BERTH_OK;
 }
 
+berth_status berth_gpu_plan_upload_table(berth_gpu_plan *plan) {
+    if (plan->table_bytes == 0 || plan->table_memory)
+        return BERTH_OK;
+    return berth_gpu_upload(&plan->gpu->device, plan->table, plan->table_bytes,
+                            &plan->table_memory);
+}
+
+void berth_gpu_plan_size_scratch(berth_plan *plan) {
+    berth_gpu_plan *self = plan->state;
+    int64_t packed_bytes = 0;
+    int64_t partial_bytes = 0;
+    for (size_t i = 0; i < self->launch_count; i++) {
+        const berth_gpu_launch *launch = &self->launches[i];
+        packed_bytes = berth_max(packed_bytes, (int64_t)launch->packed_bytes);
+        partial_bytes = berth_max(partial_bytes, (int64_t)launch->partial_bytes);
+        if (launch->call)
+            partial_bytes = berth_max(partial_bytes, (int64_t)launch->call->workspace_bytes);
+    }
+    self->packed_offset = berth_gpu_aligned(plan->schedule.scratch_bytes);
+    self->partials_offset = self->packed_offset + berth_gpu_aligned((size_t)packed_bytes);
+    self->scratch_bytes = self->partials_offset + (size_t)partial_bytes;
+}
+
 static berth_status prepare(berth_plan *plan) {
     berth_schedule *schedule = &plan->schedule;
     berth_gpu_plan *self = berth_pool_allocate(&schedule->pool, 1, sizeof *self);
@@ -93,20 +116,12 @@ static berth_status prepare(berth_plan *plan) {
                                                               launches + self->launch_count,
                                                               &self->launch_count),
                                    "%s node '%s'", step->node->type, step->node->name));
+    BERTH_TRY(fill_table(plan, self));
     /* Only a graph's launches follow each other closely enough to be timed. */
     if (plan->program->tuning != BERTH_TUNING_OFF && self->gpu->driver->graph_create)
-        plan->provisional = !berth_gpu_tune(&state_of(plan->program)->tuner, launches,
-                                            self->launch_count, plan->may_block);
-    int64_t packed_bytes = 0;
-    int64_t partial_bytes = 0;
-    for (size_t i = 0; i < self->launch_count; i++) {
-        packed_bytes = berth_max(packed_bytes, (int64_t)launches[i].packed_bytes);
-        partial_bytes = berth_max(partial_bytes, (int64_t)launches[i].partial_bytes);
-    }
-    self->packed_offset = berth_gpu_aligned(schedule->scratch_bytes);
-    self->partials_offset = self->packed_offset + berth_gpu_aligned((size_t)packed_bytes);
-    self->scratch_bytes = self->partials_offset + (size_t)partial_bytes;
-    return fill_table(plan, self);
+        plan->provisional = !berth_gpu_tune(&state_of(plan->program)->tuner, plan);
+    berth_gpu_plan_size_scratch(plan);
+    return BERTH_OK;
 }
 
 static void discard(berth_plan *plan) {
@@ -157,11 +172,8 @@ static berth_status run_plan(berth_plan *plan, const berth_run *edges) {
     berth_gpu_plan *self = plan->state;
     berth_gpu_run run = {self, plan->program, edges};
     BERTH_TRY(berth_gpu_queue_scratch(edges->queue, self->scratch_bytes, &run.scratch));
-    berth_status status = BERTH_OK;
     pthread_mutex_lock(&self->lock);
-    if (self->table_bytes && !self->table_memory)
-        status = berth_gpu_upload(&self->gpu->device, self->table, self->table_bytes,
-                                  &self->table_memory);
+    berth_status status = berth_gpu_plan_upload_table(self);
     if (status == BERTH_OK)
         status = berth_gpu_run_issue(&run);
     pthread_mutex_unlock(&self->lock);

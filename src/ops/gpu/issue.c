@@ -113,6 +113,7 @@ static void release_replay(berth_gpu *gpu, replay *old) {
 void berth_gpu_replays_release(berth_gpu_plan *plan) {
     for (size_t i = 0; i < BERTH_GPU_KEPT_REPLAYS; i++)
         release_replay(plan->gpu, plan->replays[i]);
+    memset((void *)plan->replays, 0, sizeof plan->replays);
 }
 
 static const void *edge_of(const berth_gpu_run *run, size_t index) {

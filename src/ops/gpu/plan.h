@@ -38,6 +38,12 @@ typedef struct berth_gpu_run {
 
 extern const berth_gpu_code berth_gpu_step_code;
 
+/* Sets the offsets and the size of scratch, for the launches as they are now. */
+void berth_gpu_plan_size_scratch(berth_plan *plan);
+berth_status berth_gpu_plan_upload_table(berth_gpu_plan *plan);
+/* The least time of a replay. Only while the plan is prepared, and no wait is pending. */
+berth_status berth_gpu_plan_time(berth_plan *plan, float *microseconds);
+
 berth_gpu_argument berth_gpu_run_argument(const berth_gpu_run *run, const berth_gpu_launch *launch);
 berth_status berth_gpu_run_issue(const berth_gpu_run *run);
 void berth_gpu_replays_release(berth_gpu_plan *plan);

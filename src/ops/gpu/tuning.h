@@ -3,6 +3,7 @@
 #define BERTH_OPS_GPU_TUNING_H
 
 #include "ops/gpu/launch.h"
+#include "ops/plan.h"
 
 typedef struct berth_gpu_tuner {
     berth_gpu *gpu;
@@ -13,11 +14,11 @@ typedef struct berth_gpu_tuner {
     struct berth_gpu_plain_filter *filters;
 } berth_gpu_tuner;
 
-/* Changes launches to what is measured to be faster, for as long as the tuner lives. One that
- * cannot be measured, for whatever reason, stays as it is. Any thread. Measuring may wait
- * for the whole GPU: returns false if there is something to measure, but `may_block` is false. */
-bool berth_gpu_tune(berth_gpu_tuner *tuner, berth_gpu_launch *launches, size_t count,
-                    bool may_block);
+/* Changes a plan's launches to what is measured to be faster, or was so in an earlier process, for
+ * as long as the tuner lives. One that cannot be measured, for whatever reason, stays as it is. Any
+ * thread. Measuring may wait for the whole GPU: returns false if the plan would gain from that, but
+ * may not block. */
+bool berth_gpu_tune(berth_gpu_tuner *tuner, berth_plan *plan);
 void berth_gpu_tuner_release(berth_gpu_tuner *tuner);
 
 #endif

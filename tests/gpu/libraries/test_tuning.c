@@ -92,10 +92,22 @@ TEST(the_first_run_that_synchronises_measures_for_all_later_ones) {
             assert_int_equal(run_frame(8, how), 1);
 }
 
+TEST(a_shape_that_is_known_is_measured_before_a_first_run_that_only_queues) {
+    ort->RunOptionsSetSyncStream(synchronous, lent);
+    assert_int_equal(run_frame(8, SYNCHRONOUS), 1);
+    OrtSessionOptions *fixed = make_options(ep_device);
+    assert_ort(ort->AddFreeDimensionOverrideByName(fixed, "N", 8));
+    ort->ReleaseSession(session);
+    assert_ort(create_session(&all_ours, fixed, &session));
+    ort->ReleaseSessionOptions(fixed);
+    assert_int_equal(run_frame(8, BEHIND_OUR_WAIT), 1);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_run_that_only_queues_measures_nothing),
         cmocka_unit_test(the_first_run_that_synchronises_measures_for_all_later_ones),
+        cmocka_unit_test(a_shape_that_is_known_is_measured_before_a_first_run_that_only_queues),
     };
     /* The last of the name is then the one with timelines. */
     setenv("STANDIN_CARDS", "0", 1);

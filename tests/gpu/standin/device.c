@@ -155,6 +155,12 @@ int driver_runtime_version(int *version) {
     return 0;
 }
 
+int driver_version(int *version) {
+    const char *told = getenv("STANDIN_DRIVER_VERSION");
+    *version = told ? (int)strtol(told, NULL, 10) : 13000;
+    return 0;
+}
+
 int driver_device_luid(char *luid, unsigned *node_mask, int device) {
     memset(luid, 0xBC, 8);
     *node_mask = 1;
