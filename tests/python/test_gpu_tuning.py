@@ -295,6 +295,22 @@ def test_only_the_first_shapes_are_measured():
     assert [bool(note) for note in notes] == [True] * 8 + [False] * 2
 
 
+def test_the_estimate_for_a_length_does_not_depend_on_the_lengths_before():
+    code = (
+        "from test_gpu_tuning import *; model, _ = product('rows', 200, addend=False);"
+        "feeds = [{'x': np.ones((int(rows), 200), 'f')} for rows in sys.argv[1:]];"
+        "print(sorted(layer.kernel for layer in layers_of(model, *feeds, tuning='off')))"
+    )
+    environment = os.environ | {"PYTHONPATH": f"{ROOT}:{ROOT}/tests/python"}
+    lengths = ["1", "32", "33", "64", "65", "300"]
+    rising, falling = (
+        subprocess.check_output([sys.executable, "-c", code, *order], env=environment)
+        for order in (lengths, lengths[::-1])
+    )
+    assert rising.count(b"product") == len(lengths)
+    assert rising == falling
+
+
 @precisions
 def test_the_option_says_what_is_measured(precision):
     model, feed = product(rows=70)

@@ -1,6 +1,7 @@
 #include "ops/gpu/gemm.h"
 
 #include <math.h>
+#include <string.h>
 
 static const berth_gpu_gemm_config configs[] = {
     {berth_gpu_kernel_product, BERTH_F32, BERTH_F32, BERTH_GPU_TILE, &berth_gpu_float_packer,
@@ -71,12 +72,69 @@ size_t berth_gpu_candidates_list(const berth_gpu *gpu, const berth_gpu_launch *l
     return count;
 }
 
-void berth_gpu_apply_cheapest(const berth_gpu *gpu, berth_gpu_launch *launch) {
+static berth_gpu_candidate find_cheapest(const berth_gpu *gpu, const berth_gpu_launch *launch) {
     berth_gpu_candidate candidates[BERTH_GPU_MOST_CANDIDATES];
     size_t count = berth_gpu_candidates_list(gpu, launch, candidates);
     berth_gpu_candidate cheapest = {launch->gemm, {.slices = 1}, .cycles = INFINITY};
     for (size_t i = 0; i < count; i++)
         if (candidates[i].gemm && candidates[i].cycles < cheapest.cycles)
             cheapest = candidates[i];
-    (void)berth_gpu_candidate_apply(gpu, &cheapest, launch);
+    return cheapest;
+}
+
+/* All that an estimate may depend on. Of a plain matrix's rows, that is only the number of tiles,
+ * so that sequences of nearly the same length are one problem. */
+typedef struct gemm_problem {
+    const berth_gpu *gpu;
+    const berth_gpu_gemm_config *gemm;
+    berth_element image_type, output_type, sum_type;
+    uint32_t is_constant, shared_bytes;
+    berth_gpu_product product;
+} gemm_problem;
+
+/* Returns its hash. */
+static uint64_t describe_problem(const berth_gpu *gpu, const berth_gpu_launch *launch,
+                                 gemm_problem *problem) {
+    const berth_step *step = launch->step;
+    berth_gpu_product *product = &problem->product;
+    *problem = (gemm_problem){gpu,
+                              launch->gemm,
+                              step->inputs->type,
+                              step->outputs->type,
+                              step->sum_type,
+                              launch->packed != NULL,
+                              gpu->shared_bytes,
+                              launch->argument.product};
+    if (product->plain_rows) {
+        product->rows = (uint32_t)berth_round_up(product->rows, BERTH_GPU_TILE);
+        product->image = (berth_gpu_image){.channel_step = product->image.channel_step,
+                                           .channels = product->image.channels,
+                                           .wide = product->image.wide};
+    }
+    const uint32_t sizes[] = {product->rows, product->columns, product->vec4s, product->items.rank};
+    uint64_t hash = 0;
+    for (size_t i = 0; i < BERTH_COUNT_OF(sizes); i++)
+        hash = (hash + sizes[i]) * 0x9E3779B97F4A7C15U;
+    return hash >> 32;
+}
+
+/* Estimating every candidate would be most of the work of planning, so the answers are kept. */
+void berth_gpu_apply_cheapest(const berth_gpu *gpu, berth_gpu_launch *launch) {
+    enum { KEPT = 256 };
+    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+    static struct answer {
+        gemm_problem problem;
+        berth_gpu_candidate cheapest;
+    } answers[KEPT];
+    gemm_problem problem;
+    struct answer *answer = &answers[describe_problem(gpu, launch, &problem) % KEPT];
+    berth_gpu_launch tried = *launch;
+    pthread_mutex_lock(&lock);
+    /* NOLINTNEXTLINE(bugprone-suspicious-memory-comparison): padding could only cost a search */
+    if (memcmp(&answer->problem, &problem, sizeof problem) != 0 ||
+        !fits(gpu, answer->cheapest.gemm, launch->gemm->operand_type) ||
+        berth_gpu_candidate_apply(gpu, &answer->cheapest, &tried) == INFINITY)
+        *answer = (struct answer){problem, find_cheapest(gpu, launch)};
+    (void)berth_gpu_candidate_apply(gpu, &answer->cheapest, launch);
+    pthread_mutex_unlock(&lock);
 }
