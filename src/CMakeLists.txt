@@ -9,6 +9,7 @@ add_library(berth_base OBJECT
   backends/cuda/vendor.c
   backends/devices.c
   backends/gpu/device.c
+  backends/gpu/graphics.c
   backends/gpu/kernel.c
   backends/gpu/memory.c
   backends/gpu/queue.c

@@ -28,6 +28,10 @@ extern "C" {
  * of berth_stream_lend. Any other stream's handle is not a driver's. */
 #define BERTH_ORT_STREAM_LEND "lend"
 
+/* An additional option of InitGraphicsInteropForEpDevice: the address, in decimal, of what
+ * vkGetExternalComputeQueueDataNV wrote. A CUDA device then runs its work in that queue. */
+#define BERTH_ORT_VULKAN_QUEUE "VkExternalComputeQueueDataParamsNV_data"
+
 /* An fd or a berth_handle, as a native_handle. The caller keeps it: the plugin duplicates. */
 #define BERTH_ORT_FD(fd) ((void *)(intptr_t)(fd))
 

@@ -74,6 +74,10 @@ typedef struct berth_backend {
     /* Frees scratch memory that was last needed before that time, and says whether it did. */
     bool (*stream_trim)(berth_stream *stream, uint64_t before_ns);
 
+    /* Runs all later work in a renderer's queue, or with NULL no longer. `queue` is Direct3D 12's,
+     * or the data of Vulkan's external compute queue. No other thread may use the device. */
+    berth_status (*join_graphics)(berth_device *device, bool is_vulkan, void *queue);
+
     /* For a device whose driver may block until it is idle, as when it frees memory. */
 
     /* Whether no stream is known to wait for something that the caller has yet to do. */

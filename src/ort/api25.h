@@ -34,6 +34,8 @@ typedef struct __attribute__((may_alias)) berth_ort_ep_25 {
 typedef struct berth_ort_graphics_config {
     uint32_t version;
     int graphics_api;
+    void *command_queue;
+    const OrtKeyValuePairs *additional_options;
 } berth_ort_graphics_config;
 
 typedef struct __attribute__((may_alias)) berth_ort_factory_25 {
@@ -63,7 +65,7 @@ typedef struct __attribute__((may_alias)) berth_ort_ep_api_25 {
 } berth_ort_ep_api_25;
 
 enum { BERTH_ORT_KERNEL_EVENT = 2 };
-enum { BERTH_ORT_GRAPHICS_NONE = 0, BERTH_ORT_GRAPHICS_VULKAN = 2 };
+enum { BERTH_ORT_GRAPHICS_NONE = 0, BERTH_ORT_GRAPHICS_D3D12 = 1, BERTH_ORT_GRAPHICS_VULKAN = 2 };
 
 /* Where each table ends in API 24. */
 enum {

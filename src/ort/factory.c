@@ -11,6 +11,8 @@
 
 #include <berth/ort.h>
 
+#include <errno.h>
+#include <stdlib.h>
 #include <string.h>
 
 static const char *ORT_API_CALL get_name(const OrtEpFactory *base) {
@@ -149,12 +151,28 @@ static OrtStatus *ORT_API_CALL create_importer(OrtEpFactory *base, const OrtEpDe
     return berth_ort_importer_create(factory, ep_device, importer);
 }
 
-/* Importing needs no set-up, so this only does the slow part of a first run ahead. A command queue
- * is an optional hint, which we do not use. */
+/* NULL where the application gives none. */
+static berth_status find_graphics_queue(const berth_ort_graphics_config *config, void **queue) {
+    const OrtKeyValuePairs *options = config->additional_options;
+    const char *text = options ? berth_ort->GetKeyValue(options, BERTH_ORT_VULKAN_QUEUE) : NULL;
+    *queue = config->graphics_api == BERTH_ORT_GRAPHICS_D3D12 ? config->command_queue : NULL;
+    if (config->graphics_api != BERTH_ORT_GRAPHICS_VULKAN || !text)
+        return BERTH_OK;
+    errno = 0;
+    *queue = (void *)(uintptr_t)strtoull(text, NULL, 10);
+    if (!*text || text[strspn(text, "0123456789")] || errno)
+        return BERTH_FAIL(BERTH_INVALID_ARGUMENT, "option %s: \"%s\" is not an address in decimal",
+                          BERTH_ORT_VULKAN_QUEUE, text);
+    return BERTH_OK;
+}
+
+/* Importing needs no set-up, and a queue is only a hint, so all works without joining it. This also
+ * does the slow part of a first run ahead. */
 static OrtStatus *ORT_API_CALL begin_graphics(OrtEpFactory *base, const OrtEpDevice *ep_device,
                                               const berth_ort_graphics_config *config) {
     enum { FIRST_VERSION = 25 };
-    berth_device *device = described_by(base, berth_ort->EpDevice_EpMetadata(ep_device))->device;
+    berth_ort_factory *factory = described_by(base, berth_ort->EpDevice_EpMetadata(ep_device));
+    berth_device *device = factory->device;
     if (config->version < FIRST_VERSION)
         return BERTH_ORT_FAIL(BERTH_INVALID_ARGUMENT, "version is %u; set it to ORT_API_VERSION",
                               config->version);
@@ -164,13 +182,26 @@ static OrtStatus *ORT_API_CALL begin_graphics(OrtEpFactory *base, const OrtEpDev
         !berth_device_imports_memory(device, BERTH_MEMORY_D3D12_HEAP))
         return BERTH_ORT_FAIL(BERTH_UNSUPPORTED, "device %s shares nothing with graphics_api %d",
                               device->name, api);
+    void *queue = NULL;
+    BERTH_ORT_TRY(berth_ort_status(find_graphics_queue(config, &queue)));
+    if (queue && device->backend->join_graphics) {
+        (void)berth_ort_allocators_trim(factory, NULL, BERTH_END_OF_TIME);
+        if (device->backend->join_graphics(device, api == BERTH_ORT_GRAPHICS_VULKAN, queue) !=
+            BERTH_OK)
+            berth_ort_log(factory->logger, ORT_LOGGING_LEVEL_WARNING,
+                          "the renderer's queue is not joined: %s", berth_last_error());
+    }
     return berth_ort_status(berth_program_prepare_device(device));
 }
 
 static OrtStatus *ORT_API_CALL end_graphics(OrtEpFactory *base, const OrtEpDevice *ep_device) {
-    (void)base;
-    (void)ep_device;
-    return NULL;
+    berth_ort_factory *factory = described_by(base, berth_ort->EpDevice_EpMetadata(ep_device));
+    berth_device *device = factory->device;
+    if (!device->backend->join_graphics)
+        return NULL;
+    (void)berth_ort_allocators_trim(factory, NULL, BERTH_END_OF_TIME);
+    return berth_ort_status(BERTH_IN_CONTEXT(device->backend->join_graphics(device, false, NULL),
+                                             "cannot leave the renderer's queue"));
 }
 
 OrtStatus *berth_ort_factory_init(berth_ort_factory *factory) {

@@ -65,6 +65,16 @@ FIELD(berth_cuda_edge, type, CUgraphEdgeData, , type);
 VALUE(BERTH_CUDA_DEPENDENT_PORT, CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC, );
 VALUE(BERTH_CUDA_DEPENDENT_EDGE, CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC, );
 #endif
+#if CUDA_VERSION >= 13000
+BERTH_CUDA_GRAPHICS_CALLS(CHECK_CALL)
+FIELD(berth_cuda_context_desc, graphics, CUctxCreateParams, , cigParams);
+FIELD(berth_cuda_graphics_queue, data, CUctxCigParam, , sharedData);
+VALUE(BERTH_CUDA_JOINS_D3D12, CU_DEVICE_ATTRIBUTE_D3D12_CIG_SUPPORTED, );
+VALUE(BERTH_CUDA_JOINS_VULKAN, CU_DEVICE_ATTRIBUTE_VULKAN_CIG_SUPPORTED, );
+VALUE(BERTH_CUDA_D3D12_QUEUE, CIG_DATA_TYPE_D3D12_COMMAND_QUEUE, );
+VALUE(BERTH_CUDA_VULKAN_QUEUE, CIG_DATA_TYPE_NV_BLOB, );
+VALUE(BERTH_CUDA_SHARED_BYTES_IN_GRAPHICS, CU_LIMIT_SHMEM_SIZE, );
+#endif
 
 /* cuda.h turns a plain name into that of the newest version, so ours must come through unchanged.
  * Drivers before 12.8 have only the first cuEventElapsedTime. */

@@ -179,20 +179,28 @@ TEST(a_lent_streams_handle_is_the_drivers) {
     ort->ReleaseKeyValuePairs(options);
 }
 
-TEST(graphics_interop_is_set_up_for_the_systems_apis) {
-    enum { FIRST_VERSION = 25, D3D12 = 1, VULKAN = 2 };
-    typedef struct config {
-        uint32_t version;
-        int api;
-        void *queue, *options;
-    } config;
-    /* They follow SignalSemaphore in a table that is newer than our headers. */
-    struct {
-        OrtStatus *(*begin)(const OrtEpDevice *, const config *);
-        OrtStatus *(*end)(const OrtEpDevice *);
-    } const *newer = (const void *)(&interop->SignalSemaphore + 1);
+enum { FIRST_VERSION = 25, D3D12 = 1, VULKAN = 2 };
+
+typedef struct config {
+    uint32_t version;
+    int api;
+    void *queue, *options;
+} config;
+
+/* They follow SignalSemaphore in a table that is newer than our headers. */
+typedef struct graphics_calls {
+    OrtStatus *(*begin)(const OrtEpDevice *, const config *);
+    OrtStatus *(*end)(const OrtEpDevice *);
+} graphics_calls;
+
+static const graphics_calls *graphics_calls_or_skip(void) {
     if (strncmp(api_base()->GetVersionString(), "1.24.", 5) == 0)
         skip_because("ONNX Runtime has this from 1.25 on");
+    return (const void *)(&interop->SignalSemaphore + 1);
+}
+
+TEST(graphics_interop_is_set_up_for_the_systems_apis) {
+    const graphics_calls *newer = graphics_calls_or_skip();
     assert_ort(newer->begin(ep_device, &(config){FIRST_VERSION, VULKAN, NULL, NULL}));
     assert_ort(newer->end(ep_device));
     OrtStatus *status = newer->begin(ep_device, &(config){FIRST_VERSION, D3D12, NULL, NULL});
@@ -203,6 +211,58 @@ TEST(graphics_interop_is_set_up_for_the_systems_apis) {
     assert_ort_fails(newer->begin(ep_device, &(config){0}), ORT_INVALID_ARGUMENT, "version is 0");
 }
 
+static OrtStatus *join_vulkan(const OrtEpDevice *device, const char *address) {
+    const graphics_calls *newer = graphics_calls_or_skip();
+    OrtKeyValuePairs *options = NULL;
+    ort->CreateKeyValuePairs(&options);
+    ort->AddKeyValuePair(options, BERTH_ORT_VULKAN_QUEUE, address);
+    OrtStatus *status = newer->begin(device, &(config){FIRST_VERSION, VULKAN, NULL, options});
+    ort->ReleaseKeyValuePairs(options);
+    return status;
+}
+
+static void check_a_run(OrtSession *session) {
+    OrtValue *result = run_reference(session, "y", 1, 1);
+    void *data = NULL;
+    assert_ort(ort->GetTensorMutableData(result, &data));
+    assert_result(reference, "y", 1, 1, data);
+    ort->ReleaseValue(result);
+}
+
+/* The stand-in aborts on an object of another context, and on a kernel that does not fit. */
+TEST(a_renderers_queue_is_joined_and_left_only_while_nothing_is_held) {
+    const graphics_calls *newer = graphics_calls_or_skip();
+    OrtSession *session = NULL;
+    assert_ort(create_quiet_session(&session));
+    assert_ort(join_vulkan(ep_device, "4096"));
+    assert_null(driver->joined.data);
+    check_a_run(session);
+    ort->ReleaseSession(session);
+
+    assert_ort(join_vulkan(ep_device, "4096"));
+    assert_int_equal(driver->joined.type, BERTH_CUDA_VULKAN_QUEUE);
+    assert_int_equal((uintptr_t)driver->joined.data, 4096);
+    assert_ort(create_quiet_session(&session));
+    assert_ort_fails(newer->end(ep_device), ORT_INVALID_ARGUMENT, "still use cuda:0");
+    check_a_run(session);
+    ort->ReleaseSession(session);
+    assert_ort(newer->end(ep_device));
+    assert_null(driver->joined.data);
+
+    assert_ort(create_quiet_session(&session));
+    check_a_run(session);
+    ort->ReleaseSession(session);
+}
+
+TEST(a_queue_that_cannot_be_joined_is_only_a_hint) {
+    assert_ort(join_vulkan(ep_device_named("cuda:1"), "4096"));
+    driver->failure_countdown = 1;
+    assert_ort(join_vulkan(ep_device, "4096"));
+    assert_int_equal(driver->failure_countdown, 0);
+    assert_null(driver->joined.data);
+    assert_ort_fails(join_vulkan(ep_device, "0x1000"), ORT_INVALID_ARGUMENT, "in decimal");
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         leak_checked(a_cold_process_waits_makes_a_session_runs_and_only_then_signals),
@@ -211,6 +271,8 @@ int main(void) {
         leak_checked(gpus_that_onnx_runtime_lists_in_another_order_are_matched_by_their_pci_ids),
         leak_checked(a_lent_streams_handle_is_the_drivers),
         leak_checked(graphics_interop_is_set_up_for_the_systems_apis),
+        cmocka_unit_test(a_renderers_queue_is_joined_and_left_only_while_nothing_is_held),
+        cmocka_unit_test(a_queue_that_cannot_be_joined_is_only_a_hint),
     };
     host_open();
     driver = standin_of(device_named("cuda:0"));

@@ -29,6 +29,8 @@ SAME_SLOT(OrtEp, BERTH_ORT_EP_END, berth_ort_ep_25, CreateProfiler);
 SAME_SLOT(OrtEpFactory, BERTH_ORT_FACTORY_END, berth_ort_factory_25, InitGraphicsInterop);
 SAME_SLOT(OrtGraphicsInteropConfig, 0, berth_ort_graphics_config, version);
 SAME_SLOT(OrtGraphicsInteropConfig, 0, berth_ort_graphics_config, graphics_api);
+SAME_SLOT(OrtGraphicsInteropConfig, 0, berth_ort_graphics_config, command_queue);
+SAME_SLOT(OrtGraphicsInteropConfig, 0, berth_ort_graphics_config, additional_options);
 SAME_SLOT(OrtEpProfilerImpl, 0, berth_ort_profiler_25, ort_version_supported);
 SAME_SLOT(OrtEpProfilerImpl, 0, berth_ort_profiler_25, Release);
 SAME_SLOT(OrtEpProfilerImpl, 0, berth_ort_profiler_25, StartProfiling);
@@ -38,6 +40,7 @@ SAME_SLOT(OrtEpProfilerImpl, 0, berth_ort_profiler_25, EndProfiling);
 
 SAME_VALUE(OrtProfilingEventCategory_KERNEL, BERTH_ORT_KERNEL_EVENT);
 SAME_VALUE(ORT_GRAPHICS_API_NONE, BERTH_ORT_GRAPHICS_NONE);
+SAME_VALUE(ORT_GRAPHICS_API_D3D12, BERTH_ORT_GRAPHICS_D3D12);
 SAME_VALUE(ORT_GRAPHICS_API_VULKAN, BERTH_ORT_GRAPHICS_VULKAN);
 SAME_VALUE(ORT_EXTERNAL_MEMORY_HANDLE_TYPE_VK_MEMORY_WIN32, BERTH_ORT_MEMORY_OPAQUE_WIN32);
 SAME_VALUE(ORT_EXTERNAL_MEMORY_HANDLE_TYPE_VK_MEMORY_OPAQUE_FD, BERTH_ORT_MEMORY_OPAQUE_FD);

@@ -6,9 +6,11 @@ static bool load(berth_gpu_driver *driver) {
     static const berth_gpu_symbol symbols[] = {BERTH_GPU_CALLS(SYMBOL) BERTH_CUDA_CALLS(SYMBOL)};
     static const char *const libraries[] = {BERTH_CUDA_LIBRARIES, NULL};
     static const berth_gpu_symbol newer[] = {BERTH_CUDA_12_3_CALLS(SYMBOL)};
+    static const berth_gpu_symbol graphics[] = {BERTH_CUDA_GRAPHICS_CALLS(SYMBOL)};
     if (berth_gpu_symbols_load(libraries, symbols, BERTH_COUNT_OF(symbols), driver) != BERTH_OK)
         return false;
     (void)berth_gpu_symbols_load(libraries, newer, BERTH_COUNT_OF(newer), driver);
+    (void)berth_gpu_symbols_load(libraries, graphics, BERTH_COUNT_OF(graphics), driver);
     return true;
 }
 

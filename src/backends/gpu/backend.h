@@ -37,6 +37,8 @@ berth_status berth_gpu_stream_issue(berth_stream *stream, const berth_device_wor
 void berth_gpu_stream_mark_external_wait(berth_stream *stream);
 bool berth_gpu_stream_trim(berth_stream *stream, uint64_t before_ns);
 
+berth_status berth_gpu_join_graphics(berth_device *device, bool is_vulkan, void *queue);
+
 /* Between this back end's files. */
 
 extern const berth_gpu_code berth_gpu_image_code;

@@ -52,6 +52,7 @@ static const berth_backend backend = {
     .stream_destroy = berth_gpu_stream_destroy,
     .stream_issue = berth_gpu_stream_issue,
     .stream_trim = berth_gpu_stream_trim,
+    .join_graphics = berth_gpu_join_graphics,
     .may_synchronize = may_synchronize,
     .begin_external_wait = begin_external_wait,
     .end_external_wait = end_external_wait,

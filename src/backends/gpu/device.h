@@ -42,6 +42,8 @@ struct berth_gpu {
     uint32_t shared_bytes;      /* the most that a block can have */
     uint32_t driver_semaphores; /* the types that the driver takes, and not the host */
     _Atomic(void *) context;
+    bool in_graphics;           /* the context is one that has joined a renderer's */
+    atomic_size_t held_objects; /* memories, semaphores, streams and programs */
 
     /* Held for work that is done at once, on `own_queue`. */
     pthread_mutex_t service_lock;

@@ -107,7 +107,13 @@ enum {
     BERTH_CUDA_REGISTERS_HOST_MEMORY = 99,
     BERTH_CUDA_EXPORTS_FD = 103,
     BERTH_CUDA_HAS_TIMELINES = 114,
+    BERTH_CUDA_JOINS_D3D12 = 135,
+    BERTH_CUDA_JOINS_VULKAN = 138,
     BERTH_CUDA_MEMORY_DMA_BUF = 9,
+
+    BERTH_CUDA_D3D12_QUEUE = 1,
+    BERTH_CUDA_VULKAN_QUEUE = 2,
+    BERTH_CUDA_SHARED_BYTES_IN_GRAPHICS = 7,
 
     BERTH_CUDA_U8 = 0x01,
     BERTH_CUDA_U16 = 0x02,
@@ -167,6 +173,17 @@ typedef struct berth_cuda_launch_config {
 typedef struct berth_cuda_edge {
     uint8_t from_port, to_port, type, reserved[5];
 } berth_cuda_edge;
+
+typedef struct berth_cuda_graphics_queue {
+    int type;
+    void *data;
+} berth_cuda_graphics_queue;
+
+typedef struct berth_cuda_context_desc {
+    void *affinities;
+    int affinity_count;
+    berth_cuda_graphics_queue *graphics;
+} berth_cuda_context_desc;
 
 /* HIP's alone. */
 
@@ -279,6 +296,12 @@ typedef struct berth_hip_properties {
     X(graph_add_edges, cuGraphAddDependencies_v2, , \
       void *, void *const *, void *const *, const berth_cuda_edge *, size_t)
 
+/* The last is NULL before CUDA 12.5. */
+#define BERTH_CUDA_GRAPHICS_CALLS(X) \
+    X(context_limit, cuCtxGetLimit, , size_t *, int) \
+    X(context_destroy, cuCtxDestroy_v2, , void *) \
+    X(context_create, cuCtxCreate_v4, , void **, berth_cuda_context_desc *, unsigned, int)
+
 #define BERTH_HIP_CALLS(X) \
     X(runtime_version, , hipRuntimeGetVersion, int *) \
     X(current_device, , hipGetDevice, int *) \
@@ -304,6 +327,7 @@ typedef struct berth_gpu_driver {
     BERTH_GPU_CALLS(BERTH_GPU_DECLARE)
     BERTH_CUDA_CALLS(BERTH_GPU_DECLARE)
     BERTH_CUDA_12_3_CALLS(BERTH_GPU_DECLARE)
+    BERTH_CUDA_GRAPHICS_CALLS(BERTH_GPU_DECLARE)
     BERTH_HIP_CALLS(BERTH_GPU_DECLARE)
 } berth_gpu_driver;
 

@@ -71,6 +71,7 @@ void berth_gpu_memory_destroy(berth_memory *memory) {
     memory_state *held = memory->state;
     berth_memory *whole = held->whole;
     berth_gpu_defer_free(berth_gpu_of(memory->device), &held->deferred);
+    berth_gpu_of(memory->device)->held_objects--;
     berth_memory_release(whole);
 }
 
@@ -82,6 +83,7 @@ static berth_status make(berth_memory *memory, size_t size, filler *fill, const 
     if (!held)
         return BERTH_NO_MEMORY();
     *held = (memory_state){.deferred.destroy = destroy, .fd = BERTH_NO_HANDLE};
+    gpu->held_objects++;
     memory->state = held;
     memory->size = size;
     berth_status status = BERTH_GPU_CURRENT(gpu, fill(gpu, memory, argument));

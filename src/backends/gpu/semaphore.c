@@ -90,8 +90,9 @@ static void destroy(const berth_gpu *gpu, berth_gpu_deferred_free *deferred) {
 }
 
 static void dispose(berth_semaphore *semaphore) {
-    berth_gpu_defer_free(berth_gpu_of(semaphore->device),
-                         &((driver_semaphore *)semaphore)->deferred);
+    berth_gpu *gpu = berth_gpu_of(semaphore->device);
+    berth_gpu_defer_free(gpu, &((driver_semaphore *)semaphore)->deferred);
+    gpu->held_objects--;
 }
 
 berth_status berth_gpu_semaphore_import(berth_device *device, const berth_semaphore_desc *desc,
@@ -128,6 +129,7 @@ berth_status berth_gpu_semaphore_import(berth_device *device, const berth_semaph
                                external,
                                type->type,
                                type->by == BERTH_GPU_BY_FD ? BERTH_NO_HANDLE : duplicate};
+    gpu->held_objects++;
     *semaphore = &self->base;
     return BERTH_OK;
 }

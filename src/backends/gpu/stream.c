@@ -270,6 +270,7 @@ void berth_gpu_stream_destroy(berth_stream *stream) {
         (void)run_wait_for_gpu(&(host_step){self, NULL, UINT64_MAX}, BERTH_FAILED);
         berth_gpu_queue_destroy(self->queue);
     }
+    berth_gpu_of(stream->device)->held_objects--;
     pthread_mutex_destroy(&self->order);
     free(self);
 }
@@ -281,6 +282,7 @@ berth_status berth_gpu_stream_create(berth_device *device, berth_stream **stream
     if (!self)
         return BERTH_NO_MEMORY();
     *self = (gpu_stream){.base.device = device, .order = PTHREAD_MUTEX_INITIALIZER};
+    gpu->held_objects++;
     berth_status status = berth_gpu_queue_create(gpu, &self->queue);
     if (status == BERTH_OK)
         status = berth_cpu_stream_create(device, &self->host);

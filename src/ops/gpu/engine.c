@@ -39,8 +39,10 @@ static berth_status load(berth_program *program) {
     berth_gpu_program *self = berth_pool_allocate(&program->graph->pool, 1, sizeof *self);
     if (!self)
         return BERTH_OUT_OF_MEMORY;
-    self->tuner =
-        (berth_gpu_tuner){gpu, program->tuning == BERTH_TUNING_ALL, PTHREAD_MUTEX_INITIALIZER};
+    /* A library's handle belongs to the primary context, and its kernels may not fit another. */
+    self->tuner = (berth_gpu_tuner){gpu, program->tuning == BERTH_TUNING_ALL && !gpu->in_graphics,
+                                    PTHREAD_MUTEX_INITIALIZER};
+    gpu->held_objects++;
     program->state = self;
     return berth_gpu_constants_load(program, &self->constants);
 }
@@ -48,6 +50,7 @@ static berth_status load(berth_program *program) {
 static void unload(berth_program *program) {
     berth_gpu_tuner_release(&state_of(program)->tuner);
     berth_weights_release(&state_of(program)->constants.on_host);
+    berth_gpu_of(program->device)->held_objects--;
 }
 
 static bool is_in_table(const berth_program *program, const berth_buffer *buffer) {

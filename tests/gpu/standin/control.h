@@ -34,7 +34,8 @@ typedef struct standin_control {
     berth_gpu_semaphore_desc semaphore;
     berth_gpu_semaphore_params wait, signal;
     berth_cuda_mipmap_desc mipmap;
-    standin_launch launch; /* that has run */
+    standin_launch launch;            /* that has run */
+    berth_cuda_graphics_queue joined; /* zero unless a context that has joined it lives */
 } standin_control;
 
 #endif

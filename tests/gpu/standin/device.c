@@ -12,7 +12,10 @@ standin_control standin;
 
 static pthread_mutex_t mutex = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
 static object *objects;
-static _Thread_local int contexts[8], depth, hip_device;
+static _Thread_local int depth, hip_device;
+/* A context is the number of its device. Only the first can join a renderer. */
+static _Thread_local const int *contexts[8];
+static int graphics_context;
 
 void broken_rule(const char *format, ...) {
     va_list arguments;
@@ -34,7 +37,11 @@ void unlock(void) {
 
 int current_device(void) {
     RULE(STANDIN_HIP || depth > 0, "no context is current");
-    return STANDIN_HIP ? hip_device : contexts[depth - 1];
+    return STANDIN_HIP ? hip_device : *contexts[depth - 1];
+}
+
+static bool is_in_graphics(void) {
+    return depth > 0 && contexts[depth - 1] == &graphics_context;
 }
 
 bool must_fail(void) {
@@ -50,7 +57,8 @@ object *object_create(object_kind kind) {
     object *made = malloc(sizeof *made);
     RULE(made, "the host is out of memory");
     lock();
-    *made = (object){objects, kind, current_device(), .fd = -1, .handle = made};
+    *made = (object){objects,  kind,           current_device(),
+                     .fd = -1, .handle = made, .in_graphics = is_in_graphics()};
     objects = made;
     standin.live_objects++;
     unlock();
@@ -65,6 +73,7 @@ object *object_of(const void *handle, object_kind kind) {
     unlock();
     RULE(found, "%p is no live object of kind %d", handle, kind);
     RULE(found->device == current_device(), "%p belongs to another device", handle);
+    RULE(found->in_graphics == is_in_graphics(), "%p belongs to another context", handle);
     return found;
 }
 
@@ -174,7 +183,7 @@ int driver_device_pci_id(char *id, int size, int device) {
 }
 
 static uint32_t most_shared_bytes(int device) {
-    return (STANDIN_HIP ? 64 : device ? 96 : 227) << 10;
+    return (STANDIN_HIP ? 64 : device ? 96 : is_in_graphics() ? 48 : 227) << 10;
 }
 
 /* The first is like an H100. The second is small, old and built in. */
@@ -204,7 +213,35 @@ int driver_context_retain(void **context, int device) {
 
 int driver_context_push(void *context) {
     RULE(depth < 8, "contexts are pushed and never popped");
-    contexts[depth++] = *(int *)context;
+    RULE(context != &graphics_context || standin.joined.data, "the context has been destroyed");
+    contexts[depth++] = context;
+    return 0;
+}
+
+int driver_context_create(void **context, berth_cuda_context_desc *desc, unsigned flags,
+                          int device) {
+    RULE(!desc->affinities && desc->graphics && desc->graphics->data && !flags && device == 0 &&
+             !standin.joined.data,
+         "a context is made wrongly");
+    standin.joined = *desc->graphics;
+    return driver_context_push(*context = &graphics_context);
+}
+
+int driver_context_limit(size_t *value, int limit) {
+    MAY_FAIL();
+    RULE(is_in_graphics() && limit == BERTH_CUDA_SHARED_BYTES_IN_GRAPHICS, "no such limit");
+    *value = most_shared_bytes(0);
+    return 0;
+}
+
+int driver_context_destroy(void *context) {
+    RULE(context == &graphics_context && standin.joined.data, "%p is no context to destroy",
+         context);
+    lock();
+    for (const object *each = objects; each; each = each->next)
+        RULE(!each->in_graphics, "an object of kind %d outlives its context", each->kind);
+    unlock();
+    standin.joined = (berth_cuda_graphics_queue){0};
     return 0;
 }
 
@@ -255,7 +292,7 @@ uint32_t shared_limit_of(const kernel *function) {
     if (STANDIN_HIP)
         return most_shared_bytes(current_device());
     uint32_t asked = shared_limits[current_device()][function->id];
-    return asked ? asked : 48 << 10;
+    return asked && !is_in_graphics() ? asked : 48 << 10;
 }
 
 int driver_module_function(void **function, void *module, const char *name) {

@@ -18,10 +18,12 @@ BERTH_GPU_CALLS(AS_HIP)
 BERTH_HIP_CALLS(AS_HIP)
 BERTH_CUDA_CALLS(HIDDEN)
 BERTH_CUDA_12_3_CALLS(HIDDEN)
+BERTH_CUDA_GRAPHICS_CALLS(HIDDEN)
 #else
 BERTH_GPU_CALLS(AS_CUDA)
 BERTH_CUDA_CALLS(AS_CUDA)
 BERTH_CUDA_12_3_CALLS(AS_CUDA)
+BERTH_CUDA_GRAPHICS_CALLS(AS_CUDA)
 BERTH_HIP_CALLS(HIDDEN)
 #endif
 
@@ -63,7 +65,7 @@ typedef struct object {
     void *handle; /* what the caller knows it by */
     char *bytes;  /* where the host finds its memory */
     size_t size;
-    bool accessible;
+    bool accessible, in_graphics;
     bool lacks_edge; /* to the last node of a graph */
     struct object *parent;
     _Atomic long users; /* children, or operations that are still queued */
