@@ -108,5 +108,16 @@ QUANTISED = [
     *_converted("float16", "resnet50", "vit-s"),
 ]
 
+# What a GPU is timed on, besides the suite.
+GPU_LARGE = [
+    Case("resnet50-batch32", image(batch=32)),
+    Case("resnet34-720p", image(720, 1280)),
+    Case("vit-b", image()),
+    Case("vit-b-batch16", image(batch=16)),
+    Case("upscaler-1080p", image(1080, 1920)),
+]
+# More lengths than a session keeps plans for. The first is their mean.
+GPU_LENGTHS = Case("minilm-free", lambda rng: tokens(128)(rng) + tokens(*range(96, 161))(rng))
+
 MEMORY = [*SUITE, *(case for case in WIDE if case.name in ("unet", "bert-base"))]
 WEIGHTS = [case for case in WIDE if case.name == "bert-base"]

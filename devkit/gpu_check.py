@@ -6,9 +6,9 @@ hangs does not stop the others. Logs go to build/gpu-check.
 
 import json
 import os
+import re
 import shutil
 import signal
-import statistics
 import subprocess
 import sys
 import sysconfig
@@ -21,19 +21,20 @@ from pathlib import Path
 import onnxruntime as ort
 from tabulate import tabulate
 
-from bench.cases import SUITE
+from bench.cases import GPU_LARGE, GPU_LENGTHS, SUITE
 from devkit import ROOT, sessions
+from devkit.gpu_targets import TARGETS, engines_of
 from devkit.variants import blurred_negative
 
 DEVICE = "cuda:0"
 LOGS = ROOT / "build/gpu-check"
 BUDGET_SECONDS = 560
 NAMES = [case.name for case in SUITE]
-PEERS = {"fast": ("torch-fp16", 1.5), "exact": ("torch-fp32", 1.0)}
-# What is lost without the libraries, and with no measuring at all.
-VARIANTS = ["fast-kernels", "fast-untuned", "exact-kernels"]
+EXPORT = [sys.executable, "-c", "import sys, devkit.models as m; print(m.model_path(sys.argv[1]))"]
+BENCH = [sys.executable, "-m", "bench.gpu"]
 TESTS = ["gpu", "gpu_halves", "random_graphs", "special_values", "empty_tensors", "onnx_node_cases"]
-LEAST_VULKAN_GAIN = 5
+FRAME_SIZE, TIMED_FRAMES, MOST_IN_FLIGHT = (1920, 1080), 500, 4
+NOT_JOINED = "queue is not joined"
 PYTEST = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider"]
 
 Command = Sequence[str | Path | int]
@@ -65,16 +66,25 @@ def ort_library() -> Path:
 
 
 def frames_per_second(
-    build: Path, plugin: Path, device: str, way: str, size: tuple[int, int], frames: int
+    build: Path,
+    plugin: Path,
+    device: str,
+    way: str,
+    size: tuple[int, int],
+    frames: int,
+    in_flight: int = 1,
+    seconds: float = 20,
 ) -> tuple[float, str]:
     """From examples/vulkan_gpu, with its output. 0 if it failed."""
     with tempfile.NamedTemporaryFile(suffix=".onnx") as model:
         Path(model.name).write_bytes(blurred_negative(*size))
         program = build / "bin/vulkan_gpu_example"
         passed, output = execute(
-            [program, ort_library(), plugin, model.name, device, way, *size, frames], 20
+            [program, ort_library(), plugin, model.name, device, way, *size, frames, in_flight],
+            seconds,
         )
-    return float(output.splitlines()[-1].split()[0]) if passed else 0, output
+    rate = re.search(r"^([\d.]+) frames per second", output, re.MULTILINE)
+    return float(rate[1]) if passed and rate else 0, output
 
 
 class Check:
@@ -88,9 +98,11 @@ class Check:
         ending = output.strip().splitlines()[-1 if passed else -12 :]
         print(f"{'ok  ' if passed else 'FAIL'} {name}: " + "\n     ".join(ending), flush=True)
 
+    def allow(self, seconds: float) -> float:
+        return max(0, min(seconds, self.deadline - time.monotonic()))
+
     def run(self, name: str, command: Command, seconds: float, **environment: str) -> str:
-        seconds = max(0, min(seconds, self.deadline - time.monotonic()))
-        passed, output = execute(command, seconds, **environment)
+        passed, output = execute(command, self.allow(seconds), **environment)
         self.note(name, passed, output)
         return output
 
@@ -118,8 +130,7 @@ class Check:
             self.run(Path(program).name, [self.build / "tests" / program, DEVICE], 45)
 
     def models(self) -> None:
-        export = "import sys, devkit.models as models; print(models.model_path(sys.argv[1]))"
-        self.run_each("export", NAMES, lambda name: [sys.executable, "-c", export, name], 90)
+        self.run_each("export", NAMES, lambda name: [*EXPORT, name], 90)
         # Each model has a process of its own, as measuring its layers takes seconds.
         parts = {name: (name, "not isa_cap and not suite_model") for name in TESTS}
         parts |= {name: ("gpu", f"suite_model and {name}") for name in NAMES}
@@ -155,65 +166,45 @@ class Check:
             BERTH_TUNING="off",
         )
 
+    def time_frame(self, way: str, size: tuple[int, int], in_flight: int) -> str:
+        """In microseconds, for a table."""
+        plugin, seconds = sessions.plugin_path(), self.allow(20)
+        rate, output = frames_per_second(
+            self.build, plugin, DEVICE, way, size, TIMED_FRAMES, in_flight, seconds
+        )
+        self.note(f"vulkan-{way}-{size[1]}p-{in_flight}", rate > 0 and "timeline" in output, output)
+        return "cannot join" if NOT_JOINED in output else f"{1e6 / rate:.0f}" if rate else ""
+
     def vulkan(self) -> None:
-        rates = {}
-        for way in ("shared", "staged", "early"):
-            rates[way], output = frames_per_second(
-                self.build, sessions.plugin_path(), DEVICE, way, (1920, 1080), 500
-            )
-            self.note(f"vulkan-{way}", rates[way] > 0 and "timeline" in output, output)
-        gain = rates["shared"] / rates["staged"] if rates["staged"] else 0
-        summary = f"{gain:.2f}x the frames of staging; the target is {LEAST_VULKAN_GAIN}x"
-        self.note("vulkan-speed", gain >= LEAST_VULKAN_GAIN, summary)
+        """A frame of one pixel costs only what is fixed: the calls, and the switch of context."""
+        rows = [
+            [way, count, *(self.time_frame(way, size, count) for size in (FRAME_SIZE, (1, 1)))]
+            for way in ("shared", "joined")
+            for count in (1, MOST_IN_FLIGHT)
+        ]
+        rows += [[way, 1, self.time_frame(way, FRAME_SIZE, 1)] for way in ("early", "staged")]
+        columns = ["µs", "frames in flight", f"a frame at {FRAME_SIZE[1]}p", "its fixed cost"]
+        print("\n" + tabulate(rows, columns, "pipe") + "\n", flush=True)
 
     def time_engines(self, name: str, *engines: str) -> dict[str, dict[str, float]]:
-        command = [sys.executable, "-m", "bench.gpu", name, *engines]
-        lines = self.run(f"time-{name}-{engines[0]}", command, 60).splitlines()
+        lines = self.run(f"time-{name}", [*BENCH, name, *engines], 75).splitlines()
         results = [json.loads(line) for line in lines if line.startswith('{"engine"')]
         return {result["engine"]: result for result in results}
 
-    def compare(self, ours: str, peer: str, times: dict[str, dict[str, dict[str, float]]]) -> float:
-        """Prints their table, and returns the mean gain, or 0 if a figure is missing."""
-        pairs = {name: (t[ours], t[peer]) for name, t in times.items() if {ours, peer} <= set(t)}
-        gains = {name: theirs["median"] / mine["median"] for name, (mine, theirs) in pairs.items()}
-        rows = [
-            [
-                name,
-                *(f"{t['median']:.0f} ±{t['spread'] / 2:.0f}" for t in pair),
-                f"{gains[name]:.2f}",
-            ]
-            for name, pair in pairs.items()
-        ]
-        print("\n" + tabulate(rows, ["µs", ours, peer, "gain"], "pipe") + "\n", flush=True)
-        return statistics.geometric_mean(gains.values()) if len(gains) == len(NAMES) else 0
-
     def speed(self) -> None:
-        engines = [engine for ours, (peer, _) in PEERS.items() for engine in (ours, peer)]
-        times = {name: self.time_engines(name, *engines, *VARIANTS) for name in NAMES}
-        columns = [*PEERS, *VARIANTS]
-        rows = [
-            [
-                name,
-                *("{median:.0f} ({ready:.1f})".format(**t[c]) if c in t else "" for c in columns),
-            ]
-            for name, t in times.items()
-        ]
-        print("\n" + tabulate(rows, ["µs (s to get ready)", *columns], "pipe"), flush=True)
-        for ours, (peer, least) in PEERS.items():
-            gain = self.compare(ours, peer, times)
-            self.note(f"speed-{ours}", gain >= least, f"{gain:.2f}x {peer}; the target is {least}x")
-
-    def compiled(self) -> None:
-        """Compiles all at once, so that timing them one by one finds PyTorch's cache warm."""
-        module = [sys.executable, "-m", "bench.gpu"]
-        self.run_each("compile", NAMES, lambda name: [*module, name, "torch-compile"], 120)
-        times = {name: self.time_engines(name, "torch-compile", "fast") for name in NAMES}
-        gain = self.compare("fast", "torch-compile", times)
-        self.note("speed-compiled", gain > 0, f"{gain:.2f}x torch.compile")
+        # All at once, so that timing them one by one finds the files and PyTorch's cache ready.
+        cases = [*SUITE, GPU_LENGTHS, *GPU_LARGE]
+        commands = {f"compile-{name}": [*BENCH, name, "torch-compile"] for name in NAMES}
+        commands |= {f"export-{case.name}": [*EXPORT, case.name] for case in cases}
+        self.run_each("prepare", commands, lambda name: commands[name], 120)
+        times = {case.name: self.time_engines(case.name, *engines_of(case)) for case in cases}
+        for target in TARGETS:
+            print(f"\n{target.table(times)}\n", flush=True)
+            self.note(f"speed-{target.name}", *target.verdict(times))
 
 
 # What matters most comes first, in case time runs out.
-STEPS = ["probes", "conformance", "models", "vulkan", "speed", "layers", "sanitizer", "compiled"]
+STEPS = ["probes", "conformance", "models", "vulkan", "speed", "sanitizer", "layers"]
 
 
 def main(folder: str, *steps: str) -> str | None:

@@ -26,6 +26,8 @@ def _three_nodes() -> bytes:
 BUILT: dict[str, Callable[[], bytes]] = {
     "resnet18": lambda: resnet(18, RandomWeights()),
     "resnet50": lambda: resnet(50, RandomWeights()),
+    "resnet34-720p": lambda: resnet(34, RandomWeights(), (1, 3, 720, 1280)),
+    "resnet50-batch32": lambda: resnet(50, RandomWeights(), (32, 3, 224, 224)),
     "resnet18-free": lambda: resnet(18, RandomWeights(), ("batch", 3, "height", "width")),
     "resnet18-imagenet": lambda: resnet(18, TimmWeights("timm/resnet18.a1_in1k")),
     "resnet18-imagenet-batches": lambda: resnet(

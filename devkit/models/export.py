@@ -38,12 +38,12 @@ class FirstOutput(nn.Module):
         return next(iter(results.values()))
 
 
-def _image(height: int, width: int) -> dict[str, Tensor]:
-    return {"image": torch.randn(1, 3, height, width)}
+def _image(height: int, width: int, batch: int = 1) -> dict[str, Tensor]:
+    return {"image": torch.randn(batch, 3, height, width)}
 
 
-def _timm(name: str, size: int = 224, **options: Any) -> Recipe:
-    return Recipe(lambda: timm.create_model(name), _image(size, size), **options)
+def _timm(name: str, size: int = 224, batch: int = 1, **options: Any) -> Recipe:
+    return Recipe(lambda: timm.create_model(name), _image(size, size, batch), **options)
 
 
 def _bert(layers: int, width: int, **options: Any) -> Recipe:
@@ -101,6 +101,10 @@ def recipes() -> dict[str, Recipe]:
         "whisper-tiny-encoder": Recipe(_whisper_tiny_encoder, {"mel": torch.randn(1, 80, 3000)}),
         "wav2vec2-base": Recipe(_wav2vec2_base, {"audio": torch.randn(1, 32000)}),
         "bert-base": _bert(12, 768, free_axes={0: "batch", 1: "sequence"}, opset=14),
+        "minilm-free": _bert(6, 384, free_axes={1: "sequence"}),
+        "vit-b": _timm("vit_base_patch16_224"),
+        "vit-b-batch16": _timm("vit_base_patch16_224", batch=16),
+        "upscaler-1080p": Recipe(networks.upscaler, _image(1080, 1920)),
     }
 
 

@@ -18,6 +18,14 @@ def espcn() -> nn.Module:
     )
 
 
+def upscaler() -> nn.Module:
+    """Doubles the size of an RGB image with eight narrow layers, as is done for live video."""
+    layers: list[nn.Module] = []
+    for inputs, outputs in pairwise([3, *[32] * 7, 12]):
+        layers += [nn.Conv2d(inputs, outputs, 3, padding=1), nn.ReLU()]
+    return nn.Sequential(*layers[:-1], nn.PixelShuffle(2))
+
+
 def _conv_block(
     inputs: int, outputs: int, size: int = 1, stride: int = 1, activation: type = nn.SiLU
 ) -> nn.Module:

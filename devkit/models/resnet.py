@@ -9,7 +9,7 @@ from safetensors.numpy import load_file
 from devkit import Array
 from devkit.builder import Dims, GraphBuilder, random_weight
 
-BLOCKS = {18: (2, 2, 2, 2), 50: (3, 4, 6, 3)}
+BLOCKS = {18: (2, 2, 2, 2), 34: (3, 4, 6, 3), 50: (3, 4, 6, 3)}
 CLASSES = 1000
 
 

@@ -1,10 +1,12 @@
 /* Vulkan draws a frame in the GPU's memory, a model turns it into its blurred negative there, and
- * Vulkan reads the result. One exported timeline orders all three. Prints the frames per second.
- * Every pixel of the first and the last frame is checked, and one of each timed frame between.
+ * Vulkan reads the result. Two exported timelines order all three. Prints the frames per second,
+ * with SLOTS frames in flight. Every pixel of the first and the last frame is checked, and one of
+ * each frame between.
  *
  * The model takes "frame" to "result", both uint8 of shape 1, HEIGHT, WIDTH, 4. The ways are:
  *   shared  as above
  *   early   the same, but each wait is queued before its signal
+ *   joined  the same as shared, but CUDA runs in Vulkan's queue, where the driver allows it
  *   staged  through pinned memory of the host, for comparison */
 #include "renderer.h"
 
@@ -18,11 +20,24 @@
 
 #define CHECK(call) ((call) == BERTH_OK ? (void)0 : die(#call, berth_last_error()))
 
-enum { ORT_LIBRARY = 1, PLUGIN, MODEL, DEVICE, WAY, WIDTH, HEIGHT, FRAMES, ARGUMENTS };
-enum { WARM_UP = 5, CHANNELS = 4, POSITIONS = 251 };
+enum { ORT_LIBRARY = 1, PLUGIN, MODEL, DEVICE, WAY, WIDTH, HEIGHT, FRAMES, SLOTS, ARGUMENTS };
+enum { WARM_UP_ROUNDS = 3, CHANNELS = 4, POSITIONS = 251 };
 
 static const OrtApi *ort;
 static const OrtInteropApi *interop;
+
+/* OrtGraphicsInteropConfig and its two calls, which the headers have from version 1.25 on. */
+typedef struct graphics_config {
+    uint32_t version;
+    int api;
+    void *command_queue;
+    const OrtKeyValuePairs *options;
+} graphics_config;
+
+static const struct graphics_calls {
+    OrtStatus *(*init)(const OrtEpDevice *device, const graphics_config *config);
+    OrtStatus *(*deinit)(const OrtEpDevice *device);
+} * graphics;
 
 typedef struct inference {
     OrtEnv *env;
@@ -31,11 +46,13 @@ typedef struct inference {
     OrtExternalResourceImporter *importer;
     OrtSyncStream *stream;
     OrtRunOptions *options;
-    OrtExternalSemaphoreHandle *timeline;
-    /* In place of Vulkan's timeline, where that cannot be exported. The host then passes it on. */
-    berth_semaphore *relay;
-    /* The frame and the result: where Vulkan has them, and on the GPU if that is elsewhere. */
-    OrtValue *shared[2], *staged[2];
+    OrtExternalSemaphoreHandle *timelines[2];
+    /* In place of Vulkan's timelines, where they cannot be exported. The host then passes on. */
+    berth_semaphore *relays[2];
+    way how;
+    uint32_t slots;
+    /* Frames and results: where Vulkan has them, and on the GPU if that is elsewhere. */
+    OrtValue *shared[MOST_SLOTS][2], *staged[2];
     OrtAllocator *allocator;
 } inference;
 
@@ -84,14 +101,33 @@ static const char *metadata(const OrtEpDevice *device, const char *key) {
     return ort->GetKeyValue(ort->EpDevice_EpMetadata(device), key);
 }
 
-static void open_session(inference *self, char **argv) {
+/* Before anything else uses the device. Berth logs a warning if it cannot. */
+static void join_queue(const inference *self, const OrtApiBase *base, const void *queue) {
+    enum { FIRST_VERSION = 25, VULKAN = 2 };
+    if (!queue || !base->GetApi(FIRST_VERSION)) {
+        (void)fprintf(stderr, "the renderer's queue is not joined: %s\n",
+                      queue ? "ONNX Runtime is older than 1.25" : "Vulkan does not offer it");
+        return;
+    }
+    graphics = (const void *)(&interop->SignalSemaphore + 1);
+    char address[24];
+    (void)snprintf(address, sizeof address, "%zu", (size_t)queue);
+    OrtKeyValuePairs *options;
+    ort->CreateKeyValuePairs(&options);
+    ort->AddKeyValuePair(options, BERTH_ORT_VULKAN_QUEUE, address);
+    check(graphics->init(self->device, &(graphics_config){FIRST_VERSION, VULKAN, NULL, options}));
+    ort->ReleaseKeyValuePairs(options);
+}
+
+static void open_session(inference *self, const renderer *vulkan, char **argv) {
     void *library = dlopen(argv[ORT_LIBRARY], RTLD_NOW);
     __typeof__(OrtGetApiBase) *get_base = library ? dlsym(library, "OrtGetApiBase") : NULL;
     if (!get_base)
         die("ONNX Runtime", dlerror());
     ort = get_base()->GetApi(ORT_API_VERSION);
     interop = ort->GetInteropApi();
-    check(ort->CreateEnv(ORT_LOGGING_LEVEL_ERROR, "vulkan", &self->env));
+    check(ort->CreateEnv(self->how == JOINED ? ORT_LOGGING_LEVEL_WARNING : ORT_LOGGING_LEVEL_ERROR,
+                         "vulkan", &self->env));
     check(ort->RegisterExecutionProviderLibrary(self->env, "berth", argv[PLUGIN]));
     const OrtEpDevice *const *devices;
     size_t count;
@@ -101,6 +137,8 @@ static void open_session(inference *self, char **argv) {
             self->device = devices[i];
     if (!self->device)
         die(argv[DEVICE], "there is no such device");
+    if (self->how == JOINED)
+        join_queue(self, get_base(), renderer_compute_queue(vulkan));
     OrtSessionOptions *options;
     check(ort->CreateSessionOptions(&options));
     check(ort->SessionOptionsAppendExecutionProvider_V2(options, self->env, &self->device, 1, NULL,
@@ -114,8 +152,7 @@ static void open_session(inference *self, char **argv) {
     ort->RunOptionsSetSyncStream(self->options, self->stream);
 }
 
-static void import_frames(inference *self, const renderer *vulkan, const int64_t dims[4],
-                          bool staged) {
+static void import_frames(inference *self, const renderer *vulkan, const int64_t dims[4]) {
     const ONNXTensorElementDataType bytes = ONNX_TENSOR_ELEMENT_DATA_TYPE_UINT8;
     size_t size;
     int fd = renderer_export_memory(vulkan, &size);
@@ -127,25 +164,26 @@ static void import_frames(inference *self, const renderer *vulkan, const int64_t
     check(ort->CreateAllocator(self->session,
                                ort->EpDevice_MemoryInfo(self->device, OrtDeviceMemoryType_DEFAULT),
                                &self->allocator));
-    for (int i = 0; i < 2; i++) {
+    for (uint32_t i = 0; i < 2 * self->slots; i++) {
         OrtExternalTensorDescriptor view = {ORT_API_VERSION, bytes, dims, 4,
                                             (size_t)(i * dims[1] * dims[2] * dims[3])};
-        check(interop->CreateTensorFromMemory(self->importer, memory, &view, &self->shared[i]));
-        if (staged)
-            check(ort->CreateTensorAsOrtValue(self->allocator, dims, 4, bytes, &self->staged[i]));
+        check(interop->CreateTensorFromMemory(self->importer, memory, &view,
+                                              &self->shared[i / 2][i % 2]));
     }
+    for (int i = 0; i < 2 && self->how == STAGED; i++)
+        check(ort->CreateTensorAsOrtValue(self->allocator, dims, 4, bytes, &self->staged[i]));
     interop->ReleaseExternalMemoryHandle(memory);
 }
 
-static void import_timeline(inference *self, const renderer *vulkan) {
-    berth_handle fd = renderer_export_timeline(vulkan);
+static void import_timeline(inference *self, const renderer *vulkan, timeline which) {
+    berth_handle fd = renderer_export_timeline(vulkan, which);
     if (fd < 0) {
-        CHECK(berth_semaphore_create(BERTH_TIMELINE, &self->relay));
-        CHECK(berth_semaphore_export(self->relay, &fd));
+        CHECK(berth_semaphore_create(BERTH_TIMELINE, &self->relays[which]));
+        CHECK(berth_semaphore_export(self->relays[which], &fd));
     }
     OrtExternalSemaphoreDescriptor desc = {ORT_API_VERSION, BERTH_ORT_SEMAPHORE_TIMELINE_FD,
                                            BERTH_ORT_FD(fd)};
-    check(interop->ImportSemaphore(self->importer, &desc, &self->timeline));
+    check(interop->ImportSemaphore(self->importer, &desc, &self->timelines[which]));
     berth_handle_close(fd);
 }
 
@@ -154,37 +192,46 @@ static void copy(const inference *self, const OrtValue *from, OrtValue *to) {
         check(ort->CopyTensors(self->env, &from, &to, self->stream, 1));
 }
 
-static void queue_model(inference *self, uint64_t drawn) {
-    OrtValue **tensors = self->staged[0] ? self->staged : self->shared;
-    check(interop->WaitSemaphore(self->importer, self->timeline, self->stream, drawn));
-    copy(self, self->shared[0], self->staged[0]);
+/* Frames count from 1, and each signals its number. */
+static void queue_model(inference *self, uint32_t number) {
+    OrtValue **shared = self->shared[number % self->slots];
+    OrtValue **tensors = self->how == STAGED ? self->staged : shared;
+    check(interop->WaitSemaphore(self->importer, self->timelines[DRAWN], self->stream, number));
+    copy(self, shared[0], self->staged[0]);
     check(ort->Run(self->session, self->options, (const char *[]){"frame"},
                    (const OrtValue *[]){tensors[0]}, 1, (const char *[]){"result"}, 1,
                    &tensors[1]));
-    copy(self, self->staged[1], self->shared[1]);
-    check(interop->SignalSemaphore(self->importer, self->timeline, self->stream, drawn + 1));
+    copy(self, self->staged[1], shared[1]);
+    check(
+        interop->SignalSemaphore(self->importer, self->timelines[INFERRED], self->stream, number));
 }
 
-static void run_frame(inference *self, const renderer *vulkan, const scene *shown, uint32_t number,
-                      bool early, bool checks_all) {
-    size_t position = (size_t)(number % POSITIONS) * CHANNELS;
-    uint64_t drawn = 2 * (uint64_t)number + 1;
-    if (early)
-        queue_model(self, drawn);
-    renderer_draw(vulkan, position, drawn);
-    if (!early)
-        queue_model(self, drawn);
-    if (self->relay) {
+static size_t position_of(uint32_t number) {
+    return (size_t)(number % POSITIONS) * CHANNELS;
+}
+
+static void begin_frame(inference *self, const renderer *vulkan, uint32_t number) {
+    if (self->how == EARLY)
+        queue_model(self, number);
+    renderer_draw(vulkan, number % self->slots, position_of(number), number);
+    if (self->how != EARLY)
+        queue_model(self, number);
+    if (self->relays[DRAWN]) {
         renderer_finish(vulkan);
-        CHECK(berth_semaphore_signal(self->relay, drawn));
-        CHECK(berth_semaphore_wait(self->relay, drawn + 1, BERTH_FOREVER));
+        CHECK(berth_semaphore_signal(self->relays[DRAWN], number));
     }
+}
+
+static void end_frame(const inference *self, const renderer *vulkan, const scene *shown,
+                      uint32_t number, bool checks_all) {
+    if (self->relays[INFERRED])
+        CHECK(berth_semaphore_wait(self->relays[INFERRED], number, BERTH_FOREVER));
     size_t middle = (size_t)(shown->height / 2 * shown->width + shown->width / 2) * CHANNELS;
     size_t first = checks_all ? 0 : middle;
     size_t size = checks_all ? shown->frame_bytes : CHANNELS;
-    const uint8_t *result = renderer_read(vulkan, first, size, self->relay ? drawn : drawn + 1);
+    const uint8_t *result = renderer_read(vulkan, number % self->slots, first, size, number);
     for (size_t i = first; i < first + size; i++)
-        if (result[i] != expected_byte(shown, shown->picture + position, i)) {
+        if (result[i] != expected_byte(shown, shown->picture + position_of(number), i)) {
             char where[80];
             (void)snprintf(where, sizeof where, "pixel %zu, %zu of frame %u",
                            i / CHANNELS % (size_t)shown->width, i / CHANNELS / (size_t)shown->width,
@@ -193,19 +240,40 @@ static void run_frame(inference *self, const renderer *vulkan, const scene *show
         }
 }
 
+/* Frames from `first` until `end`, of which the last has ended when this returns. */
+static void run_frames(inference *self, const renderer *vulkan, const scene *shown, uint32_t first,
+                       uint32_t end, bool checks_all) {
+    for (uint32_t begun = first, ended = first; ended < end; ended++) {
+        while (begun < end && begun < ended + self->slots)
+            begin_frame(self, vulkan, begun++);
+        end_frame(self, vulkan, shown, ended, checks_all);
+    }
+}
+
 static void close_session(const inference *self) {
     ort->ReleaseRunOptions(self->options);
     ort->ReleaseSyncStream(self->stream);
     for (int i = 0; i < 2; i++) {
-        ort->ReleaseValue(self->shared[i]);
+        for (uint32_t slot = 0; slot < self->slots; slot++)
+            ort->ReleaseValue(self->shared[slot][i]);
         ort->ReleaseValue(self->staged[i]);
+        interop->ReleaseExternalSemaphoreHandle(self->timelines[i]);
+        berth_semaphore_release(self->relays[i]);
     }
     ort->ReleaseAllocator(self->allocator);
-    interop->ReleaseExternalSemaphoreHandle(self->timeline);
     interop->ReleaseExternalResourceImporter(self->importer);
     ort->ReleaseSession(self->session);
+    if (graphics)
+        check(graphics->deinit(self->device));
     ort->ReleaseEnv(self->env);
-    berth_semaphore_release(self->relay);
+}
+
+static way way_named(const char *name) {
+    static const char *const names[] = {"shared", "early", "joined", "staged"};
+    for (way each = SHARED; each <= STAGED; each++)
+        if (strcmp(name, names[each]) == 0)
+            return each;
+    die(name, "is none of shared, early, joined and staged");
 }
 
 static double seconds(void) {
@@ -216,31 +284,32 @@ static double seconds(void) {
 
 int main(int argc, char **argv) {
     if (argc != ARGUMENTS)
-        die("usage",
-            "vulkan_gpu_example ORT PLUGIN MODEL DEVICE shared|early|staged WIDTH HEIGHT FRAMES");
+        die("usage", "vulkan_gpu_example ORT PLUGIN MODEL DEVICE WAY WIDTH HEIGHT FRAMES SLOTS");
     scene shown = make_scene(strtol(argv[WIDTH], NULL, 10), strtol(argv[HEIGHT], NULL, 10));
     const int64_t dims[] = {1, shown.height, shown.width, CHANNELS};
     uint32_t frames = (uint32_t)strtoul(argv[FRAMES], NULL, 10);
-    bool staged = strcmp(argv[WAY], "staged") == 0;
-    bool early = strcmp(argv[WAY], "early") == 0;
-    inference self = {0};
-    open_session(&self, argv);
+    inference self = {.how = way_named(argv[WAY]),
+                      .slots = (uint32_t)strtoul(argv[SLOTS], NULL, 10)};
+    if (self.slots < 1 || self.slots > MOST_SLOTS)
+        die("SLOTS", "must be from 1 to 8");
     berth_device *device;
     CHECK(berth_device_find(argv[DEVICE], &device));
     renderer *vulkan = renderer_open(berth_device_id(device, BERTH_DEVICE_UUID), shown.frame_bytes,
-                                     staged, shown.picture, shown.picture_bytes);
-    import_frames(&self, vulkan, dims, staged);
-    import_timeline(&self, vulkan);
+                                     self.slots, self.how, shown.picture, shown.picture_bytes);
+    open_session(&self, vulkan, argv);
+    import_frames(&self, vulkan, dims);
+    import_timeline(&self, vulkan, DRAWN);
+    import_timeline(&self, vulkan, INFERRED);
 
-    double start = 0;
-    for (uint32_t number = 0; number < WARM_UP + frames; number++) {
-        start = number == WARM_UP ? seconds() : start;
-        run_frame(&self, vulkan, &shown, number, early, number == 0);
-    }
+    uint32_t first = 2 + WARM_UP_ROUNDS * self.slots;
+    run_frames(&self, vulkan, &shown, 1, 2, true);
+    run_frames(&self, vulkan, &shown, 2, first, false);
+    double start = seconds();
+    run_frames(&self, vulkan, &shown, first, first + frames, false);
     double elapsed = seconds() - start;
-    run_frame(&self, vulkan, &shown, WARM_UP + frames, early, true);
+    run_frames(&self, vulkan, &shown, first + frames, first + frames + 1, true);
     printf("%.1f frames per second, ordered by %s\n", frames / elapsed,
-           self.relay ? "the host" : "Vulkan's timeline");
+           self.relays[DRAWN] ? "the host" : "Vulkan's timeline");
     close_session(&self);
     renderer_close(vulkan);
     free(shown.picture);

@@ -157,13 +157,14 @@ def test_a_child_can_use_cuda_after_its_parent_has_registered_the_plugin():
 def test_a_pytorch_tensor_goes_in_and_one_comes_out():
     import torch
 
-    from bench.gpu import bind_tensors
-
     model, feed = small_network()
     session = whole_session(model)
     (expected,) = cpu_session(model).run(None, feed)
     y = torch.full(expected.shape, torch.nan, device="cuda")
     x = torch.from_numpy(feed["x"]).cuda()
     torch.cuda.synchronize()
-    session.run_with_iobinding(bind_tensors(session, {"x": x}, y))
+    binding = session.io_binding()
+    binding.bind_input("x", "cuda", 0, np.float32, x.shape, x.data_ptr())
+    binding.bind_output(session.get_outputs()[0].name, "cuda", 0, np.float32, y.shape, y.data_ptr())
+    session.run_with_iobinding(binding)
     assert_same([y.cpu().numpy()], [expected])
