@@ -75,8 +75,9 @@ static berth_status read_desc(const berth_cli_arguments *arguments, float white,
     berth_rectangle *crop = &desc->crop;
     BERTH_TRY(read_pixels("size", berth_cli_value(arguments, "size"), 'x', 2,
                           (uint32_t *[]){&desc->width, &desc->height}));
-    BERTH_TRY(read_pixels("crop", berth_cli_value(arguments, "crop"), ',', 4,
-                          (uint32_t *[]){&crop->x, &crop->y, &crop->width, &crop->height}));
+    BERTH_TRY(read_pixels(
+        "crop", berth_cli_value(arguments, "crop"), ',', 4,
+        (uint32_t *[]){(uint32_t *)&crop->x, (uint32_t *)&crop->y, &crop->width, &crop->height}));
     BERTH_TRY(berth_cli_choice(arguments, "fit", BERTH_FIT_NAMES, (int *)&desc->fit));
     BERTH_TRY(berth_cli_choice(arguments, "filter", BERTH_FILTER_NAMES, (int *)&desc->filter));
     BERTH_TRY(berth_cli_choice(arguments, "order", "rgb|bgr", (int *)&desc->order));
@@ -107,8 +108,8 @@ static berth_status take_raw(const char *raw, const uint8_t *bytes, size_t size,
     int format = berth_names_find(BERTH_FORMAT_NAMES, name);
     if (format < 0 || !raw[length])
         return BERTH_FAIL(BERTH_INVALID_ARGUMENT,
-                          "--raw is \"%s\", not FORMAT:WxH with nv12, i420, yuyv, rgb8, bgr8, "
-                          "rgba8, bgra8, r8, rgba16 or r16",
+                          "--raw is \"%s\", not FORMAT:WxH with nv12, nv21, p010, i420, yuyv, "
+                          "uyvy, rgb8, bgr8, rgba8, bgra8, r8, rgba16 or r16",
                           raw);
     self->desc = (berth_image_desc){sizeof self->desc, .format = format};
     BERTH_TRY(read_pixels("raw", raw + length + 1, 'x', 2,

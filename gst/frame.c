@@ -1,6 +1,6 @@
 #include "frame.h"
 
-#include "core/memory.h"
+#include "base/status.h"
 
 enum { MAX_PLANES = 3 };
 
@@ -10,7 +10,8 @@ static const berth_format formats[] = {
     [GST_VIDEO_FORMAT_RGB] = BERTH_FORMAT_RGB8,   [GST_VIDEO_FORMAT_BGR] = BERTH_FORMAT_BGR8,
     [GST_VIDEO_FORMAT_RGBA] = BERTH_FORMAT_RGBA8, [GST_VIDEO_FORMAT_BGRA] = BERTH_FORMAT_BGRA8,
     [GST_VIDEO_FORMAT_RGBx] = BERTH_FORMAT_RGBA8, [GST_VIDEO_FORMAT_BGRx] = BERTH_FORMAT_BGRA8,
-    [GST_VIDEO_FORMAT_GRAY8] = BERTH_FORMAT_R8,
+    [GST_VIDEO_FORMAT_GRAY8] = BERTH_FORMAT_R8,   [GST_VIDEO_FORMAT_NV21] = BERTH_FORMAT_NV21,
+    [GST_VIDEO_FORMAT_UYVY] = BERTH_FORMAT_UYVY,  [GST_VIDEO_FORMAT_P010_10LE] = BERTH_FORMAT_P010,
 };
 
 typedef struct mapped_plane {
@@ -30,6 +31,13 @@ typedef struct mapped_frame {
     mapped_plane planes[MAX_PLANES];
 } mapped_frame;
 
+static berth_color_matrix matrix_of(GstVideoColorMatrix matrix) {
+    return matrix == GST_VIDEO_COLOR_MATRIX_BT601    ? BERTH_MATRIX_BT601
+           : matrix == GST_VIDEO_COLOR_MATRIX_BT709  ? BERTH_MATRIX_BT709
+           : matrix == GST_VIDEO_COLOR_MATRIX_BT2020 ? BERTH_MATRIX_BT2020
+                                                     : BERTH_MATRIX_BY_SIZE;
+}
+
 berth_status berth_gst_frame_read_caps(const GstCaps *caps, GstVideoInfo *video) {
     if (!gst_video_info_from_caps(video, caps))
         return BERTH_FAIL(BERTH_INVALID_ARGUMENT, "the caps do not describe a video frame");
@@ -39,11 +47,11 @@ berth_status berth_gst_frame_read_caps(const GstCaps *caps, GstVideoInfo *video)
         site ? gst_video_chroma_site_from_string(site) : GST_VIDEO_CHROMA_SITE_UNKNOWN;
     GstVideoColorMatrix matrix = video->colorimetry.matrix;
     if (!GST_VIDEO_INFO_IS_YUV(video) || matrix == GST_VIDEO_COLOR_MATRIX_UNKNOWN ||
-        matrix == GST_VIDEO_COLOR_MATRIX_BT601 || matrix == GST_VIDEO_COLOR_MATRIX_BT709)
+        matrix_of(matrix) != BERTH_MATRIX_BY_SIZE)
         return BERTH_OK;
     g_autofree gchar *name = gst_video_colorimetry_to_string(&video->colorimetry);
     return BERTH_FAIL(BERTH_UNSUPPORTED,
-                      "the matrix of colorimetry %s is neither BT.601 nor BT.709: put "
+                      "the matrix of colorimetry %s is not BT.601, BT.709 or BT.2020: put "
                       "`videoconvert ! video/x-raw,format=RGBx` before the element",
                       name);
 }
@@ -57,9 +65,7 @@ static berth_chroma_siting siting_of(GstVideoChromaSite site) {
 
 static void describe_colors(const GstVideoInfo *video, berth_frame_desc *desc) {
     const GstVideoColorimetry *colors = &video->colorimetry;
-    desc->matrix = colors->matrix == GST_VIDEO_COLOR_MATRIX_BT601   ? BERTH_MATRIX_BT601
-                   : colors->matrix == GST_VIDEO_COLOR_MATRIX_BT709 ? BERTH_MATRIX_BT709
-                                                                    : BERTH_MATRIX_BY_SIZE;
+    desc->matrix = matrix_of(colors->matrix);
     desc->range =
         colors->range == GST_VIDEO_COLOR_RANGE_0_255 ? BERTH_RANGE_FULL : BERTH_RANGE_LIMITED;
     desc->siting = siting_of(video->chroma_site);
@@ -75,7 +81,7 @@ static void describe_colors(const GstVideoInfo *video, berth_frame_desc *desc) {
 
 berth_rectangle berth_gst_frame_visible(const GstVideoInfo *video, GstBuffer *buffer) {
     const GstVideoCropMeta *crop = gst_buffer_get_video_crop_meta(buffer);
-    return crop ? (berth_rectangle){crop->x, crop->y, crop->width, crop->height}
+    return crop ? (berth_rectangle){(int32_t)crop->x, (int32_t)crop->y, crop->width, crop->height}
                 : (berth_rectangle){0, 0, (uint32_t)video->width, (uint32_t)video->height};
 }
 
@@ -109,7 +115,7 @@ static bool map_through_meta(const mapped_frame *frame, guint index, mapped_plan
     return false;
 }
 
-/* Pbindings by plane, since mapping a whole buffer would copy its memories into one. */
+/* Plane by plane, since mapping a whole buffer would copy its memories into one. */
 static berth_status map_plane(mapped_frame *frame, const GstVideoInfo *video, guint index) {
     mapped_plane *plane = &frame->planes[index];
     if (map_through_meta(frame, index, plane))
@@ -149,7 +155,8 @@ static berth_status map_frame(const GstVideoInfo *video, GstBuffer *buffer, mapp
         return BERTH_FAIL(BERTH_INVALID_ARGUMENT, "it is %ux%u, but each side must be from 1 to %d",
                           frame->width, frame->height, BERTH_FRAME_MAX_SIDE);
     /* The last pixel of an odd row has a whole pair's room. */
-    if (video->finfo->format == GST_VIDEO_FORMAT_YUY2)
+    if (video->finfo->format == GST_VIDEO_FORMAT_YUY2 ||
+        video->finfo->format == GST_VIDEO_FORMAT_UYVY)
         frame->width = GST_ROUND_UP_2(frame->width);
     for (; frame->mapped < video->finfo->n_planes; frame->mapped++)
         BERTH_TRY(
@@ -177,19 +184,17 @@ static berth_status convert(const mapped_frame *frame, const berth_frame_desc *d
     }
     berth_plane_layout layouts[MAX_PLANES] = {0};
     for (guint i = 0; i < frame->mapped; i++) {
-        /* Berth's planes are in the order of their first components. */
+        /* YV12 is I420 with its last two planes exchanged. */
         const mapped_plane *plane = &frame->planes[frame->format->plane[i]];
         layouts[i].offset = (uintptr_t)plane->data - start;
         layouts[i].row_pitch = (size_t)plane->stride;
     }
-    /* Not an import, which would read the process's list of mappings for each frame, and refuse the
-     * gaps between planes. Each plane has been checked against its own mapping. */
-    berth_memory planes = {.references = 1,
-                           .device = tensor->device,
-                           .address = (char *)start,
-                           .size = end - start,
-                           .read_only = true,
-                           .borrowed = true};
+    /* It spans the gaps between the planes, each of which has been checked against its mapping. */
+    berth_memory_desc span = {sizeof span, BERTH_MEMORY_HOST_POINTER,
+                              BERTH_MEMORY_READ_ONLY | BERTH_MEMORY_UNCHECKED,
+                              .pointer = (void *)start, .size = end - start};
+    berth_memory *planes = NULL;
+    BERTH_TRY(berth_memory_import(NULL, &span, &planes));
     berth_image_desc layout = {.struct_size = sizeof layout,
                                .format = formats[frame->format->format],
                                .width = frame->width,
@@ -197,24 +202,39 @@ static berth_status convert(const mapped_frame *frame, const berth_frame_desc *d
                                .layouts = layouts,
                                .layout_count = frame->mapped};
     berth_image *image = NULL;
-    BERTH_TRY(berth_image_map(&planes, &layout, &image));
-    berth_status status = berth_frame_to_tensor(image, desc, tensor, 0, NULL);
+    berth_status status = berth_image_map(planes, &layout, &image);
+    berth_memory_release(planes);
+    if (status == BERTH_OK)
+        status = berth_frame_to_tensor(image, desc, tensor, 0, NULL);
     berth_image_release(image);
     return status;
+}
+
+/* Padding would show what a crop meta hides, so here a crop must lie inside. */
+static berth_status check_inside(const char *what, berth_rectangle part, guint width,
+                                 guint height) {
+    if (part.x < 0 || part.y < 0 || part.x + (gint64)part.width > width ||
+        part.y + (gint64)part.height > height)
+        return BERTH_FAIL(BERTH_INVALID_ARGUMENT, "%s of %ux%u at %d,%d leaves the frame of %ux%u",
+                          what, part.width, part.height, part.x, part.y, width, height);
+    return BERTH_OK;
 }
 
 berth_status berth_gst_frame_convert(const GstVideoInfo *video, GstBuffer *buffer,
                                      const berth_frame_desc *desc, berth_memory *tensor) {
     berth_rectangle visible = berth_gst_frame_visible(video, buffer);
-    berth_frame_desc whole = *desc;
-    if (!g_uint_checked_add(&whole.crop.x, visible.x, desc->crop.x) ||
-        !g_uint_checked_add(&whole.crop.y, visible.y, desc->crop.y))
-        return BERTH_FAIL(BERTH_INVALID_ARGUMENT, "its crop meta leaves the frame");
-    describe_colors(video, &whole);
+    BERTH_TRY(check_inside("the crop", desc->crop, visible.width, visible.height));
     mapped_frame frame;
     berth_status status = map_frame(video, buffer, &frame);
     if (status == BERTH_OK)
+        status = check_inside("its crop meta", visible, frame.width, frame.height);
+    if (status == BERTH_OK) {
+        berth_frame_desc whole = *desc;
+        whole.crop.x += visible.x;
+        whole.crop.y += visible.y;
+        describe_colors(video, &whole);
         status = convert(&frame, &whole, tensor);
+    }
     unmap_frame(&frame);
     return status;
 }

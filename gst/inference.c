@@ -1,5 +1,6 @@
 #include "inference.h"
 
+#include "base/frame_tensor.h"
 #include "frame.h"
 #include "result.h"
 
@@ -73,8 +74,9 @@ static berth_status check_input(const berth_signature *model) {
         return BERTH_FAIL(BERTH_UNSUPPORTED, "the model has %zu inputs, but a frame fills only one",
                           model->input_count);
     const berth_tensor_info *input = &model->tensors[0];
-    if (input->type != BERTH_F32 && input->type != BERTH_U8)
-        return BERTH_FAIL(BERTH_UNSUPPORTED, "the input \"%s\" is %s, not float32 or uint8",
+    if (!berth_frame_has_type(input->type))
+        return BERTH_FAIL(BERTH_UNSUPPORTED,
+                          "the input \"%s\" is %s, not float32, float16, uint8 or int8",
                           input->name, berth_element_describe(input->type)->name);
     if (!berth_shape_takes_frames(input))
         return BERTH_FAIL(BERTH_UNSUPPORTED,
@@ -124,34 +126,18 @@ void berth_gst_bindings_clear(berth_gst_bindings *bindings) {
     *bindings = (berth_gst_bindings){0};
 }
 
-/* Makes the bindings hold an input of that shape, with room for it as floats. */
+/* Makes the bindings hold an input of that shape. */
 static berth_status fit_bindings(const berth_host_model *model, const berth_tensor_info *input,
                                  berth_gst_bindings *bindings) {
     if (bindings->values && bindings->values[0] &&
         memcmp(bindings->input.dims, input->dims, sizeof input->dims) == 0)
         return BERTH_OK;
     berth_gst_bindings_clear(bindings);
-    size_t float_bytes = input->type == BERTH_U8 ? input->size * sizeof(float) : input->size;
-    BERTH_TRY(berth_memory_create(NULL, float_bytes, &bindings->memory));
+    BERTH_TRY(berth_memory_create(NULL, input->size, &bindings->memory));
     bindings->input = *input;
     bindings->input.data = berth_memory_data(bindings->memory);
     bindings->values = g_new0(OrtValue *, 1 + model->signature.output_count);
     return berth_host_value_wrap(model, &bindings->input, &bindings->values[0]);
-}
-
-/* In place, a block at a time: the bytes never catch up with the floats that are yet to be read. */
-static void narrow_to_bytes(void *data, size_t count) {
-    enum { BLOCK = 1024 };
-    uint8_t bytes[BLOCK];
-    for (size_t done = 0; done < count; done += BLOCK) {
-        const float *from = (const float *)data + done;
-        size_t length = MIN((size_t)BLOCK, count - done);
-        for (size_t i = 0; i < length; i++) {
-            float level = from[i] * 255 + 0.5F;
-            bytes[i] = (uint8_t)CLAMP(level, 0, 255);
-        }
-        memcpy((uint8_t *)data + done, bytes, length);
-    }
 }
 
 static berth_status run(const berth_gst_session *session, berth_gst_bindings *bindings,
@@ -174,18 +160,17 @@ berth_status berth_gst_infer(const berth_gst_session *session, berth_gst_binding
                              GstStructure **result) {
     berth_rectangle visible = berth_gst_frame_visible(video, buffer);
     berth_rectangle *crop = &desc.crop;
-    if (!(crop->x | crop->y | crop->width | crop->height))
+    if (!crop->x && !crop->y && !crop->width && !crop->height)
         *crop = (berth_rectangle){0, 0, visible.width, visible.height};
     berth_tensor_info input = {0};
     berth_rectangle picture;
     BERTH_TRY(berth_shape_apply_frame(&session->model.signature.tensors[0], visible.width,
                                       visible.height, &desc, &input));
+    desc.type = input.type;
     BERTH_TRY(berth_frame_place(visible.width, visible.height, &desc, &picture));
     BERTH_TRY(fit_bindings(&session->model, &input, bindings));
     BERTH_TRY(BERTH_IN_CONTEXT(berth_gst_frame_convert(video, buffer, &desc, bindings->memory),
                                "cannot convert the frame"));
-    if (input.type == BERTH_U8)
-        narrow_to_bytes(bindings->input.data, input.size);
 
     g_autoptr(GstStructure) made = berth_gst_result_new(visible, &desc, picture);
     BERTH_TRY(BERTH_IN_CONTEXT(run(session, bindings, made), "the model failed"));

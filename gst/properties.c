@@ -93,6 +93,12 @@ void berth_gst_properties_install(GObjectClass *class) {
         per_channel("std", "Standard deviation", "Then divides it: one value or three (empty = 1)");
     specs[BERTH_GST_PAD] = per_channel(
         "pad", "Pad", "The letterbox's colour, between 0 and 1: one value or three (empty = 0)");
+    specs[BERTH_GST_SCALE] = g_param_spec_float(
+        "scale", "Scale", "Of a quantised input (0 = colours from 0 to 1 take its whole range)", 0,
+        G_MAXFLOAT, 0, PER_FRAME);
+    specs[BERTH_GST_ZERO_POINT] =
+        g_param_spec_int("zero-point", "Zero point", "Of a quantised input that has a scale",
+                         INT8_MIN, UINT8_MAX, 0, PER_FRAME);
     specs[BERTH_GST_POST_MESSAGES] = g_param_spec_boolean(
         "post-messages", "Post messages", "Post each result on the bus", FALSE, PER_FRAME);
     specs[BERTH_GST_LATENCY] = g_param_spec_uint64(
@@ -150,13 +156,11 @@ static berth_status read_crop(const GValue *array, berth_rectangle *crop) {
     if (count != 0 && count != 4)
         return BERTH_FAIL(BERTH_INVALID_ARGUMENT, "crop has %u values, not x, y, width and height",
                           count);
-    uint32_t *fields[] = {&crop->x, &crop->y, &crop->width, &crop->height};
-    for (guint i = 0; i < count; i++) {
-        gint pixels = g_value_get_int(gst_value_array_get_value(array, i));
-        if (pixels < 0)
-            return BERTH_FAIL(BERTH_INVALID_ARGUMENT, "crop has the negative value %d", pixels);
-        *fields[i] = (uint32_t)pixels;
-    }
+    gint pixels[4] = {0};
+    for (guint i = 0; i < count; i++)
+        if ((pixels[i] = g_value_get_int(gst_value_array_get_value(array, i))) < 0)
+            return BERTH_FAIL(BERTH_INVALID_ARGUMENT, "crop has the negative value %d", pixels[i]);
+    *crop = (berth_rectangle){pixels[0], pixels[1], (uint32_t)pixels[2], (uint32_t)pixels[3]};
     return BERTH_OK;
 }
 
@@ -171,6 +175,8 @@ berth_status berth_gst_properties_frame(const berth_gst_properties *properties,
         .fit = g_value_get_enum(&values[BERTH_GST_FIT]),
         .order = g_value_get_enum(&values[BERTH_GST_ORDER]),
         .layout = g_value_get_enum(&values[BERTH_GST_LAYOUT]),
+        .scale = g_value_get_float(&values[BERTH_GST_SCALE]),
+        .zero_point = g_value_get_int(&values[BERTH_GST_ZERO_POINT]),
     };
     BERTH_TRY(read_channels(values, BERTH_GST_MEAN, 0, desc->mean));
     BERTH_TRY(read_channels(values, BERTH_GST_STD, 1, desc->std));

@@ -28,10 +28,10 @@ GstStructure *berth_gst_result_new(berth_rectangle frame, const berth_frame_desc
         guint value;
     } sizes[] = {
         {"frame-width", frame.width},     {"frame-height", frame.height},
-        {"crop-x", desc->crop.x},         {"crop-y", desc->crop.y},
+        {"crop-x", (guint)desc->crop.x},  {"crop-y", (guint)desc->crop.y},
         {"crop-width", desc->crop.width}, {"crop-height", desc->crop.height},
         {"input-width", desc->width},     {"input-height", desc->height},
-        {"picture-x", picture.x},         {"picture-y", picture.y},
+        {"picture-x", (guint)picture.x},  {"picture-y", (guint)picture.y},
         {"picture-width", picture.width}, {"picture-height", picture.height},
     };
     GstStructure *result = gst_structure_new_empty(BERTH_GST_RESULT_NAME);

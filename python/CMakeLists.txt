@@ -1,5 +1,6 @@
 add_library(berth_python MODULE
   native/client.c
+  native/convert.c
   native/describe.c
   native/dlpack_export.c
   native/dlpack_import.c
@@ -7,12 +8,14 @@ add_library(berth_python MODULE
   native/image.c
   native/memory.c
   native/module.c
+  native/placement.c
+  native/planes.c
   native/run.c
   native/semaphore.c
   native/stream.c
   native/support.c
   native/tensor.c)
-target_link_libraries(berth_python PRIVATE berth Python::Module)
+target_link_libraries(berth_python PRIVATE berth Python::Module m)
 # For the tables of names, which are headers alone.
 target_include_directories(berth_python PRIVATE ${PROJECT_SOURCE_DIR}/src)
 target_compile_definitions(berth_python PRIVATE

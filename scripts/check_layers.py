@@ -21,11 +21,10 @@ LAYERS = {
     "src/ops": "base os core graph weights kernels backends",
     "src/ort": "base os core graph weights kernels ops",
     # Clients, which reach the engine only through ONNX Runtime. Of the single headers, the command
-    # needs a raw frame's size, the cache folder's format and the retry of a guessed shape, and the
-    # element wraps mapped planes.
+    # needs a raw frame's size, the cache folder's format and the retry of a guessed shape.
     "src/host": "base os serve/protocol.h",
     "cli": "base os host serve core/image.h weights/cache.h ort/shape_guess.h",
-    "gst": "base host core/memory.h",
+    "gst": "base host",
     "python": "base",
 }
 

@@ -24,6 +24,9 @@ add_library(berth_base OBJECT
   core/copied.c
   core/device.c
   core/frame.c
+  core/frame_desc.c
+  core/frame_format.c
+  core/frame_write.c
   core/futex_semaphore.c
   core/image.c
   core/memory.c

@@ -31,6 +31,9 @@ typedef enum berth_format {
     BERTH_FORMAT_NV12, /* a plane of Y, then one of U and V at half the width and height */
     BERTH_FORMAT_I420, /* a plane of Y, then one of U and one of V at half the width and height */
     BERTH_FORMAT_YUYV, /* one plane of two channels: Y, and U or V in turn. The width is even. */
+    BERTH_FORMAT_NV21, /* as NV12, with V before U */
+    BERTH_FORMAT_UYVY, /* as YUYV, with U or V before Y */
+    BERTH_FORMAT_P010, /* as NV12, with ten bits at the top of each sample's sixteen */
 } berth_format;
 
 /* Where one plane of one level lies, in bytes. A pitch of 0 means no padding. */

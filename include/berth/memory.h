@@ -18,6 +18,9 @@ typedef enum berth_memory_flags {
     BERTH_MEMORY_SEALED = 2,
     /* A Vulkan dedicated allocation. GPU drivers must be told; the CPU devices do not care. */
     BERTH_MEMORY_DEDICATED = 4,
+    /* Take a host pointer on trust, with no system call, as for a decoder's every frame. Only the
+     * bytes that are used need exist. */
+    BERTH_MEMORY_UNCHECKED = 8,
 } berth_memory_flags;
 
 typedef struct berth_memory_desc {

@@ -26,7 +26,7 @@ static PyObject *describe_view(PyObject *name, const Py_buffer *view, int32_t ty
                          berth_py_is_host(device) ? NULL : berth_device_name(device));
 }
 
-static int32_t type_of(const Py_buffer *view) {
+int32_t berth_py_buffer_type(const Py_buffer *view) {
     const char *format = view->format + strspn(view->format, "@=<");
     if (strlen(format) != 1)
         return 0;
@@ -46,7 +46,7 @@ static PyObject *describe_buffer(PyObject *name, PyObject *value, bool is_output
     Py_buffer view;
     if (PyObject_GetBuffer(value, &view, PyBUF_RECORDS_RO) != 0)
         return NULL;
-    PyObject *result = describe_view(name, &view, type_of(&view), NULL, is_output);
+    PyObject *result = describe_view(name, &view, berth_py_buffer_type(&view), NULL, is_output);
     PyBuffer_Release(&view);
     return result;
 }

@@ -40,9 +40,32 @@ bool berth_py_read_layouts(const char *format, size_t pitch, PyObject *planes,
     layouts[1] = (berth_plane_layout){pitch * desc->height, .row_pitch = chroma_pitch};
     layouts[2] = layouts[1];
     layouts[2].offset += chroma_pitch * (desc->height - desc->height / 2);
-    desc->layout_count =
-        1 + (desc->format == BERTH_FORMAT_NV12) + 2 * (desc->format == BERTH_FORMAT_I420);
+    bool semi_planar = desc->format == BERTH_FORMAT_NV12 || desc->format == BERTH_FORMAT_NV21 ||
+                       desc->format == BERTH_FORMAT_P010;
+    desc->layout_count = 1 + semi_planar + 2 * (desc->format == BERTH_FORMAT_I420);
     return true;
+}
+
+static bool round_edges(double start, double length, int32_t *first, uint32_t *count) {
+    if (!(fabs(start) <= 1 << 30 && length >= 0 && length <= 1 << 30))
+        return false;
+    *first = (int32_t)floor(start + 0.5);
+    *count = (uint32_t)Py_MAX(floor(start + length + 0.5) - *first, length > 0);
+    return true;
+}
+
+bool berth_py_read_box(PyObject *value, berth_rectangle *box) {
+    double x = 0;
+    double y = 0;
+    double width = 0;
+    double height = 0;
+    if (!PyArg_Parse(value, "(dddd);a crop is (x, y, width, height)", &x, &y, &width, &height))
+        return false;
+    if (round_edges(x, width, &box->x, &box->width) &&
+        round_edges(y, height, &box->y, &box->height))
+        return true;
+    PyErr_Format(PyExc_ValueError, "the crop %R has a negative size, or is out of range", value);
+    return false;
 }
 
 static bool read_color(PyObject *value, float color[3]) {
@@ -59,17 +82,14 @@ static bool read_choice(const char *key, const char *names, PyObject *value, voi
 }
 
 /* In the order of option_names. */
-enum { CROP, MEAN, STD, PAD, MATRIX, RANGE, SITING, FILTER, FIT, ORDER, LAYOUT };
-static const char option_names[] = "crop|mean|std|pad|matrix|range|siting|filter|fit|order|layout";
+enum { CROP, MEAN, STD, PAD, SCALE, ZERO_POINT, MATRIX, RANGE, SITING, FILTER, FIT, ORDER, LAYOUT };
+static const char option_names[] =
+    "crop|mean|std|pad|scale|zero_point|matrix|range|siting|filter|fit|order|layout";
 
 static bool read_option(int option, const char *key, PyObject *value, berth_frame_desc *desc) {
-    berth_rectangle *crop = &desc->crop;
     switch (option) {
     case CROP:
-        return value == Py_None ||
-               PyArg_Parse(value, "(O&O&O&O&);crop is (x, y, width, height)", berth_py_to_count,
-                           &crop->x, berth_py_to_count, &crop->y, berth_py_to_count, &crop->width,
-                           berth_py_to_count, &crop->height);
+        return value == Py_None || berth_py_read_box(value, &desc->crop);
     case MEAN:
         return read_color(value, desc->mean);
     case STD:
@@ -79,6 +99,13 @@ static bool read_option(int option, const char *key, PyObject *value, berth_fram
         return !PyErr_Occurred();
     case PAD:
         return read_color(value, desc->pad);
+    case SCALE:
+        /* To libberth, 0 would mean the default. */
+        if (PyArg_Parse(value, "f", &desc->scale) && desc->scale == 0)
+            PyErr_SetString(PyExc_ValueError, "scale cannot be 0");
+        return !PyErr_Occurred();
+    case ZERO_POINT:
+        return PyArg_Parse(value, "i", &desc->zero_point);
     case MATRIX:
         return read_choice(key, BERTH_MATRIX_NAMES, value, &desc->matrix);
     case RANGE:

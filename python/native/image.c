@@ -69,53 +69,18 @@ static PyObject *view_plane(image *self, PyObject *arguments, PyObject *keywords
                                4 - skipped, dims + skipped, strides + skipped);
 }
 
-static bool is_channels(Py_ssize_t dimension) {
-    return dimension == 1 || dimension == 3;
-}
-
-static bool fit_tensor(const berth_py_tensor *tensor, bool has_layout, berth_frame_desc *desc) {
-    if (tensor->type == BERTH_F32 && tensor->dense &&
-        (tensor->rank == 3 || (tensor->rank == 4 && tensor->shape[0] == 1))) {
-        const Py_ssize_t *dims = tensor->shape + tensor->rank - 3;
-        if (!has_layout)
-            desc->layout = is_channels(dims[0]) ? BERTH_NCHW : BERTH_NHWC;
-        bool planar = desc->layout == BERTH_NCHW;
-        Py_ssize_t channels = dims[planar ? 0 : 2];
-        desc->height = (uint32_t)Py_MIN(dims[planar], UINT32_MAX);
-        desc->width = (uint32_t)Py_MIN(dims[planar + 1], UINT32_MAX);
-        desc->order = channels == 1 ? BERTH_ORDER_GRAY : desc->order;
-        if (channels == (desc->order == BERTH_ORDER_GRAY ? 1 : 3))
-            return true;
-    }
-    PyErr_Format(PyExc_ValueError,
-                 "%R is not one dense float32 picture, of three channels or one for gray", tensor);
-    return false;
+static PyObject *convert(image *self, PyObject *arguments, PyObject *keywords, bool to_tensor) {
+    berth_py_frame frame = {self->image, self->width, self->height, self->owner->device,
+                            self->owner};
+    return berth_py_convert(&frame, arguments, keywords, to_tensor);
 }
 
 static PyObject *to_tensor(image *self, PyObject *arguments, PyObject *keywords) {
-    static const char *const names[] = {"tensor", "stream", NULL};
-    berth_frame_desc desc;
-    bool has_layout = false;
-    berth_py_tensor *tensor = NULL;
-    berth_stream *stream = NULL;
-    PyObject *rest = berth_py_read_frame_options(keywords, &desc, &has_layout);
-    bool parsed =
-        rest && BERTH_PY_PARSE(arguments, rest, "O!|$O&:to_tensor", names, berth_py_tensor_type,
-                               &tensor, berth_py_to_stream, &stream);
-    Py_XDECREF(rest);
-    berth_rectangle picture;
-    if (!parsed || !fit_tensor(tensor, has_layout, &desc) ||
-        !berth_py_check(berth_frame_place(self->width, self->height, &desc, &picture)))
-        return NULL;
-    if (!stream && !berth_py_await_frameworks(self->owner->exported ? self->owner : tensor->owner))
-        return NULL;
-    PyThreadState *thread = PyEval_SaveThread();
-    berth_status status =
-        berth_frame_to_tensor(self->image, &desc, tensor->owner->memory, tensor->offset, stream);
-    PyEval_RestoreThread(thread);
-    if (!berth_py_check(status))
-        return NULL;
-    return Py_BuildValue("IIII", picture.x, picture.y, picture.width, picture.height);
+    return convert(self, arguments, keywords, true);
+}
+
+static PyObject *from_tensor(image *self, PyObject *arguments, PyObject *keywords) {
+    return convert(self, arguments, keywords, false);
 }
 
 static PyObject *get_format(image *self, void *unused) {
@@ -129,6 +94,8 @@ static PyMethodDef methods[] = {
     BERTH_PY_METHOD("to_tensor", to_tensor, BERTH_PY_KEYWORDS,
                     "Colours, crops, resizes and normalises into a model's input, and returns "
                     "where the picture lands."),
+    BERTH_PY_METHOD("from_tensor", from_tensor, BERTH_PY_KEYWORDS,
+                    "The way back: writes a model's output into this image."),
     {0},
 };
 

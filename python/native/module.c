@@ -22,6 +22,8 @@ static PyMethodDef functions[] = {
         "describe", berth_py_describe, METH_VARARGS,
         "Where the inputs and the outputs of a run lie, and what keeps them there. Waits "
         "for their producers, and if `unordered`, for those they were exported to."),
+    BERTH_PY_METHOD("planes_to_tensor", berth_py_planes_to_tensor, BERTH_PY_KEYWORDS,
+                    "Image.to_tensor, from a format, a size and each plane's buffer and pitch."),
     {0},
 };
 
@@ -41,6 +43,7 @@ PyMODINIT_FUNC PyInit__berth(void) {
                                                       PyExc_RuntimeError, NULL);
     if (module && PyModule_AddObjectRef(module, "FailedError", berth_py_failed_error) == 0 &&
         PyModule_AddStringConstant(module, "version", BERTH_VERSION) == 0 &&
+        berth_py_placement_add(module) &&
         add_type(module, &berth_py_memory_spec, &berth_py_memory_type) &&
         add_type(module, &berth_py_tensor_spec, &berth_py_tensor_type) &&
         add_type(module, &berth_py_image_spec, &berth_py_image_type) &&

@@ -167,8 +167,38 @@ bool berth_py_read_layouts(const char *format, size_t pitch, PyObject *planes,
 /* Returns a dict of the keywords that are not among them. */
 PyObject *berth_py_read_frame_options(PyObject *keywords, berth_frame_desc *desc, bool *has_layout);
 
+/* x, y, width and height. Edges that lie between pixels move to the nearest. */
+bool berth_py_read_box(PyObject *value, berth_rectangle *box);
+
+/* convert.c */
+
+typedef struct berth_py_frame {
+    berth_image *image;
+    uint32_t width, height;
+    berth_device *device;
+    const berth_py_memory *owner; /* NULL for another library's frame */
+} berth_py_frame;
+
+/* to_tensor or from_tensor. */
+PyObject *berth_py_convert(const berth_py_frame *frame, PyObject *arguments, PyObject *keywords,
+                           bool to_tensor);
+
+/* planes.c */
+
+/* Host memory that the caller keeps alive. */
+bool berth_py_borrow(berth_device *device, void *data, size_t size, bool writable,
+                     berth_memory **memory);
+PyObject *berth_py_planes_to_tensor(PyObject *module, PyObject *arguments, PyObject *keywords);
+
+/* placement.c */
+
+bool berth_py_placement_add(PyObject *module);
+PyObject *berth_py_placement_new(berth_frame_placement placement);
+
 /* describe.c */
 
+/* 0 for one that we lack. */
+int32_t berth_py_buffer_type(const Py_buffer *view);
 PyObject *berth_py_describe(PyObject *module, PyObject *arguments);
 
 /* run.c */

@@ -1,8 +1,8 @@
 import os
 from collections.abc import Callable, Sequence
-from typing import Any, Literal, Protocol, Self, TypeAlias, TypedDict, Unpack, final
+from typing import Any, Literal, Protocol, Self, TypeAlias, TypedDict, Unpack, final, overload
 
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 version: str
 
@@ -16,18 +16,26 @@ _Planes: TypeAlias = Sequence[Sequence[int]]
 # Name, address, bytes, dtype, shape, and the device unless it is the host.
 Place: TypeAlias = tuple[str, int, int, str, tuple[int, ...], str | None]
 
-class _FrameOptions(TypedDict, total=False):
-    crop: tuple[int, int, int, int] | None
+# x, y, width and height.
+_Box: TypeAlias = Sequence[float]
+_Pixels: TypeAlias = Tensor | NDArray[Any]
+
+class _Settings(TypedDict, total=False):
     mean: _Color
     std: _Color
     pad: _Color
-    matrix: Literal["auto", "bt601", "bt709"]
+    scale: float
+    zero_point: int
+    matrix: Literal["auto", "bt601", "bt709", "bt2020"]
     range: Literal["limited", "full"]
     siting: Literal["left", "center", "top-left", "top", "bottom-left", "bottom"]
     filter: Literal["bilinear", "antialiased"]
     fit: Literal["stretch", "letterbox"]
-    order: Literal["rgb", "bgr", "gray"]
+    order: Literal["rgb", "bgr", "gray", "rgba", "alpha"]
     layout: Literal["nchw", "nhwc"]
+
+class _FrameOptions(_Settings, total=False):
+    crop: _Box | None
 
 class FailedError(RuntimeError): ...
 
@@ -35,6 +43,30 @@ def devices() -> list[str]: ...
 def describe(
     inputs: dict[str, Any], outputs: dict[str, Any], unordered: bool, /
 ) -> tuple[tuple[tuple[Place, ...], tuple[Place, ...]], list[object], list[Memory]]: ...
+
+def planes_to_tensor(
+    format: str,
+    width: int,
+    height: int,
+    planes: tuple[tuple[object, int], ...],
+    tensor: _Pixels,
+    /,
+    **options: Any,
+) -> Any: ...
+
+@final
+class Placement(tuple[int, int, int, int]):
+    @property
+    def x(self) -> int: ...
+    @property
+    def y(self) -> int: ...
+    @property
+    def width(self) -> int: ...
+    @property
+    def height(self) -> int: ...
+    @property
+    def crop(self) -> tuple[int, int, int, int]: ...
+    def to_frame(self, points: ArrayLike, /) -> NDArray[Any]: ...
 
 @final
 class Memory:
@@ -121,9 +153,22 @@ class Image:
     @property
     def _arguments(self) -> tuple[tuple[Any, ...], dict[str, Any]]: ...
     def plane(self, index: int = 0, level: int = 0) -> Tensor: ...
+    @overload
     def to_tensor(
-        self, tensor: Tensor, *, stream: Stream | None = None, **options: Unpack[_FrameOptions]
-    ) -> tuple[int, int, int, int]: ...
+        self, tensor: _Pixels, *, stream: Stream | None = None, **options: Unpack[_FrameOptions]
+    ) -> Placement: ...
+    @overload
+    def to_tensor(
+        self,
+        tensor: _Pixels,
+        *,
+        crop: Sequence[_Box] | NDArray[Any],
+        stream: Stream | None = None,
+        **options: Unpack[_Settings],
+    ) -> list[Placement]: ...
+    def from_tensor(
+        self, tensor: _Pixels, *, stream: Stream | None = None, **options: Unpack[_FrameOptions]
+    ) -> Placement: ...
 
 @final
 class Semaphore:

@@ -15,14 +15,14 @@
 
 #define BERTH_FORMAT_NAMES                                                                        \
     "|r8|rg8|rgb8|rgba8|bgr8|bgra8|r16|rg16|rgba16|r16f|rg16f|rgba16f|r32f|rg32f|rgb32f|rgba32f|" \
-    "nv12|i420|yuyv"
+    "nv12|i420|yuyv|nv21|uyvy|p010"
 #define BERTH_SEMAPHORE_KIND_NAMES "|timeline|binary|keyed-mutex"
-#define BERTH_MATRIX_NAMES "auto|bt601|bt709"
+#define BERTH_MATRIX_NAMES "auto|bt601|bt709|bt2020"
 #define BERTH_RANGE_NAMES "limited|full"
 #define BERTH_SITING_NAMES "left|center|top-left|top|bottom-left|bottom"
 #define BERTH_FILTER_NAMES "bilinear|antialiased"
 #define BERTH_FIT_NAMES "stretch|letterbox"
-#define BERTH_ORDER_NAMES "rgb|bgr|gray"
+#define BERTH_ORDER_NAMES "rgb|bgr|gray|rgba|alpha"
 #define BERTH_LAYOUT_NAMES "nchw|nhwc"
 
 /* An array, by berth_device_id_kind. */

@@ -14,6 +14,7 @@ typedef struct berth_copy berth_copy;
 typedef struct berth_conversion berth_conversion;
 typedef struct berth_tiling berth_tiling;
 struct berth_frame_job;
+struct berth_frame_write_job;
 struct berth_gpu_queue;
 
 /* A kind of work that a driver runs. Both functions get the stream's own copy of a payload. */
@@ -45,10 +46,11 @@ typedef struct berth_backend {
     berth_status (*semaphore_import)(berth_device *device, const berth_semaphore_desc *desc,
                                      berth_semaphore **semaphore);
 
-    /* With no stream, these three are done when they return. Queued, they hold their memories. */
+    /* With no stream, these four are done when they return. Queued, they hold their memories. */
     berth_status (*copy)(berth_device *device, const berth_copy *copy, berth_stream *stream);
     berth_status (*convert)(const berth_conversion *job, berth_stream *stream);
     berth_status (*convert_frame)(const struct berth_frame_job *job, berth_stream *stream);
+    berth_status (*write_frame)(const struct berth_frame_write_job *job, berth_stream *stream);
 
     berth_status (*stream_create)(berth_device *device, berth_stream **stream);
     /* Optional. */

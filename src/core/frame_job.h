@@ -1,7 +1,7 @@
 /* A checked request to turn a frame into a tensor, in terms that need no knowledge of formats.
  *
  * Each of the three components is resampled to the picture's size, at its own resolution. `color`
- * then takes them to channels, which are clamped to [0, 255], scaled and biased. */
+ * then takes them to the tensor's channels, which are clamped, and rounded to its type. */
 #ifndef BERTH_CORE_FRAME_JOB_H
 #define BERTH_CORE_FRAME_JOB_H
 
@@ -33,14 +33,27 @@ static inline berth_frame_span berth_frame_taps(const berth_frame_axis *axis, in
     return taps;
 }
 
+/* The two taps of an axis whose radius is 1, and the second one's weight. */
+typedef struct berth_frame_pair {
+    int32_t index[2];
+    float fraction;
+} berth_frame_pair;
+
+static inline berth_frame_pair berth_frame_nearest_two(const berth_frame_axis *axis, int64_t i) {
+    double at = berth_frame_centre(axis, i);
+    at = at < axis->first ? axis->first : at > axis->last ? axis->last : at;
+    int32_t low = (int32_t)at;
+    berth_frame_pair pair = {{low, low + (low < axis->last)}, (float)(at - low)};
+    return pair;
+}
+
 /* Sample (x, y) is number offset + x * stride of the row at plane + y * pitch. */
 typedef struct berth_frame_component {
-    const uint8_t *plane;
+    uint8_t *plane;
     size_t pitch;
     int32_t row_size;    /* the samples of a row that may be read */
     int32_t sample_size; /* 1 or 2 bytes */
     int32_t offset, stride;
-    berth_frame_axis x, y;
 } berth_frame_component;
 
 static inline float berth_frame_sample(const uint8_t *row, int64_t i, int32_t sample_size) {
@@ -54,20 +67,33 @@ typedef enum berth_frame_packing {
     BERTH_PACKING_INTERLEAVED, /* all */
 } berth_frame_packing;
 
+/* Channel c of pixel (x, y) is element c * channel_step + (y * width + x) * pixel_step. */
+typedef struct berth_frame_tensor {
+    void *data;
+    int32_t type, channels, width, height;
+    size_t channel_step, pixel_step;
+    size_t size; /* in bytes, of one picture */
+} berth_frame_tensor;
+
+/* One crop, which becomes one picture of the tensor. */
+typedef struct berth_frame_view {
+    berth_frame_axis x[2], y[2]; /* for the first component, and for the other two */
+    berth_rectangle picture;     /* the pixels that show the frame, which may be none */
+} berth_frame_view;
+
+/* A job is a GPU kernel's argument, so it must stay under 4 KiB. */
+enum { BERTH_FRAME_JOB_VIEWS = 16 };
+
 typedef struct berth_frame_job {
     berth_frame_component components[3];
     berth_frame_packing packing;
-    int32_t channels;  /* 3 or 1 */
     float color[3][4]; /* for each channel: a factor for each component, and a constant */
-    float scale[3], bias[3];
+    float low[3], high[3];
     float pad[3]; /* as it stands in the tensor, all round the picture */
-
-    /* Channel c of pixel (x, y) is tensor[c * channel_step + (y * width + x) * pixel_step]. */
-    float *tensor;
-    int32_t width, height;
-    size_t channel_step, pixel_step;
-    berth_rectangle picture;
+    berth_frame_tensor tensor;
     berth_memory *frame_memory, *tensor_memory;
+    size_t view_count;
+    berth_frame_view views[BERTH_FRAME_JOB_VIEWS];
 } berth_frame_job;
 
 /* The CPU's variants, each of which does a whole job. */

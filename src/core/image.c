@@ -33,6 +33,9 @@ static const format_info formats[] = {
     [BERTH_FORMAT_NV12] = {BERTH_SAMPLE_U8, {1, 2}, false},
     [BERTH_FORMAT_I420] = {BERTH_SAMPLE_U8, {1, 1, 1}, false},
     [BERTH_FORMAT_YUYV] = {BERTH_SAMPLE_U8, {2}, false},
+    [BERTH_FORMAT_NV21] = {BERTH_SAMPLE_U8, {1, 2}, false},
+    [BERTH_FORMAT_UYVY] = {BERTH_SAMPLE_U8, {2}, false},
+    [BERTH_FORMAT_P010] = {BERTH_SAMPLE_U16, {1, 2}, false},
 };
 
 static const uint32_t sample_sizes[] = {
@@ -119,9 +122,11 @@ static berth_status check_desc(const berth_image_desc *desc, uint32_t *planes_pe
     if (levels > most_levels)
         return BERTH_FAIL(BERTH_INVALID_ARGUMENT, "levels is %u, but this size has at most %u",
                           levels, most_levels);
-    if (desc->format == BERTH_FORMAT_YUYV && desc->width % (UINT64_C(1) << levels) != 0)
+    bool in_pairs = desc->format == BERTH_FORMAT_YUYV || desc->format == BERTH_FORMAT_UYVY;
+    if (in_pairs && desc->width % (UINT64_C(1) << levels) != 0)
         return BERTH_FAIL(BERTH_INVALID_ARGUMENT,
-                          "width %u is not even at every level, as YUYV needs", desc->width);
+                          "width %u is not even at every level, as YUYV and UYVY need",
+                          desc->width);
     const uint32_t *channels = formats[desc->format].channels;
     *planes_per_level = 1U + (channels[1] > 0) + (channels[2] > 0);
     if (desc->flags & ~(uint32_t)(BERTH_IMAGE_TILED | BERTH_IMAGE_COLOR_ATTACHMENT))
@@ -228,17 +233,17 @@ size_t berth_image_end(const berth_image *image) {
 }
 
 berth_status berth_image_place_tensor(const berth_plane *plane, const berth_memory *memory,
-                                      size_t offset, size_t size, float **address) {
-    void *tensor = NULL;
-    BERTH_TRY(berth_memory_map(memory, offset, size, &tensor));
-    BERTH_TRY(berth_memory_check_writable(memory));
+                                      size_t offset, size_t size, size_t element_size,
+                                      void **address) {
+    BERTH_TRY(berth_memory_map(memory, offset, size, address));
     uintptr_t from = (uintptr_t)plane->data;
-    uintptr_t to = (uintptr_t)tensor;
-    if (to % sizeof(float) != 0)
-        return BERTH_FAIL(BERTH_INVALID_ARGUMENT, "offset %zu is not aligned to a float", offset);
+    uintptr_t to = (uintptr_t)*address;
+    if (to % element_size != 0)
+        return BERTH_FAIL(BERTH_INVALID_ARGUMENT,
+                          "offset %zu is not aligned to its %zu-byte elements", offset,
+                          element_size);
     if (from && to < from + extent(plane) && from < to + size)
         return BERTH_FAIL(BERTH_INVALID_ARGUMENT, "at offset %zu it overlaps the plane", offset);
-    *address = tensor;
     return BERTH_OK;
 }
 
@@ -266,9 +271,12 @@ berth_status berth_image_to_tensor(const berth_image *image, const berth_image_t
     size_t size =
         times(job.plane.slices * job.plane.height * job.plane.width, job.channels * sizeof(float));
     job.tensor_memory = desc->memory;
-    BERTH_TRY(BERTH_IN_CONTEXT(
-        berth_image_place_tensor(&job.plane, desc->memory, desc->offset, size, &job.tensor),
-        "the tensor"));
+    void *tensor = NULL;
+    BERTH_TRY(BERTH_IN_CONTEXT(berth_image_place_tensor(&job.plane, desc->memory, desc->offset,
+                                                        size, sizeof(float), &tensor),
+                               "the tensor"));
+    BERTH_TRY(BERTH_IN_CONTEXT(berth_memory_check_writable(desc->memory), "the tensor"));
+    job.tensor = tensor;
     const berth_device *device = image->memory->device;
     BERTH_TRY(berth_device_check_same(device, desc->memory->device, "the tensor's memory"));
     if (stream)

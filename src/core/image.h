@@ -17,8 +17,9 @@ berth_format berth_image_format(const berth_image *image);
 berth_memory *berth_image_memory(const berth_image *image);
 /* The offset in its memory just past its last sample. */
 size_t berth_image_end(const berth_image *image);
-/* The address of a float tensor that is to be written while the plane is read. */
+/* The address of a tensor, which must lie apart from the plane. */
 berth_status berth_image_place_tensor(const berth_plane *plane, const berth_memory *memory,
-                                      size_t offset, size_t size, float **address);
+                                      size_t offset, size_t size, size_t element_size,
+                                      void **address);
 
 #endif

@@ -127,8 +127,8 @@ static berth_status check_desc(const berth_device *device, const berth_memory_de
     if (!berth_device_imports_memory(device, desc->type))
         return BERTH_FAIL(BERTH_UNSUPPORTED, "device %s does not import memory of type %d",
                           device->name, (int)desc->type);
-    if (desc->flags &
-        ~(uint32_t)(BERTH_MEMORY_READ_ONLY | BERTH_MEMORY_SEALED | BERTH_MEMORY_DEDICATED))
+    if (desc->flags & ~(uint32_t)(BERTH_MEMORY_READ_ONLY | BERTH_MEMORY_SEALED |
+                                  BERTH_MEMORY_DEDICATED | BERTH_MEMORY_UNCHECKED))
         return BERTH_FAIL(BERTH_INVALID_ARGUMENT, "flags %#x has unknown bits", desc->flags);
     bool named = desc->type == BERTH_MEMORY_SHARED_NAME || desc->type == BERTH_MEMORY_FILE_PATH;
     if (named && !desc->name)
@@ -139,6 +139,8 @@ static berth_status check_desc(const berth_device *device, const berth_memory_de
         return BERTH_FAIL(BERTH_INVALID_ARGUMENT, "size is 0, and a pointer does not tell its own");
     if (desc->flags & BERTH_MEMORY_SEALED)
         return BERTH_FAIL(BERTH_INVALID_ARGUMENT, "flags ask for seals, which a pointer lacks");
+    if (desc->flags & BERTH_MEMORY_UNCHECKED && desc->pointer)
+        return BERTH_OK;
     bool write = !(desc->flags & BERTH_MEMORY_READ_ONLY);
     size_t usable = 0;
     BERTH_TRY(berth_os_pages_count(desc->pointer, desc->size, write, &usable));

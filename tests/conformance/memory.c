@@ -65,6 +65,7 @@ TEST(a_host_pointer_is_checked_against_its_pages) {
         {1, 1, 0, "writable bytes"},
         {2, 0, BERTH_MEMORY_READ_ONLY, NULL},
         {2, 1, BERTH_MEMORY_READ_ONLY, "readable bytes"},
+        {2, 1, BERTH_MEMORY_UNCHECKED, NULL},
         {0, SIZE_MAX, 0, "writable bytes"},
         {0, 0, 0, "size is 0"},
     };

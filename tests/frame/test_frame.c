@@ -8,6 +8,7 @@
 #include <math.h>
 #include <setjmp.h>
 #include <stdarg.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 
@@ -19,6 +20,27 @@ enum { CASES = 600, GUARD = 1 << 16 };
 static const double tolerance = 0.05;
 
 berth_frame_kernel berth_convert_frame_wide;
+berth_frame_write_kernel berth_write_frame_wide;
+
+static const struct {
+    berth_cpu_features features;
+    berth_frame_kernel *convert;
+    berth_frame_write_kernel *write;
+} variants[] = {
+    {0, berth_convert_frame_portable, berth_write_frame_portable},
+    {0, berth_convert_frame_wide, berth_write_frame_wide},
+#if defined(__x86_64__)
+    {BERTH_CPU_AVX2, berth_convert_frame_avx2, berth_write_frame_avx2},
+    {BERTH_CPU_AVX512, berth_convert_frame_avx512, berth_write_frame_avx512},
+#elif defined(__aarch64__)
+    {BERTH_CPU_NEON, berth_convert_frame_neon, berth_write_frame_neon},
+#endif
+};
+
+static bool can_run(size_t variant) {
+    return variant < BERTH_COUNT_OF(variants) &&
+           berth_cpu_has(berth_cpu_detect(), variants[variant].features);
+}
 
 typedef struct guarded {
     char *mapping;
@@ -45,18 +67,9 @@ static void unguard(guarded made) {
 
 static void every_variant_matches_the_reference(void **state) {
     (void)state;
-    berth_frame_kernel *kernels[4] = {berth_convert_frame_portable, berth_convert_frame_wide};
-#if defined(__x86_64__)
-    if (berth_cpu_detect() & BERTH_CPU_AVX2)
-        kernels[2] = berth_convert_frame_avx2;
-    if (berth_cpu_detect() & BERTH_CPU_AVX512)
-        kernels[3] = berth_convert_frame_avx512;
-#elif defined(__aarch64__)
-    kernels[2] = berth_convert_frame_neon;
-#endif
     for (unsigned seed = 0; seed < CASES; seed++) {
         frame_case test;
-        frame_case_make(seed, &test);
+        frame_case_make(seed, false, &test);
         guarded frame = guard(test.frame_size, seed % 4);
         guarded tensor = guard(test.tensor_size, seed % 4);
         frame_case_fill(&test, berth_memory_data(frame.memory));
@@ -65,12 +78,13 @@ static void every_variant_matches_the_reference(void **state) {
         if (berth_image_map(frame.memory, &test.image, &image) != BERTH_OK ||
             berth_frame_plan(image, &test.desc, tensor.memory, 0, &job) != BERTH_OK)
             fail_msg("seed %u: %s", seed, berth_last_error());
-        for (int i = 0; i < 4 && kernels[i]; i++) {
+        for (size_t i = 0; can_run(i); i++) {
             memset(berth_memory_data(tensor.memory), 0xff, test.tensor_size);
-            kernels[i](&job);
-            double error = frame_case_error(&test, berth_memory_data(frame.memory), job.tensor);
+            variants[i].convert(&job);
+            double error =
+                frame_case_error(&test, berth_memory_data(frame.memory), job.tensor.data);
             if (error > tolerance)
-                fail_msg("seed %u, variant %d: off by %g", seed, i, error);
+                fail_msg("seed %u, variant %zu: off by %g", seed, i, error);
         }
         berth_image_release(image);
         unguard(frame);
@@ -78,10 +92,68 @@ static void every_variant_matches_the_reference(void **state) {
     }
 }
 
+static void every_variant_writes_the_reference_and_no_other_byte(void **state) {
+    (void)state;
+    for (unsigned seed = 0; seed < CASES; seed++) {
+        frame_case test;
+        frame_case_make(seed, true, &test);
+        guarded frame = guard(test.frame_size, seed % 4);
+        guarded tensor = guard(test.tensor_size, seed % 4);
+        uint8_t *bytes = berth_memory_data(frame.memory);
+        frame_case_fill(&test, bytes);
+        frame_case_fill_tensor(&test, berth_memory_data(tensor.memory));
+        double *expected =
+            frame_case_expect_written(&test, bytes, berth_memory_data(tensor.memory));
+        berth_image *image = NULL;
+        berth_frame_write_job job = {0};
+        if (berth_image_map(frame.memory, &test.image, &image) != BERTH_OK ||
+            berth_frame_plan_write(image, &test.desc, tensor.memory, 0, &job) != BERTH_OK)
+            fail_msg("seed %u: %s", seed, berth_last_error());
+        for (size_t i = 0; can_run(i); i++) {
+            frame_case_fill(&test, bytes);
+            variants[i].write(&job);
+            double error = frame_case_written_error(&test, expected, bytes);
+            if (error > tolerance)
+                fail_msg("seed %u, variant %zu: off by %g", seed, i, error);
+        }
+        free(expected);
+        berth_image_release(image);
+        unguard(frame);
+        unguard(tensor);
+    }
+}
+
+static void a_bad_crop_leaves_the_whole_batch_unwritten(void **state) {
+    (void)state;
+    enum { COUNT = 40 };
+    berth_rectangle crops[COUNT] = {0};
+    for (int i = 0; i + 1 < COUNT; i++)
+        crops[i] = (berth_rectangle){i % 2 ? INT32_MAX : INT32_MIN, i, 3, 3};
+    guarded frame = guard(1, true);
+    guarded batch = guard(COUNT, true);
+    berth_image *image = NULL;
+    berth_image_desc layout = {sizeof layout, BERTH_FORMAT_R8, .width = 1, .height = 1};
+    berth_frame_desc desc = {
+        sizeof desc, 1, 1, .order = BERTH_ORDER_GRAY, .pad = {1}, .type = BERTH_FRAME_UINT8};
+    const uint8_t *bytes = berth_memory_data(batch.memory);
+    assert_int_equal(berth_image_map(frame.memory, &layout, &image), BERTH_OK);
+    assert_int_equal(berth_frame_crops_to_tensor(image, &desc, crops, COUNT, batch.memory, 0, NULL),
+                     BERTH_INVALID_ARGUMENT);
+    assert_non_null(strstr(berth_last_error(), "crop 39"));
+    assert_null(memchr(bytes, 255, COUNT));
+    assert_int_equal(
+        berth_frame_crops_to_tensor(image, &desc, crops, COUNT - 1, batch.memory, 0, NULL),
+        BERTH_OK);
+    assert_ptr_equal(memchr(bytes, 0, COUNT), bytes + COUNT - 1);
+    berth_image_release(image);
+    unguard(frame);
+    unguard(batch);
+}
+
 static void a_stream_converts_what_was_written_before_the_signal(void **state) {
     (void)state;
     frame_case test;
-    frame_case_make(1, &test);
+    frame_case_make(1, false, &test);
     berth_device *device = NULL;
     berth_memory *frame = NULL;
     berth_memory *tensor = NULL;
@@ -177,7 +249,16 @@ static void bad_requests_are_refused_by_name(void **state) {
     } requests[] = {
         {{SIZE, .width = 0, .height = 8}, FREE, BERTH_FORMAT_NV12, "tensor is 0x8"},
         {{SIZE, .width = 8, .height = 40000}, FREE, BERTH_FORMAT_NV12, "tensor is 8x40000"},
-        {{SIZE, 8, 8, .crop = {UINT32_MAX, 0, 2, 2}}, FREE, BERTH_FORMAT_NV12, "crop"},
+        {{SIZE, 8, 8, .crop = {0, 0, UINT32_MAX, 2}}, FREE, BERTH_FORMAT_NV12, "crop"},
+        {{SIZE, 8, 8, .type = BERTH_I32}, FREE, BERTH_FORMAT_NV12, "is int32"},
+        {{SIZE, 8, 8, .scale = 1}, FREE, BERTH_FORMAT_NV12, "no scale"},
+        {{SIZE, 8, 8, .type = BERTH_U8, .zero_point = 1}, FREE, BERTH_FORMAT_NV12, "scale 0"},
+        {{SIZE, 8, 8, .type = BERTH_I8, .scale = 1, .zero_point = 128},
+         FREE,
+         BERTH_FORMAT_NV12,
+         "to 127"},
+        {{SIZE, 8, 8, .type = BERTH_F16, .mean = {1e6F}}, FREE, BERTH_FORMAT_NV12, "finite"},
+        {{SIZE, 8, 8, .order = BERTH_ORDER_RGBA}, FREE, BERTH_FORMAT_NV12, "way back"},
         {{SIZE, 8, 8, .crop = {4, 4, 0, 0}}, FREE, BERTH_FORMAT_NV12, "crop"},
         {{SIZE, 8, 8, .fit = 2}, FREE, BERTH_FORMAT_NV12, "fit 2"},
         {{SIZE, 8, 8, .siting = 6}, FREE, BERTH_FORMAT_NV12, "siting 6"},
@@ -208,6 +289,8 @@ static void bad_requests_are_refused_by_name(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_variant_matches_the_reference),
+        cmocka_unit_test(every_variant_writes_the_reference_and_no_other_byte),
+        cmocka_unit_test(a_bad_crop_leaves_the_whole_batch_unwritten),
         cmocka_unit_test(a_stream_converts_what_was_written_before_the_signal),
         cmocka_unit_test(a_program_built_for_version_0_1_gets_the_default_siting),
         cmocka_unit_test(a_letterbox_is_centred_and_keeps_the_proportions),

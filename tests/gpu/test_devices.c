@@ -65,7 +65,7 @@ TEST(frames_match_the_reference) {
     berth_stream *stream = make_stream(device);
     for (unsigned seed = 0; seed < 60; seed++) {
         frame_case test;
-        frame_case_make(seed, &test);
+        frame_case_make(seed, false, &test);
         berth_memory *source = make_memory(device, test.frame_size);
         berth_memory *frame = create_on_gpu(test.frame_size);
         berth_memory *tensor = make_memory(device, test.tensor_size);
@@ -87,6 +87,58 @@ TEST(frames_match_the_reference) {
     berth_stream_release(stream);
 }
 
+TEST(each_crop_of_a_batch_matches_the_reference) {
+    enum { COUNT = 19 };
+    for (unsigned seed = 0; seed < 6; seed++) {
+        frame_case test;
+        frame_case_make(seed, false, &test);
+        test.desc.filter = BERTH_FILTER_BILINEAR;
+        berth_rectangle crops[COUNT];
+        for (int i = 0; i < COUNT; i++)
+            crops[i] = (berth_rectangle){i - 5, 3 - i, 1 + test.image.width * i / 9, 2 + i};
+        berth_memory *frame = make_memory(device, test.frame_size);
+        berth_memory *batch = make_memory(device, COUNT * test.tensor_size);
+        berth_image *image = NULL;
+        frame_case_fill(&test, berth_memory_data(frame));
+        assert_ok(berth_image_map(frame, &test.image, &image));
+        assert_ok(berth_frame_crops_to_tensor(image, &test.desc, crops, COUNT, batch, 0, NULL));
+        for (size_t i = 0; i < COUNT; i++) {
+            test.desc.crop = crops[i];
+            const char *picture = (char *)berth_memory_data(batch) + i * test.tensor_size;
+            assert_true(frame_case_error(&test, berth_memory_data(frame), picture) < 0.05);
+        }
+        berth_image_release(image);
+        berth_memory_release(frame);
+        berth_memory_release(batch);
+    }
+}
+
+TEST(written_frames_match_the_reference) {
+    berth_stream *stream = make_stream(device);
+    for (unsigned seed = 0; seed < 60; seed++) {
+        frame_case test;
+        frame_case_make(seed, true, &test);
+        berth_memory *frame = make_memory(device, test.frame_size);
+        berth_memory *tensor = make_memory(device, test.tensor_size);
+        berth_image *image = NULL;
+        frame_case_fill(&test, berth_memory_data(frame));
+        frame_case_fill_tensor(&test, berth_memory_data(tensor));
+        double *expected =
+            frame_case_expect_written(&test, berth_memory_data(frame), berth_memory_data(tensor));
+        assert_ok(berth_image_map(frame, &test.image, &image));
+        assert_ok(berth_frame_from_tensor(image, &test.desc, tensor, 0, seed % 2 ? stream : NULL));
+        berth_image_release(image);
+        berth_memory_release(tensor);
+        assert_ok(berth_stream_synchronize(stream, PATIENCE));
+        double error = frame_case_written_error(&test, expected, berth_memory_data(frame));
+        free(expected);
+        if (!(error < 0.05))
+            fail_msg("seed %u is off by %g", seed, error);
+        berth_memory_release(frame);
+    }
+    berth_stream_release(stream);
+}
+
 TEST(each_id_finds_the_device) {
     for (berth_device_id_kind kind = 0; kind < BERTH_DEVICE_MODEL; kind++)
         if (kind != BERTH_DEVICE_LUID || berth_device_id(device, kind))
@@ -99,6 +151,8 @@ int main(void) {
         leak_checked(created_memory_is_zeroed_and_an_import_of_its_export_is_the_same_memory),
         leak_checked(a_copy_may_overlap_itself),
         leak_checked(frames_match_the_reference),
+        leak_checked(each_crop_of_a_batch_matches_the_reference),
+        leak_checked(written_frames_match_the_reference),
         leak_checked(each_id_finds_the_device),
     };
     int failures = 0;

@@ -23,9 +23,12 @@ FRAME_TIME = Gst.SECOND // 25
 # Berth's name, and for each plane: bytes for a sample, and pixels to a sample across and down.
 FORMATS = {
     "NV12": ("nv12", [(1, 1, 1), (2, 2, 2)]),
+    "NV21": ("nv21", [(1, 1, 1), (2, 2, 2)]),
+    "P010_10LE": ("p010", [(2, 1, 1), (4, 2, 2)]),
     "I420": ("i420", [(1, 1, 1), (1, 2, 2), (1, 2, 2)]),
     "YV12": ("i420", [(1, 1, 1), (1, 2, 2), (1, 2, 2)]),
     "YUY2": ("yuyv", [(4, 2, 1)]),
+    "UYVY": ("uyvy", [(4, 2, 1)]),
     "RGB": ("rgb8", [(3, 1, 1)]),
     "BGR": ("bgr8", [(3, 1, 1)]),
     "RGBA": ("rgba8", [(4, 1, 1)]),
@@ -104,7 +107,7 @@ class Frame:
         dense = np.concatenate([plane.ravel() for plane in planes])
         memory = berth.Memory.create(dense.size)
         memory.tensor(dense.shape, "uint8").numpy()[:] = dense
-        width = self.width + self.width % 2 * (self.format == "YUY2")
+        width = self.width + self.width % 2 * (self.format in ("YUY2", "UYVY"))
         image = memory.image(FORMATS[self.format][0], width, self.height)
         tensor = berth.Memory.create(4 * int(np.prod(shape))).tensor(shape)
         image.to_tensor(tensor, **{"crop": (0, 0, self.width, self.height)} | settings)

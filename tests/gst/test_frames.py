@@ -27,8 +27,10 @@ MODEL = convolution()
 @pytest.mark.parametrize("name", FORMATS)
 def test_formats_with_the_strides_of_the_caps_and_of_a_video_meta(name, size, save):
     frame = Frame(name, *size)
-    # The planes in reverse, at odd addresses.
+    # The planes in reverse, at odd addresses where the samples are bytes.
     offsets, strides = [40_001, 20_003, 7], [301, 283, 97]
+    if name == "P010_10LE":
+        offsets, strides = [40_002, 20_006], [302, 286]
     padded = Gst.Buffer.new_wrapped(frame.laid_out(offsets, strides))
     with Rig(save(MODEL)) as rig:
         assert_like_stock(rig.result(frame), MODEL, frame.tensor())
@@ -123,6 +125,9 @@ def test_only_the_visible_part_is_read(save):
         ("YV12", "bt709"),
         ("NV12", "1:4:0:0"),
         ("YUY2", "1:3:0:0"),
+        ("UYVY", "bt601"),
+        ("NV21", "bt709"),
+        ("P010_10LE", "2:6:0:0"),
         ("BGRx", "sRGB"),
     ],
 )
@@ -157,8 +162,8 @@ def test_rgb_of_limited_range_is_stretched(save):
 
 def test_a_matrix_that_berth_lacks_is_refused(save):
     with Rig(save(MODEL)) as rig:
-        rig.push(Frame(), caps=Frame().caps(",colorimetry=bt2020"))
-        assert "colorimetry bt2020 is neither BT.601 nor BT.709" in rig.error().message
+        rig.push(Frame(), caps=Frame().caps(",colorimetry=smpte240m"))
+        assert "colorimetry smpte240m is not BT.601, BT.709 or BT.2020" in rig.error().message
 
 
 FRAME = Frame("NV12", 64, 32)

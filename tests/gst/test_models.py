@@ -68,6 +68,17 @@ def test_an_input_of_bytes_gets_the_pixels_themselves(save):
     assert np.array_equal(pixels.reshape(46, -1), frame.planes[0])
 
 
+@pytest.mark.parametrize(
+    ("dtype", "properties", "steps", "zero"),
+    [(np.float16, "", 1, 0), (np.int8, "scale=0.02 zero-point=-9", 50, -9)],
+)
+def test_an_input_of_halves_or_a_quantised_one(dtype, properties, steps, zero, save):
+    with Rig(save(identity((1, 3, 24, 32), dtype)), properties) as rig:
+        found = output_of(rig.result(Frame()), "y")
+    assert found.dtype == dtype
+    assert np.abs(found - (steps * Frame().tensor() + zero)).max() < steps / 99
+
+
 def test_outputs_of_any_type_and_size_outlive_later_frames_and_the_element(workers, save):
     graph = GraphBuilder()
     x = graph.input("x", (1, 3, 24, 32))
@@ -161,7 +172,7 @@ def two_inputs():
         (None, "model=/nowhere.onnx", "resource", '"/nowhere.onnx": No such file or directory'),
         (b"not a model", "", "resource", "Protobuf parsing failed"),
         (two_inputs(), "", "resource", "the model has 2 inputs"),
-        (identity((1, 3, 8, 8), np.int64), "", "resource", '"x" is int64, not float32 or uint8'),
+        (identity((1, 3, 8, 8), np.int64), "", "resource", '"x" is int64, not float32, float16'),
         (identity((1, 100)), "", "resource", "[1, 100], which is not that of one picture"),
         (MODEL, "device=tpu", "resource", 'there is no device "tpu"'),
         (MODEL, "options=berth,colour=red", "resource", "weight_sharing"),

@@ -20,6 +20,7 @@ berth_status berth_cpu_semaphore_import(berth_device *device, const berth_semaph
 berth_status berth_cpu_copy(berth_device *device, const berth_copy *copy, berth_stream *stream);
 berth_status berth_cpu_convert(const berth_conversion *job, berth_stream *stream);
 berth_status berth_cpu_convert_frame(const struct berth_frame_job *job, berth_stream *stream);
+berth_status berth_cpu_write_frame(const struct berth_frame_write_job *job, berth_stream *stream);
 
 berth_status berth_cpu_stream_create(berth_device *device, berth_stream **stream);
 berth_status berth_cpu_stream_wait(berth_stream *stream, const berth_semaphore_point *points,

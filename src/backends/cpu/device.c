@@ -12,6 +12,7 @@ static const berth_backend backend = {
     .copy = berth_cpu_copy,
     .convert = berth_cpu_convert,
     .convert_frame = berth_cpu_convert_frame,
+    .write_frame = berth_cpu_write_frame,
     .stream_create = berth_cpu_stream_create,
     .stream_wait = berth_cpu_stream_wait,
     .stream_signal = berth_cpu_stream_signal,

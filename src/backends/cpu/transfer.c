@@ -1,6 +1,7 @@
-/* Work that reads one memory and writes another: copies, and images turned into tensors. */
+/* Work that reads one memory and writes another: copies, and images turned into tensors and back.
+ */
 #include "backends/cpu/backend.h"
-#include "core/frame_job.h"
+#include "core/frame_write_job.h"
 #include "core/image.h"
 #include "core/memory.h"
 #include "core/stream.h"
@@ -15,6 +16,7 @@ typedef struct transfer {
         berth_copy copy;
         berth_conversion conversion;
         berth_frame_job frame;
+        berth_frame_write_job written;
     };
 } transfer;
 
@@ -81,23 +83,30 @@ berth_status berth_cpu_convert(const berth_conversion *job, berth_stream *stream
                  stream);
 }
 
-static void convert_frame(const transfer *self) {
-    static const struct {
-        berth_cpu_features features;
-        berth_frame_kernel *convert;
-    } kernels[] = {
+typedef struct frame_kernels {
+    berth_cpu_features features;
+    berth_frame_kernel *convert;
+    berth_frame_write_kernel *write;
+} frame_kernels;
+
+static const frame_kernels *best_frame_kernels(void) {
+    static const frame_kernels kernels[] = {
 #if defined(__x86_64__)
-        {BERTH_CPU_AVX512, berth_convert_frame_avx512},
-        {BERTH_CPU_AVX2, berth_convert_frame_avx2},
+        {BERTH_CPU_AVX512, berth_convert_frame_avx512, berth_write_frame_avx512},
+        {BERTH_CPU_AVX2, berth_convert_frame_avx2, berth_write_frame_avx2},
 #elif defined(__aarch64__)
-        {BERTH_CPU_NEON, berth_convert_frame_neon},
+        {BERTH_CPU_NEON, berth_convert_frame_neon, berth_write_frame_neon},
 #endif
-        {0, berth_convert_frame_portable},
+        {0, berth_convert_frame_portable, berth_write_frame_portable},
     };
-    size_t best = 0;
-    while (!berth_cpu_has(berth_cpu_detect(), kernels[best].features))
+    const frame_kernels *best = kernels;
+    while (!berth_cpu_has(berth_cpu_detect(), best->features))
         best++;
-    kernels[best].convert(&self->frame);
+    return best;
+}
+
+static void convert_frame(const transfer *self) {
+    best_frame_kernels()->convert(&self->frame);
 }
 
 berth_status berth_cpu_convert_frame(const berth_frame_job *job, berth_stream *stream) {
@@ -105,5 +114,17 @@ berth_status berth_cpu_convert_frame(const berth_frame_job *job, berth_stream *s
                                       {job->tensor_memory, .write = true}},
                              .body = convert_frame,
                              .frame = *job},
+                 stream);
+}
+
+static void write_frame(const transfer *self) {
+    best_frame_kernels()->write(&self->written);
+}
+
+berth_status berth_cpu_write_frame(const berth_frame_write_job *job, berth_stream *stream) {
+    return start(&(transfer){.uses = {{job->tensor_memory, .write = false},
+                                      {job->frame_memory, .write = true}},
+                             .body = write_frame,
+                             .written = *job},
                  stream);
 }

@@ -19,6 +19,7 @@ berth_status berth_gpu_semaphore_import(berth_device *device, const berth_semaph
 berth_status berth_gpu_copy(berth_device *device, const berth_copy *copy, berth_stream *stream);
 berth_status berth_gpu_convert(const berth_conversion *job, berth_stream *stream);
 berth_status berth_gpu_convert_frame(const struct berth_frame_job *job, berth_stream *stream);
+berth_status berth_gpu_write_frame(const struct berth_frame_write_job *job, berth_stream *stream);
 
 berth_status berth_gpu_stream_create(berth_device *device, berth_stream **stream);
 berth_status berth_gpu_stream_lend(berth_stream *stream, void **native);

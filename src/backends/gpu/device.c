@@ -42,6 +42,7 @@ static const berth_backend backend = {
     .copy = berth_gpu_copy,
     .convert = berth_gpu_convert,
     .convert_frame = berth_gpu_convert_frame,
+    .write_frame = berth_gpu_write_frame,
     .stream_create = berth_gpu_stream_create,
     .stream_lend = berth_gpu_stream_lend,
     .stream_wait = berth_gpu_stream_wait,

@@ -1,7 +1,8 @@
-/* Work that reads one memory and writes another: copies, and images turned into tensors. */
+/* Work that reads one memory and writes another: copies, and images turned into tensors and back.
+ */
 #include "backends/gpu/backend.h"
 #include "backends/gpu/embed.h"
-#include "core/frame_job.h"
+#include "core/frame_write_job.h"
 #include "core/image.h"
 #include "core/memory.h"
 #include "core/stream.h"
@@ -14,6 +15,7 @@ typedef struct transfer {
         berth_copy copy;
         berth_conversion conversion;
         berth_frame_job frame;
+        berth_frame_write_job written;
     };
 } transfer;
 
@@ -96,21 +98,35 @@ berth_status berth_gpu_convert(const berth_conversion *job, berth_stream *stream
 static berth_status issue_frame(berth_gpu_queue *queue, void *payload) {
     berth_frame_job *job = &((transfer *)payload)->frame;
     if (job->frame_memory->tiles) {
-        /* It has one plane, of which nothing below the crop is read. */
-        const berth_frame_component *first = job->components;
-        berth_cuda_copy_3d copy = {
-            .row_size = first->pitch, .height = (size_t)first->y.last + 1, .depth = 1};
+        /* It has one plane, of which nothing below the crops is read. */
+        berth_cuda_copy_3d copy = {.row_size = job->components[0].pitch, .depth = 1};
+        for (size_t i = 0; i < job->view_count; i++)
+            copy.height = berth_max((int64_t)copy.height, job->views[i].y[0].last + 1);
         char *rows = NULL;
         BERTH_TRY(untile(queue, job->frame_memory->tiles, 0, copy, &rows));
         for (int k = 0; k < 3; k++)
-            job->components[k].plane = (const uint8_t *)rows;
+            job->components[k].plane = (uint8_t *)rows;
     }
-    return launch(queue, berth_gpu_kernel_convert_frame, (size_t)job->width * (size_t)job->height,
-                  job);
+    size_t threads = berth_round_up((int64_t)job->tensor.width * job->tensor.height,
+                                    berth_gpu_threads_of_convert_frame);
+    return launch(queue, berth_gpu_kernel_convert_frame, job->view_count * threads, job);
 }
 
 berth_status berth_gpu_convert_frame(const berth_frame_job *job, berth_stream *stream) {
     static const berth_gpu_work converting = {issue_frame, retire_transfer, false};
     return start(job->tensor_memory->device, &converting,
                  &(transfer){job->frame_memory, job->tensor_memory, .frame = *job}, stream);
+}
+
+static berth_status issue_written(berth_gpu_queue *queue, void *payload) {
+    berth_frame_write_job *job = &((transfer *)payload)->written;
+    size_t pixels = (size_t)job->region.width * job->region.height;
+    return launch(queue, berth_gpu_kernel_write_frame,
+                  pixels + (job->has_chroma ? berth_frame_chroma_count(job) : 0), job);
+}
+
+berth_status berth_gpu_write_frame(const berth_frame_write_job *job, berth_stream *stream) {
+    static const berth_gpu_work writing = {issue_written, retire_transfer, false};
+    return start(job->tensor_memory->device, &writing,
+                 &(transfer){job->tensor_memory, job->frame_memory, .written = *job}, stream);
 }

@@ -1,6 +1,6 @@
 # Compiles frame conversion as another variant, and links it into a target and its users.
 function(berth_add_frame_variant target variant)
-  set(sources bilinear convert filtered)
+  set(sources bilinear convert filtered write)
   list(TRANSFORM sources REPLACE ".+" ${PROJECT_SOURCE_DIR}/src/kernels/frame/\\0.c)
   add_library(berth_frame_${variant} STATIC ${sources})
   target_include_directories(berth_frame_${variant} PRIVATE ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)

@@ -10,7 +10,7 @@ enum { WINDOW = 16, QUADS = LANES / 4, NO_BYTE = 0x80 };
 /* Each instruction set defines:
  *   load_windows(base, offsets) for each quad, the bytes at its offset
  *   pick_bytes(from, indices)   for each byte, that of its own quad at the index; 0 for NO_BYTE
- *   weigh_pairs(pairs, weights) the sum of each lane's two 16-bit products, none negative */
+ *   weigh_pairs(pairs, weights) the sum of each lane's two signed 16-bit products */
 #if defined(__AVX2__) && !defined(BERTH_PORTABLE_LANES)
 
 INLINE __m256i load_two_windows(const uint8_t *base, const int32_t *offsets) {
@@ -53,10 +53,17 @@ INLINE ivec pick_bytes(ivec from, ivec indices) {
 }
 
 INLINE ivec weigh_pairs(ivec pairs, ivec weights) {
-    return (pairs & 0xffff) * (weights & 0xffff) + (pairs >> 16) * (weights >> 16);
+    return ((ivec)((uvec)pairs << 16) >> 16) * (weights & 0xffff) + (pairs >> 16) * (weights >> 16);
 }
 
 #endif
+
+INLINE void store_window(uint8_t *to, ivec windows, int quad) {
+    typedef int32_t window __attribute__((vector_size(WINDOW)));
+    window one = {windows[4 * quad], windows[4 * quad + 1], windows[4 * quad + 2],
+                  windows[4 * quad + 3]};
+    memcpy(to, &one, WINDOW);
+}
 
 INLINE vec to_float(ivec v) {
     return __builtin_convertvector(v, vec);

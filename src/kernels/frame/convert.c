@@ -1,65 +1,140 @@
+/* Colours, normalises and stores a picture's rows, and pads around them. */
+#include "kernels/cpu/float16.h"
+#include "kernels/frame/interleave.h"
 #include "kernels/frame/pixels.h"
 
 berth_frame_kernel KERNEL(convert_frame);
 
-INLINE void put_channel(const berth_frame_job *job, int c, const row_samples *samples,
-                        int64_t count, float *to) {
-    /* Normalising is folded into the colour's factors and its limits. */
-    float scale = job->scale[c];
-    float black = job->bias[c];
-    float white = black + 255 * scale;
-    vec factors[3];
-    UNROLL
-    for (int k = 0; k < 3; k++)
-        factors[k] = splat(job->color[c][k] * scale);
-    vec constant = splat(job->color[c][3] * scale + black);
-    float low = scale < 0 ? white : black;
-    float high = scale < 0 ? black : white;
-    for (int64_t i = 0; i < count; i += LANES) {
-        vec value = constant;
-        UNROLL
-        for (int k = 0; k < 3; k++)
-            value = fma_vec(load(samples->of[k] + i), factors[k], value);
-        store_some(to + i, clamp_vec(value, low, high), count - i);
-    }
+INLINE int size_of(int32_t type) {
+    return type == BERTH_F32 ? 4 : type == BERTH_F16 ? 2 : 1;
 }
 
-void KERNEL(frame_put_row)(const berth_frame_job *job, const row_samples *samples, int64_t x,
-                           int64_t y, int64_t count) {
-    int64_t pixel = (job->picture.y + y) * job->width + job->picture.x + x;
-    float *to = job->tensor + pixel * job->pixel_step;
-    bool planar = job->pixel_step == 1;
-    row_samples channels;
-    for (int c = 0; c < job->channels; c++)
-        put_channel(job, c, samples, count, planar ? to + c * job->channel_step : channels.of[c]);
-    for (int64_t i = 0; !planar && i < count; i++) {
+INLINE uvec encode(vec value, int size) {
+    return size == 4 ? (uvec)value : size == 2 ? to_float16(value) : round_to_byte(value);
+}
+
+typedef struct channel {
+    vec factors[4], low, high;
+} channel;
+
+INLINE channel channel_of(const berth_frame_job *job, int c) {
+    const float *color = job->color[c];
+    return (channel){{splat(color[0]), splat(color[1]), splat(color[2]), splat(color[3])},
+                     splat(job->low[c]),
+                     splat(job->high[c])};
+}
+
+INLINE vec color(const channel *self, const row_samples *samples, int64_t i) {
+    vec value = self->factors[3];
+    UNROLL
+    for (int k = 0; k < 3; k++)
+        value = fma_vec(load(samples->of[k] + i), self->factors[k], value);
+    return min_vec(self->high, max_vec(self->low, value));
+}
+
+static void put_floats(const berth_frame_job *job, int c, const row_samples *samples, int64_t count,
+                       float *to) {
+    channel self = channel_of(job, c);
+    for (int64_t i = 0; i < count; i += LANES)
+        store_some(to + i, color(&self, samples, i), count - i);
+}
+
+/* Pixels of `channels` channels side by side, from channel `first` on. */
+INLINE void put_pixels(const berth_frame_job *job, int first, int channels, int size,
+                       const row_samples *samples, int64_t count, uint8_t *to) {
+    channel each[3];
+    UNROLL
+    for (int c = 0; c < channels; c++)
+        each[c] = channel_of(job, first + c);
+    /* The last stores would reach past the row, so they go through this. */
+    enum { MOST_BYTES = 3 * sizeof(vec) + WINDOW };
+    uint8_t tail[2 * MOST_BYTES];
+    int64_t pixel = (int64_t)channels * size;
+    int64_t direct = berth_max(count * pixel - WINDOW, 0) / (LANES * pixel) * LANES;
+    for (int64_t i = 0; i < count; i += LANES) {
+        uvec values[3];
         UNROLL
-        for (int c = 0; c < 3; c++)
-            to[3 * i + c] = channels.of[c][i]; /* NOLINT(clang-analyzer-core.uninitialized.*) */
+        for (int c = 0; c < channels; c++)
+            values[c] = encode(color(&each[c], samples, i), size);
+        store_pixels(i < direct ? to + i * pixel : tail + (i - direct) * pixel, values, channels,
+                     size);
     }
+    memcpy(to + direct * pixel, tail, (count - direct) * pixel);
+}
+
+INLINE void put_row(const berth_frame_job *job, int size, const row_samples *samples, int64_t count,
+                    uint8_t *to) {
+    if (job->tensor.pixel_step > 1) {
+        put_pixels(job, 0, 3, size, samples, count, to);
+        return;
+    }
+    for (int c = 0; c < job->tensor.channels; c++, to += job->tensor.channel_step * size)
+        if (size == sizeof(float))
+            put_floats(job, c, samples, count, (float *)to);
+        else
+            put_pixels(job, c, 1, size, samples, count, to);
+}
+
+void KERNEL(frame_put_row)(const berth_frame_job *job, const berth_frame_view *view,
+                           const row_samples *samples, int64_t x, int64_t y, int64_t count) {
+    int size = size_of(job->tensor.type);
+    int64_t pixel = (view->picture.y + y) * job->tensor.width + view->picture.x + x;
+    uint8_t *to = (uint8_t *)job->tensor.data + (view - job->views) * job->tensor.size +
+                  pixel * job->tensor.pixel_step * size;
+    if (size == 4)
+        put_row(job, 4, samples, count, to);
+    else if (size == 2)
+        put_row(job, 2, samples, count, to);
+    else
+        put_row(job, 1, samples, count, to);
+}
+
+enum { PAD_PIXELS = 256 };
+
+/* A run of padding for each plane of the tensor, to copy from. */
+typedef struct padding {
+    uint8_t of[3][PAD_PIXELS * 3 * sizeof(float)];
+    size_t pixel_size;
+} padding;
+
+static void make_padding(const berth_frame_job *job, padding *runs) {
+    size_t size = size_of(job->tensor.type);
+    bool planar = job->tensor.pixel_step == 1;
+    runs->pixel_size = job->tensor.pixel_step * size;
+    for (int c = 0; c < job->tensor.channels; c++) {
+        uint32_t bits = encode(splat(job->pad[c]), (int)size)[0];
+        memcpy(planar ? runs->of[c] : runs->of[0] + c * size, &bits, size);
+    }
+    for (int plane = 0; plane < (planar ? job->tensor.channels : 1); plane++)
+        for (size_t done = runs->pixel_size; done < PAD_PIXELS * runs->pixel_size; done *= 2)
+            memcpy(runs->of[plane] + done, runs->of[plane], done);
 }
 
 /* From one pixel up to another, counting through the rows. */
-static void pad(const berth_frame_job *job, size_t from, size_t to) {
-    for (int32_t c = 0; c < job->channels; c++) {
-        float *channel = job->tensor + c * job->channel_step;
-        float value = job->pad[c];
-        size_t pixel = from;
-        for (; job->pixel_step == 1 && pixel + LANES <= to; pixel += LANES)
-            store(channel + pixel, splat(value));
-        for (; pixel < to; pixel++)
-            channel[pixel * job->pixel_step] = value;
-    }
+static void pad(const berth_frame_tensor *tensor, const padding *runs, uint8_t *picture,
+                int64_t from, int64_t to) {
+    for (int plane = 0; plane < (tensor->pixel_step == 1 ? tensor->channels : 1); plane++)
+        for (int64_t pixel = from; pixel < to; pixel += PAD_PIXELS)
+            memcpy(picture + (plane * tensor->channel_step + pixel) * runs->pixel_size,
+                   runs->of[plane], berth_min(PAD_PIXELS, to - pixel) * runs->pixel_size);
 }
 
 void KERNEL(convert_frame)(const berth_frame_job *job) {
-    size_t next = 0;
-    for (size_t y = 0; y < job->picture.height; y++) {
-        size_t row = (job->picture.y + y) * job->width + job->picture.x;
-        pad(job, next, row);
-        next = row + job->picture.width;
+    const berth_frame_tensor *tensor = &job->tensor;
+    padding runs;
+    make_padding(job, &runs);
+    for (size_t i = 0; i < job->view_count; i++) {
+        const berth_frame_view *view = &job->views[i];
+        uint8_t *picture = (uint8_t *)tensor->data + i * tensor->size;
+        int64_t next = 0;
+        for (int64_t y = 0; y < view->picture.height; y++) {
+            int64_t row = (view->picture.y + y) * tensor->width + view->picture.x;
+            if (row > next)
+                pad(tensor, &runs, picture, next, row);
+            next = row + view->picture.width;
+        }
+        pad(tensor, &runs, picture, next, (int64_t)tensor->width * tensor->height);
+        if (!KERNEL(frame_bilinear)(job, view))
+            KERNEL(frame_filtered)(job, view);
     }
-    pad(job, next, (size_t)job->width * job->height);
-    if (!KERNEL(frame_bilinear)(job))
-        KERNEL(frame_filtered)(job);
 }

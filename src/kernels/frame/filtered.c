@@ -29,7 +29,7 @@ typedef struct tile {
 } tile;
 
 /* Whether the line holds what these columns read. */
-static bool find_spans(const berth_frame_job *job, tile *columns) {
+static bool find_spans(const berth_frame_job *job, const berth_frame_view *view, tile *columns) {
     bool fits = true;
     for (int k = 0; k < 3; k++) {
         berth_frame_span *span = &columns->spans[k];
@@ -38,8 +38,9 @@ static bool find_spans(const berth_frame_job *job, tile *columns) {
             if (plane_of(job->packing, k) != plane_of(job->packing, other))
                 continue;
             const berth_frame_component *part = &job->components[other];
-            int64_t first = berth_frame_taps(&part->x, columns->first).first;
-            int64_t last = berth_frame_taps(&part->x, columns->first + columns->count - 1).last;
+            const berth_frame_axis *across = &view->x[other > 0];
+            int64_t first = berth_frame_taps(across, columns->first).first;
+            int64_t last = berth_frame_taps(across, columns->first + columns->count - 1).last;
             span->first = (int32_t)berth_min(span->first, part->offset + first * part->stride);
             span->last = (int32_t)berth_max(span->last, part->offset + last * part->stride);
         }
@@ -48,9 +49,9 @@ static bool find_spans(const berth_frame_job *job, tile *columns) {
     return fits;
 }
 
-static void plan_tile(const berth_frame_job *job, tile *columns) {
-    columns->count = berth_min(TILE, job->picture.width - columns->first);
-    while (!find_spans(job, columns))
+static void plan_tile(const berth_frame_job *job, const berth_frame_view *view, tile *columns) {
+    columns->count = berth_min(TILE, view->picture.width - columns->first);
+    while (!find_spans(job, view, columns))
         columns->count = (columns->count + 1) / 2;
     for (int k = 0; k < 3; k++) {
         const berth_frame_component *part = &job->components[k];
@@ -58,31 +59,31 @@ static void plan_tile(const berth_frame_job *job, tile *columns) {
         taps->most = 0;
         for (int64_t i = 0; i < berth_round_up(columns->count, LANES); i++) {
             int64_t x = columns->first + berth_min(i, columns->count - 1);
-            berth_frame_span range = berth_frame_taps(&part->x, x);
+            berth_frame_span range = berth_frame_taps(&view->x[k > 0], x);
             int32_t offset = part->offset + range.first * part->stride - columns->spans[k].first;
             taps->offsets[i] = offset;
-            taps->distances[i] = (float)(range.first - berth_frame_centre(&part->x, x));
+            taps->distances[i] = (float)(range.first - berth_frame_centre(&view->x[k > 0], x));
             taps->counts[i] = (float)(range.last - range.first + 1);
             taps->most = (int32_t)berth_max(taps->most, range.last - range.first + 1);
         }
     }
 }
 
-static void blend_rows(const berth_frame_component *part, berth_frame_span span, int64_t y,
-                       float *line) {
+static void blend_rows(const berth_frame_component *part, const berth_frame_axis *down,
+                       berth_frame_span span, int64_t y, float *line) {
     enum { ROWS = 32, STEP = VECTORS * LANES };
-    berth_frame_span rows = berth_frame_taps(&part->y, y);
-    double centre = berth_frame_centre(&part->y, y);
+    berth_frame_span rows = berth_frame_taps(down, y);
+    double centre = berth_frame_centre(down, y);
     float total = 0;
     for (int32_t row = rows.first; row <= rows.last; row++)
-        total += weight_of(&part->y, centre, row);
+        total += weight_of(down, centre, row);
     int64_t count = span.last - span.first + 1;
     memset(line, 0, count * sizeof *line);
     for (int32_t top = rows.first; top <= rows.last; top += ROWS) {
         float weights[ROWS];
         int32_t height = (int32_t)berth_min(ROWS, rows.last - top + 1);
         for (int32_t row = 0; row < height; row++)
-            weights[row] = weight_of(&part->y, centre, top + row) / total;
+            weights[row] = weight_of(down, centre, top + row) / total;
         const uint8_t *from = part->plane + top * part->pitch + span.first * part->sample_size;
         int64_t x = 0;
         for (; part->sample_size == 1 && x + STEP <= count; x += STEP) {
@@ -106,15 +107,15 @@ static void blend_rows(const berth_frame_component *part, berth_frame_span span,
     }
 }
 
-static void filter_line(const berth_frame_component *part, const column_taps *taps, int64_t count,
-                        const float *line, float *samples) {
+static void filter_line(const berth_frame_component *part, float radius, const column_taps *taps,
+                        int64_t count, const float *line, float *samples) {
     for (int64_t i = 0; i < count; i += LANES) {
         vec sum = splat(0);
         vec total = splat(0);
         vec distance = load(&taps->distances[i]);
         vec left = load(&taps->counts[i]);
         for (int32_t tap = 0; tap < taps->most; tap++, distance += 1, left -= 1) {
-            vec weight = select_vec(left > 0, part->x.radius - abs_vec(distance), splat(0));
+            vec weight = select_vec(left > 0, radius - abs_vec(distance), splat(0));
             vec value = {0};
             UNROLL
             for (int lane = 0; lane < LANES; lane++)
@@ -126,21 +127,21 @@ static void filter_line(const berth_frame_component *part, const column_taps *ta
     }
 }
 
-void KERNEL(frame_filtered)(const berth_frame_job *job) {
+void KERNEL(frame_filtered)(const berth_frame_job *job, const berth_frame_view *view) {
     /* A column with fewer taps than its neighbours reads on past its last, with a weight of 0. */
     float line[LINE + 4 * (2 * BERTH_FRAME_MAX_SHRINK + 2)] = {0};
     row_samples samples;
     tile columns;
-    for (columns.first = 0; columns.first < job->picture.width; columns.first += columns.count) {
-        plan_tile(job, &columns);
-        for (int64_t y = 0; y < job->picture.height; y++) {
+    for (columns.first = 0; columns.first < view->picture.width; columns.first += columns.count) {
+        plan_tile(job, view, &columns);
+        for (int64_t y = 0; y < view->picture.height; y++) {
             for (int k = 0; k < 3; k++) {
                 if (plane_of(job->packing, k) == k)
-                    blend_rows(&job->components[k], columns.spans[k], y, line);
-                filter_line(&job->components[k], &columns.taps[k], columns.count, line,
-                            samples.of[k]);
+                    blend_rows(&job->components[k], &view->y[k > 0], columns.spans[k], y, line);
+                filter_line(&job->components[k], view->x[k > 0].radius, &columns.taps[k],
+                            columns.count, line, samples.of[k]);
             }
-            KERNEL(frame_put_row)(job, &samples, columns.first, y, columns.count);
+            KERNEL(frame_put_row)(job, view, &samples, columns.first, y, columns.count);
         }
     }
 }

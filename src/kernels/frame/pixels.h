@@ -14,12 +14,12 @@ typedef struct row_samples {
 } row_samples;
 
 /* Colours, normalises and stores `count` pixels of the picture, from (x, y) on. */
-void KERNEL(frame_put_row)(const berth_frame_job *job, const row_samples *samples, int64_t x,
-                           int64_t y, int64_t count);
+void KERNEL(frame_put_row)(const berth_frame_job *job, const berth_frame_view *view,
+                           const row_samples *samples, int64_t x, int64_t y, int64_t count);
 
 /* Each writes the picture, and not the padding. The first returns false if it does not apply. */
-bool KERNEL(frame_bilinear)(const berth_frame_job *job);
-void KERNEL(frame_filtered)(const berth_frame_job *job);
+bool KERNEL(frame_bilinear)(const berth_frame_job *job, const berth_frame_view *view);
+void KERNEL(frame_filtered)(const berth_frame_job *job, const berth_frame_view *view);
 
 INLINE int plane_of(berth_frame_packing packing, int component) {
     if (packing == BERTH_PACKING_SEMI_PLANAR)

@@ -10,6 +10,7 @@
     /* name           module threads            resident shared  architecture cluster dependent */ \
     X(convert_plane,  IMAGE, BERTH_GPU_THREADS, 2,       0,      0,           1,      false) \
     X(convert_frame,  IMAGE, BERTH_GPU_THREADS, 2,       0,      0,           1,      false) \
+    X(write_frame,    IMAGE, BERTH_GPU_THREADS, 2,       0,      0,           1,      false) \
     X(attend,         STEP,  BERTH_GPU_THREADS, 2,       0,      0,           1,      false) \
     X(attend_halves,  STEP,  BERTH_GPU_THREADS, 2,       0,      80,          1,      false) \
     X(depthwise,      STEP,  BERTH_GPU_THREADS, 2,       0,      0,           1,      false) \
