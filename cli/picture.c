@@ -107,10 +107,10 @@ static berth_status take_raw(const char *raw, const uint8_t *bytes, size_t size,
     (void)snprintf(name, sizeof name, "%.*s", (int)length, raw);
     int format = berth_names_find(BERTH_FORMAT_NAMES, name);
     if (format < 0 || !raw[length])
-        return BERTH_FAIL(BERTH_INVALID_ARGUMENT,
-                          "--raw is \"%s\", not FORMAT:WxH with nv12, nv21, p010, i420, yuyv, "
-                          "uyvy, rgb8, bgr8, rgba8, bgra8, r8, rgba16 or r16",
-                          raw);
+        return BERTH_FAIL(
+            BERTH_INVALID_ARGUMENT,
+            "--raw is \"%s\", not FORMAT:WxH with a format such as nv12, i420, yuyv, rgb8 or r16",
+            raw);
     self->desc = (berth_image_desc){sizeof self->desc, .format = format};
     BERTH_TRY(read_pixels("raw", raw + length + 1, 'x', 2,
                           (uint32_t *[]){&self->desc.width, &self->desc.height}));

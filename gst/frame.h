@@ -6,8 +6,9 @@
 #include <gst/video/video.h>
 
 /* Those of frame.c's table, for caps. */
-#define BERTH_GST_FORMATS \
-    "{ NV12, NV21, P010_10LE, I420, YV12, YUY2, UYVY, RGB, BGR, RGBA, BGRA, RGBx, BGRx, GRAY8 }"
+#define BERTH_GST_FORMATS                                                                      \
+    "{ NV12, NV21, P010_10LE, I420, I420_10LE, YV12, Y42B, Y444, YUY2, UYVY, RGB, BGR, RGBA, " \
+    "BGRA, RGBx, BGRx, GRAY8 }"
 
 /* Refuses colours that would come out wrong. */
 berth_status berth_gst_frame_read_caps(const GstCaps *caps, GstVideoInfo *video);

@@ -29,8 +29,8 @@ typedef enum berth_color_range {
 } berth_color_range;
 
 /* Where a sample of U and V stands among the pixels that share it. The numbers are those of
- * chroma_sample_loc_type in H.264 and H.265. YUYV and UYVY have chroma in every row, so there only
- * left or not matters. RGB frames ignore this. */
+ * chroma_sample_loc_type in H.264 and H.265. Where every row has chroma, only left or not
+ * matters. RGB frames ignore this. */
 typedef enum berth_chroma_siting {
     BERTH_SITING_LEFT = 0, /* on the left column and between the rows, as in most video */
     BERTH_SITING_CENTER,   /* as in JPEG */
@@ -102,10 +102,9 @@ typedef struct berth_frame_desc {
     int32_t zero_point;
 } berth_frame_desc;
 
-/* Writes a dense tensor at `offset`, from level 0 of a two-dimensional image in NV12, NV21, P010,
- * I420, YUYV, UYVY, RGB8, BGR8, RGBA8, BGRA8 or RGBA16, or in R8 or R16, which are grey. Alpha is
- * ignored. Queued on the stream, or done at once if that is NULL. berth_copied_bytes counts the
- * tensor. */
+/* Writes a dense tensor at `offset`, from level 0 of a two-dimensional image in any format of Y, U
+ * and V, in RGB8, BGR8, RGBA8, BGRA8 or RGBA16, or in R8 or R16, which are grey. Alpha is ignored.
+ * Queued on the stream, or done at once if that is NULL. berth_copied_bytes counts the tensor. */
 BERTH_API berth_status berth_frame_to_tensor(const berth_image *image, const berth_frame_desc *desc,
                                              berth_memory *memory, size_t offset,
                                              berth_stream *stream);

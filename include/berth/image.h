@@ -34,6 +34,9 @@ typedef enum berth_format {
     BERTH_FORMAT_NV21, /* as NV12, with V before U */
     BERTH_FORMAT_UYVY, /* as YUYV, with U or V before Y */
     BERTH_FORMAT_P010, /* as NV12, with ten bits at the top of each sample's sixteen */
+    BERTH_FORMAT_I010, /* as I420, with ten bits at the bottom of each sample's sixteen */
+    BERTH_FORMAT_I422, /* as I420, with U and V in every row */
+    BERTH_FORMAT_I444, /* as I420, with U and V for every pixel */
 } berth_format;
 
 /* Where one plane of one level lies, in bytes. A pitch of 0 means no padding. */

@@ -34,15 +34,19 @@ bool berth_py_read_layouts(const char *format, size_t pitch, PyObject *planes,
         return read_planes(planes, layouts, &desc->layout_count);
     if (!pitch)
         return true;
-    /* As V4L2 has it: each plane follows the last, and I420's chroma has half the pitch. */
-    size_t chroma_pitch = desc->format == BERTH_FORMAT_I420 ? (pitch + 1) / 2 : pitch;
+    /* As V4L2 has it: each plane follows the last, and chroma of half the width has half the pitch.
+     */
+    berth_format kind = desc->format;
+    bool semi_planar =
+        kind == BERTH_FORMAT_NV12 || kind == BERTH_FORMAT_NV21 || kind == BERTH_FORMAT_P010;
+    bool half_height = kind == BERTH_FORMAT_I420 || kind == BERTH_FORMAT_I010;
+    bool half_width = half_height || kind == BERTH_FORMAT_I422;
+    size_t chroma_pitch = half_width ? (pitch + 1) / 2 : pitch;
     layouts[0] = (berth_plane_layout){.row_pitch = pitch};
     layouts[1] = (berth_plane_layout){pitch * desc->height, .row_pitch = chroma_pitch};
     layouts[2] = layouts[1];
-    layouts[2].offset += chroma_pitch * (desc->height - desc->height / 2);
-    bool semi_planar = desc->format == BERTH_FORMAT_NV12 || desc->format == BERTH_FORMAT_NV21 ||
-                       desc->format == BERTH_FORMAT_P010;
-    desc->layout_count = 1 + semi_planar + 2 * (desc->format == BERTH_FORMAT_I420);
+    layouts[2].offset += chroma_pitch * (desc->height - (half_height ? desc->height / 2 : 0));
+    desc->layout_count = semi_planar ? 2 : half_width || kind == BERTH_FORMAT_I444 ? 3 : 1;
     return true;
 }
 

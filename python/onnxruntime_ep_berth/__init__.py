@@ -1,6 +1,7 @@
 """Berth: an execution provider for ONNX Runtime that runs models in place on shared memory."""
 
 from onnxruntime_ep_berth import _pickling
+from onnxruntime_ep_berth._av import to_tensor
 from onnxruntime_ep_berth._berth import (
     FailedError,
     Image,
@@ -34,6 +35,7 @@ __all__ = [
     "get_library_path",
     "run",
     "session",
+    "to_tensor",
 ]
 
 _pickling.register()

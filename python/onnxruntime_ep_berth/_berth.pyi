@@ -43,7 +43,6 @@ def devices() -> list[str]: ...
 def describe(
     inputs: dict[str, Any], outputs: dict[str, Any], unordered: bool, /
 ) -> tuple[tuple[tuple[Place, ...], tuple[Place, ...]], list[object], list[Memory]]: ...
-
 def planes_to_tensor(
     format: str,
     width: int,

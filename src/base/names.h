@@ -15,7 +15,7 @@
 
 #define BERTH_FORMAT_NAMES                                                                        \
     "|r8|rg8|rgb8|rgba8|bgr8|bgra8|r16|rg16|rgba16|r16f|rg16f|rgba16f|r32f|rg32f|rgb32f|rgba32f|" \
-    "nv12|i420|yuyv|nv21|uyvy|p010"
+    "nv12|i420|yuyv|nv21|uyvy|p010|i010|i422|i444"
 #define BERTH_SEMAPHORE_KIND_NAMES "|timeline|binary|keyed-mutex"
 #define BERTH_MATRIX_NAMES "auto|bt601|bt709|bt2020"
 #define BERTH_RANGE_NAMES "limited|full"

@@ -17,6 +17,9 @@ static const frame_format frame_formats[] = {
     {BERTH_FORMAT_NV21, BERTH_PACKING_SEMI_PLANAR, {{0, 0, 1}, {1, 1, 2}, {1, 0, 2}}, 2, 2},
     {BERTH_FORMAT_P010, BERTH_PACKING_SEMI_PLANAR, {{0, 0, 1}, {1, 0, 2}, {1, 1, 2}}, 2, 2},
     {BERTH_FORMAT_I420, BERTH_PACKING_PLANAR, {{0, 0, 1}, {1, 0, 1}, {2, 0, 1}}, 2, 2},
+    {BERTH_FORMAT_I010, BERTH_PACKING_PLANAR, {{0, 0, 1}, {1, 0, 1}, {2, 0, 1}}, 2, 2},
+    {BERTH_FORMAT_I422, BERTH_PACKING_PLANAR, {{0, 0, 1}, {1, 0, 1}, {2, 0, 1}}, 2, 1},
+    {BERTH_FORMAT_I444, BERTH_PACKING_PLANAR, {{0, 0, 1}, {1, 0, 1}, {2, 0, 1}}, 1, 1},
     {BERTH_FORMAT_YUYV, BERTH_PACKING_INTERLEAVED, {{0, 0, 2}, {0, 1, 4}, {0, 3, 4}}, 2, 1},
     {BERTH_FORMAT_UYVY, BERTH_PACKING_INTERLEAVED, {{0, 1, 2}, {0, 0, 4}, {0, 2, 4}}, 2, 1},
     {BERTH_FORMAT_RGB8, BERTH_PACKING_INTERLEAVED, {{0, 0, 3}, {0, 1, 3}, {0, 2, 3}}, 1, 1},
@@ -48,9 +51,10 @@ static void describe_yuv(const berth_frame_desc *desc, berth_frame *frame) {
     berth_color_matrix by_size = high_definition ? BERTH_MATRIX_BT709 : BERTH_MATRIX_BT601;
     const double *share = luma_shares[desc->matrix ? desc->matrix : by_size];
     /* P010 has its ten bits at the top of sixteen. */
-    bool deep = frame->format == BERTH_FORMAT_P010;
-    double level = deep ? 256 : 1;
-    double largest = deep ? 1023 << 6 : 255;
+    int shift = frame->format == BERTH_FORMAT_P010 ? 6 : 0;
+    bool deep = frame->planes[0].sample_size == 2;
+    double level = deep ? 4 << shift : 1; /* one step of an 8-bit sample */
+    double largest = deep ? 1023 << shift : 255;
     bool full = desc->range == BERTH_RANGE_FULL;
     double black = full ? 0 : 16 * level;
     double luma_span = full ? largest : 219 * level;
@@ -96,13 +100,13 @@ berth_status berth_frame_describe(const berth_image *image, const berth_frame_de
     BERTH_TRY(berth_image_plane(image, 0, 0, &luma));
     if (!format || luma.slices != 1)
         return BERTH_FAIL(BERTH_UNSUPPORTED,
-                          "a frame is a two-dimensional image in NV12, NV21, P010, I420, YUYV, "
-                          "UYVY, RGB8, BGR8, RGBA8, BGRA8, RGBA16, R8 or R16");
+                          "a frame is a two-dimensional image in a YUV format such as NV12, or in "
+                          "RGB8, BGR8, RGBA8, BGRA8, RGBA16, R8 or R16");
     *frame = (berth_frame){.format = format->format,
                            .packing = format->packing,
                            .width = luma.width,
                            .height = luma.height,
-                           .is_yuv = format->chroma_x > 1,
+                           .is_yuv = format->format >= BERTH_FORMAT_NV12,
                            .subsampling = {format->chroma_x, format->chroma_y},
                            .site = {sitings[desc->siting].x, sitings[desc->siting].y}};
     for (int k = 0; k < 3; k++) {

@@ -8,7 +8,7 @@
 #include <math.h>
 
 static berth_status check_frame(const berth_frame *frame, const berth_frame_desc *desc) {
-    if (frame->planes[0].sample_size != 1 || frame->subsampling[0] != frame->subsampling[1] ||
+    if (frame->planes[0].sample_size != 1 || (frame->is_yuv && frame->subsampling[1] != 2) ||
         !frame->planes[0].data)
         return BERTH_FAIL(BERTH_UNSUPPORTED, "a tensor is written to NV12, NV21, I420, RGB8, BGR8, "
                                              "RGBA8, BGRA8 or R8, in an image that is not tiled");

@@ -9,33 +9,37 @@ enum { MAX_PLANES = 3 };
 
 typedef struct format_info {
     berth_sample_type sample_type;
-    uint32_t channels[MAX_PLANES]; /* planes after the first have half the width and height */
+    uint32_t channels[MAX_PLANES];
     bool blue_first;
+    bool wide_chroma, tall_chroma; /* else planes after the first have half the width or height */
 } format_info;
 
 static const format_info formats[] = {
-    [BERTH_FORMAT_R8] = {BERTH_SAMPLE_U8, {1}, false},
-    [BERTH_FORMAT_RG8] = {BERTH_SAMPLE_U8, {2}, false},
-    [BERTH_FORMAT_RGB8] = {BERTH_SAMPLE_U8, {3}, false},
-    [BERTH_FORMAT_RGBA8] = {BERTH_SAMPLE_U8, {4}, false},
-    [BERTH_FORMAT_BGR8] = {BERTH_SAMPLE_U8, {3}, true},
-    [BERTH_FORMAT_BGRA8] = {BERTH_SAMPLE_U8, {4}, true},
-    [BERTH_FORMAT_R16] = {BERTH_SAMPLE_U16, {1}, false},
-    [BERTH_FORMAT_RG16] = {BERTH_SAMPLE_U16, {2}, false},
-    [BERTH_FORMAT_RGBA16] = {BERTH_SAMPLE_U16, {4}, false},
-    [BERTH_FORMAT_R16F] = {BERTH_SAMPLE_F16, {1}, false},
-    [BERTH_FORMAT_RG16F] = {BERTH_SAMPLE_F16, {2}, false},
-    [BERTH_FORMAT_RGBA16F] = {BERTH_SAMPLE_F16, {4}, false},
-    [BERTH_FORMAT_R32F] = {BERTH_SAMPLE_F32, {1}, false},
-    [BERTH_FORMAT_RG32F] = {BERTH_SAMPLE_F32, {2}, false},
-    [BERTH_FORMAT_RGB32F] = {BERTH_SAMPLE_F32, {3}, false},
-    [BERTH_FORMAT_RGBA32F] = {BERTH_SAMPLE_F32, {4}, false},
-    [BERTH_FORMAT_NV12] = {BERTH_SAMPLE_U8, {1, 2}, false},
-    [BERTH_FORMAT_I420] = {BERTH_SAMPLE_U8, {1, 1, 1}, false},
-    [BERTH_FORMAT_YUYV] = {BERTH_SAMPLE_U8, {2}, false},
-    [BERTH_FORMAT_NV21] = {BERTH_SAMPLE_U8, {1, 2}, false},
-    [BERTH_FORMAT_UYVY] = {BERTH_SAMPLE_U8, {2}, false},
-    [BERTH_FORMAT_P010] = {BERTH_SAMPLE_U16, {1, 2}, false},
+    [BERTH_FORMAT_R8] = {BERTH_SAMPLE_U8, .channels = {1}},
+    [BERTH_FORMAT_RG8] = {BERTH_SAMPLE_U8, .channels = {2}},
+    [BERTH_FORMAT_RGB8] = {BERTH_SAMPLE_U8, .channels = {3}},
+    [BERTH_FORMAT_RGBA8] = {BERTH_SAMPLE_U8, .channels = {4}},
+    [BERTH_FORMAT_BGR8] = {BERTH_SAMPLE_U8, {3}, .blue_first = true},
+    [BERTH_FORMAT_BGRA8] = {BERTH_SAMPLE_U8, {4}, .blue_first = true},
+    [BERTH_FORMAT_R16] = {BERTH_SAMPLE_U16, .channels = {1}},
+    [BERTH_FORMAT_RG16] = {BERTH_SAMPLE_U16, .channels = {2}},
+    [BERTH_FORMAT_RGBA16] = {BERTH_SAMPLE_U16, .channels = {4}},
+    [BERTH_FORMAT_R16F] = {BERTH_SAMPLE_F16, .channels = {1}},
+    [BERTH_FORMAT_RG16F] = {BERTH_SAMPLE_F16, .channels = {2}},
+    [BERTH_FORMAT_RGBA16F] = {BERTH_SAMPLE_F16, .channels = {4}},
+    [BERTH_FORMAT_R32F] = {BERTH_SAMPLE_F32, .channels = {1}},
+    [BERTH_FORMAT_RG32F] = {BERTH_SAMPLE_F32, .channels = {2}},
+    [BERTH_FORMAT_RGB32F] = {BERTH_SAMPLE_F32, .channels = {3}},
+    [BERTH_FORMAT_RGBA32F] = {BERTH_SAMPLE_F32, .channels = {4}},
+    [BERTH_FORMAT_NV12] = {BERTH_SAMPLE_U8, .channels = {1, 2}},
+    [BERTH_FORMAT_I420] = {BERTH_SAMPLE_U8, .channels = {1, 1, 1}},
+    [BERTH_FORMAT_YUYV] = {BERTH_SAMPLE_U8, .channels = {2}},
+    [BERTH_FORMAT_NV21] = {BERTH_SAMPLE_U8, .channels = {1, 2}},
+    [BERTH_FORMAT_UYVY] = {BERTH_SAMPLE_U8, .channels = {2}},
+    [BERTH_FORMAT_P010] = {BERTH_SAMPLE_U16, .channels = {1, 2}},
+    [BERTH_FORMAT_I010] = {BERTH_SAMPLE_U16, .channels = {1, 1, 1}},
+    [BERTH_FORMAT_I422] = {BERTH_SAMPLE_U8, {1, 1, 1}, .tall_chroma = true},
+    [BERTH_FORMAT_I444] = {BERTH_SAMPLE_U8, {1, 1, 1}, .wide_chroma = true, .tall_chroma = true},
 };
 
 static const uint32_t sample_sizes[] = {
@@ -79,8 +83,8 @@ static berth_plane size_plane(const berth_image_desc *desc, uint32_t level, uint
     uint32_t height = at_least_one(desc->height >> level);
     return (berth_plane){
         .struct_size = sizeof(berth_plane),
-        .width = index ? width - width / 2 : width,
-        .height = index ? height - height / 2 : height,
+        .width = index && !formats[desc->format].wide_chroma ? width - width / 2 : width,
+        .height = index && !formats[desc->format].tall_chroma ? height - height / 2 : height,
         .slices = (size_t)at_least_one(desc->depth >> level) * at_least_one(desc->layers),
         .channels = formats[desc->format].channels[index],
         .sample_size = sample_sizes[formats[desc->format].sample_type],

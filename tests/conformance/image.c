@@ -51,7 +51,7 @@ TEST(levels_and_planes_follow_one_another) {
     desc.format = BERTH_FORMAT_YUYV;
     desc.levels = 1;
     assert_fails(berth_image_map(memory, &desc, &image), BERTH_INVALID_ARGUMENT, "width 7");
-    desc.format = BERTH_FORMAT_P010 + 1;
+    desc.format = BERTH_FORMAT_I444 + 1;
     assert_fails(berth_image_map(memory, &desc, &image), BERTH_INVALID_ARGUMENT, "format");
     berth_memory_release(memory);
 }

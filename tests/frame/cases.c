@@ -1,5 +1,6 @@
 #include "frame/cases.h"
 
+#include "base/arithmetic.h"
 #include "base/float16.h"
 
 #include <math.h>
@@ -19,12 +20,30 @@ static bool is_semi_planar(berth_format format) {
            format == BERTH_FORMAT_P010;
 }
 
+static bool is_planar(berth_format format) {
+    return format == BERTH_FORMAT_I420 || format == BERTH_FORMAT_I010 ||
+           format == BERTH_FORMAT_I422 || format == BERTH_FORMAT_I444;
+}
+
 static bool has_planes(berth_format format) {
-    return is_semi_planar(format) || format == BERTH_FORMAT_I420;
+    return is_semi_planar(format) || is_planar(format);
 }
 
 static bool has_pairs(berth_format format) {
     return format == BERTH_FORMAT_YUYV || format == BERTH_FORMAT_UYVY;
+}
+
+static bool has_ten_bits(berth_format format) {
+    return format == BERTH_FORMAT_P010 || format == BERTH_FORMAT_I010;
+}
+
+/* Pixels to a sample of the second and third components. */
+static long chroma_across(berth_format format) {
+    return has_pairs(format) || (has_planes(format) && format != BERTH_FORMAT_I444) ? 2 : 1;
+}
+
+static long chroma_down(berth_format format) {
+    return has_planes(format) && format != BERTH_FORMAT_I422 ? chroma_across(format) : 1;
 }
 
 static size_t pixel_size(berth_format format) {
@@ -34,7 +53,7 @@ static size_t pixel_size(berth_format format) {
         return 4;
     if (format == BERTH_FORMAT_RGB8 || format == BERTH_FORMAT_BGR8)
         return 3;
-    return has_pairs(format) || format == BERTH_FORMAT_R16 || format == BERTH_FORMAT_P010 ? 2 : 1;
+    return has_pairs(format) || format == BERTH_FORMAT_R16 || has_ten_bits(format) ? 2 : 1;
 }
 
 static size_t channels_of(const berth_frame_desc *desc) {
@@ -48,13 +67,13 @@ static size_t element_size(const berth_frame_desc *desc) {
 static void make_image(unsigned *seed, bool written, frame_case *made) {
     /* The first eight can be written. */
     static const berth_format formats[] = {
-        BERTH_FORMAT_NV12,  BERTH_FORMAT_NV21,  BERTH_FORMAT_I420,  BERTH_FORMAT_RGB8,
-        BERTH_FORMAT_BGR8,  BERTH_FORMAT_RGBA8, BERTH_FORMAT_BGRA8, BERTH_FORMAT_R8,
-        BERTH_FORMAT_YUYV,  BERTH_FORMAT_UYVY,  BERTH_FORMAT_P010,  BERTH_FORMAT_R16,
-        BERTH_FORMAT_RGBA16};
-    uint32_t which = between(seed, 0, written ? 7 : 12);
+        BERTH_FORMAT_NV12, BERTH_FORMAT_NV21,  BERTH_FORMAT_I420,  BERTH_FORMAT_RGB8,
+        BERTH_FORMAT_BGR8, BERTH_FORMAT_RGBA8, BERTH_FORMAT_BGRA8, BERTH_FORMAT_R8,
+        BERTH_FORMAT_YUYV, BERTH_FORMAT_UYVY,  BERTH_FORMAT_I422,  BERTH_FORMAT_I444,
+        BERTH_FORMAT_I010, BERTH_FORMAT_P010,  BERTH_FORMAT_R16,   BERTH_FORMAT_RGBA16};
+    uint32_t which = between(seed, 0, written ? 7 : 15);
     berth_format format = formats[which];
-    size_t sample_size = which >= 10 ? 2 : 1;
+    size_t sample_size = which >= 12 ? 2 : 1;
     bool wide = between(seed, 0, 3) > 0;
     uint32_t width = any_side(seed, !wide ? 30 : written ? 1500 : 4000);
     uint32_t height = any_side(seed, wide ? 30 : written ? 100 : 700);
@@ -64,10 +83,12 @@ static void make_image(unsigned *seed, bool written, frame_case *made) {
         (berth_image_desc){sizeof made->image,    format, width, height, .layouts = made->layouts,
                            .layout_count = planes};
     for (size_t i = 0; i < planes; i++) {
-        size_t row = i ? (width + 1) / 2 * (4 - planes) * sample_size : width * pixel_size(format);
+        size_t row = i ? berth_divide_up(width, chroma_across(format)) * (4 - planes) * sample_size
+                       : width * pixel_size(format);
         size_t pitch = row + between(seed, 0, 1) * between(seed, 0, 37) * sample_size;
         made->layouts[i] = (berth_plane_layout){made->frame_size, pitch, 0};
-        made->frame_size += ((i ? (height + 1) / 2 : height) - 1) * pitch + row;
+        made->frame_size +=
+            (berth_divide_up(height, i ? chroma_down(format) : 1) - 1) * pitch + row;
     }
 }
 
@@ -140,12 +161,13 @@ void frame_case_make(unsigned seed, bool written, frame_case *made) {
 void frame_case_fill(const frame_case *test, uint8_t *frame) {
     unsigned seed = (unsigned)test->frame_size;
     for (size_t i = 0; i < test->frame_size; i++)
-        frame[i] = (uint8_t)(rand_r(&seed) >> 8);
+        frame[i] = (uint8_t)(rand_r(&seed) >> 8) &
+                   (test->image.format == BERTH_FORMAT_I010 && i % 2 ? 3 : 255);
 }
 
 static double sample(const frame_case *test, const uint8_t *frame, int k, size_t x, size_t y) {
     berth_format format = test->image.format;
-    int plane = format == BERTH_FORMAT_I420 ? k : is_semi_planar(format) && k > 0;
+    int plane = is_planar(format) ? k : is_semi_planar(format) && k > 0;
     const uint8_t *row = frame + test->layouts[plane].offset + y * test->layouts[plane].row_pitch;
     switch (format) {
     case BERTH_FORMAT_NV12:
@@ -154,6 +176,8 @@ static double sample(const frame_case *test, const uint8_t *frame, int k, size_t
         return k ? row[2 * x + 2 - k] : row[x];
     case BERTH_FORMAT_P010:
         return ((const uint16_t *)row)[k ? 2 * x + k - 1 : x] / 64.0;
+    case BERTH_FORMAT_I010:
+        return ((const uint16_t *)row)[x];
     case BERTH_FORMAT_UYVY:
         return k ? row[4 * x + 2 * (size_t)k - 2] : row[2 * x + 1];
     case BERTH_FORMAT_YUYV:
@@ -209,9 +233,9 @@ static double resample(const frame_case *test, const uint8_t *frame, int k,
     double shift_x = siting % 2 ? 0 : -0.5;
     double shift_y = siting < 2 ? 0 : siting < 4 ? -0.5 : 0.5;
     window across = window_of(x, picture.width, crop.x, crop.width, test->image.width,
-                              k && is_yuv(format) ? 2 : 1, shift_x, test->desc.filter);
+                              k ? chroma_across(format) : 1, shift_x, test->desc.filter);
     window down = window_of(y, picture.height, crop.y, crop.height, test->image.height,
-                            k && has_planes(format) ? 2 : 1, shift_y, test->desc.filter);
+                            k ? chroma_down(format) : 1, shift_y, test->desc.filter);
     double sum = 0;
     double total = 0;
     for (long row = down.first; row <= down.last; row++)
@@ -237,7 +261,7 @@ static void yuv_to_rgb(const frame_case *test, double color[3]) {
     static const double levels[2][2][4] = {{{16, 235, 128, 224}, {0, 255, 128, 255}},
                                            {{64, 940, 512, 896}, {0, 1023, 512, 1023}}};
     const double *f = factors[matrix_of(test)];
-    const double *level = levels[test->image.format == BERTH_FORMAT_P010][test->desc.range];
+    const double *level = levels[has_ten_bits(test->image.format)][test->desc.range];
     double y = (color[0] - level[0]) * 255 / (level[1] - level[0]);
     double u = (color[1] - level[2]) * 255 / level[3];
     double v = (color[2] - level[2]) * 255 / level[3];

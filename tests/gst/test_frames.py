@@ -128,6 +128,7 @@ def test_only_the_visible_part_is_read(save):
         ("UYVY", "bt601"),
         ("NV21", "bt709"),
         ("P010_10LE", "2:6:0:0"),
+        ("I420_10LE", "bt709"),
         ("BGRx", "sRGB"),
     ],
 )

@@ -28,13 +28,13 @@ def test_antialiasing_is_pillows():
     assert np.abs(255 * found - wanted).max() < 1.1
 
 
-@pytest.mark.parametrize("name", ["nv12", "i420", "yuyv"])
+@pytest.mark.parametrize("name", ["nv12", "i420", "i422", "i444", "yuyv"])
 def test_yuv_with_a_pitch_gives_the_photograph(name):
     luma, blue, red = PHOTO.convert("YCbCr").split()
-    shrink = (2, 1) if name == "yuyv" else (2, 2)
+    shrink = {"yuyv": (2, 1), "i422": (2, 1), "i444": 1}.get(name, 2)
     chroma = np.dstack([blue.reduce(shrink), red.reduce(shrink)])
-    memory = berth.Memory.create(1 << 20)
-    memory.tensor(1 << 20, "uint8").numpy()[:] = 255
+    memory = berth.Memory.create(1 << 21)
+    memory.tensor(1 << 21, "uint8").numpy()[:] = 255
     image = memory.image(name, *PHOTO.size, pitch=1280)
     image.plane().numpy()[..., 0] = luma
     if name == "yuyv":
@@ -78,7 +78,11 @@ def test_a_bad_request_is_refused(shape, options, error, cause):
         ("float16", {}, lambda x: x.astype("f2")),
         ("uint8", {}, lambda x: np.rint(255 * x)),
         ("int8", {}, lambda x: np.rint(255 * x) - 128),
-        ("int8", {"scale": 0.0031, "zero_point": -7}, lambda x: np.rint(x / 0.0031).clip(0, 134) - 7),
+        (
+            "int8",
+            {"scale": 0.0031, "zero_point": -7},
+            lambda x: np.rint(x / 0.0031).clip(0, 134) - 7,
+        ),
     ],
 )
 def test_an_array_of_each_type_gets_the_same_colours(dtype, options, wanted):

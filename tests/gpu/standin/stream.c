@@ -20,7 +20,7 @@ typedef struct operation {
     standin_launch shape;
     union {
         berth_cuda_copy_3d copy;
-        void *argument[128];
+        void *argument[4096 / sizeof(void *)]; /* the most that CUDA takes */
     };
 } operation;
 
@@ -362,7 +362,8 @@ int driver_word_wait(void *stream, void *word, uint32_t value, unsigned flags) {
 
 static bool run_kernel(operation *self) {
     /* The kernels for images do not start with berth_gpu_operands. */
-    size_t operands = strstr(self->kernel->name, "convert") ? 0 : sizeof(berth_gpu_operands);
+    bool for_images = strstr(self->kernel->name, "convert") || strstr(self->kernel->name, "frame");
+    size_t operands = for_images ? 0 : sizeof(berth_gpu_operands);
     for (size_t offset = 0; offset < self->kernel->argument_size; offset += sizeof(void *)) {
         void **word = &self->argument[offset / sizeof(void *)];
         char *bytes = offset < operands || is_tagged(*word) ? reachable(*word, 0) : NULL;
