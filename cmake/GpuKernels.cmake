@@ -10,11 +10,15 @@ set(BERTH_GPU_SOURCE_DIR ${PROJECT_SOURCE_DIR}/src/kernels/gpu)
 set(BERTH_GPU_CODE_DIR ${PROJECT_BINARY_DIR}/gpu)
 set(BERTH_GPU_image_SOURCES image.c)
 set(BERTH_GPU_step_SOURCES attention.c attention_halves.c map.c packing.c product.c reduce.c window.c)
+set(BERTH_GPU_tiled_SOURCES tiled.c)
+set(BERTH_GPU_image_FORMS sm_60 sm_80 hip)
+set(BERTH_GPU_step_FORMS sm_60 sm_80 hip)
+set(BERTH_GPU_tiled_FORMS sm_80 sm_90a)
 
 # `embedder` is the source of `target` that holds BERTH_GPU_DEFINE_CODE for this module.
 function(berth_embed_gpu_module module target embedder)
   set(stem ${BERTH_GPU_CODE_DIR}/${module})
-  set(forms ${stem}.sm_60 ${stem}.sm_80 ${stem}.hip)
+  list(TRANSFORM BERTH_GPU_${module}_FORMS PREPEND ${stem}. OUTPUT_VARIABLE forms)
   set_source_files_properties(${embedder} PROPERTIES
     OBJECT_DEPENDS "${forms}" COMPILE_DEFINITIONS BERTH_GPU_CODE_DIR="${BERTH_GPU_CODE_DIR}")
   if(NOT BERTH_GPU_COMPILER)
@@ -38,16 +42,23 @@ ${lines}
   foreach(form ${forms})
     cmake_path(GET form EXTENSION LAST_ONLY architecture)
     string(SUBSTRING ${architecture} 1 -1 architecture)
+    set(retarget)
     if(architecture STREQUAL hip)
       set(options -x c++ --target=amdgcn-amd-amdhsa -nogpulib -DBERTH_GPU_HIP -E -P)
     else()
+      set(known ${architecture})
+      if(architecture STREQUAL sm_90a)
+        set(known sm_80 -DFOR_HOPPER=true)
+        set(retarget COMMAND ${CMAKE_COMMAND} -DFILE=${form} -P ${PROJECT_SOURCE_DIR}/cmake/RetargetPtx.cmake)
+      endif()
       # An old version of PTX, whichever toolkit is installed, so that old drivers take it.
-      set(options -x cuda --cuda-device-only --cuda-gpu-arch=${architecture} -nocudainc -nocudalib
+      set(options -x cuda --cuda-device-only --cuda-gpu-arch=${known} -nocudainc -nocudalib
                   --cuda-path=/nonexistent -Xclang -target-feature -Xclang +ptx70 -DBERTH_GPU_CUDA -O3 -S)
     endif()
     add_custom_command(
       OUTPUT ${form}
       COMMAND ${BERTH_GPU_COMPILER} ${options} ${common} -MD -MF ${form}.d -MT ${form} -o ${form}
+      ${retarget}
       DEPENDS ${stem}.cu
       DEPFILE ${form}.d
       COMMENT "Compiling the GPU's ${module} kernels for ${architecture}"

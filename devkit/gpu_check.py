@@ -32,7 +32,15 @@ BUDGET_SECONDS = 560
 NAMES = [case.name for case in SUITE]
 EXPORT = [sys.executable, "-c", "import sys, devkit.models as m; print(m.model_path(sys.argv[1]))"]
 BENCH = [sys.executable, "-m", "bench.gpu"]
-TESTS = ["gpu", "gpu_halves", "random_graphs", "special_values", "empty_tensors", "onnx_node_cases"]
+TESTS = [
+    "gpu",
+    "gpu_halves",
+    "gpu_tiled",
+    "random_graphs",
+    "special_values",
+    "empty_tensors",
+    "onnx_node_cases",
+]
 FRAME_SIZE, TIMED_FRAMES, MOST_IN_FLIGHT = (1920, 1080), 500, 4
 NOT_JOINED = "queue is not joined"
 PYTEST = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider"]
@@ -151,7 +159,7 @@ class Check:
         if not program:
             self.note("sanitizer", False, "compute-sanitizer is not on the PATH")
             return
-        files = "random_graphs", "gpu", "gpu_halves"
+        files = "random_graphs", "gpu", "gpu_halves", "gpu_tiled"
         tests = [*PYTEST, *(f"tests/python/test_{name}.py" for name in files)]
         tests += ["-k", "fast_precision or without_fusion or cutting or rounds or halves"]
         commands: dict[str, Command] = {tool: [tool, *tests] for tool in ("memcheck", "racecheck")}

@@ -24,6 +24,8 @@ add_library(berth_engine STATIC
   gpu/engine.c
   gpu/gemm.c
   gpu/gemm_direct.c
+  gpu/gemm_tiled.c
+  gpu/halves.c
   gpu/issue.c
   gpu/launch.c
   gpu/library.c
@@ -31,6 +33,7 @@ add_library(berth_engine STATIC
   gpu/product.c
   gpu/sequence.c
   gpu/tuning.c
+  gpu/verify.c
   numerics.c
   plan.c
   program.c
@@ -66,3 +69,4 @@ target_link_libraries(berth_engine PUBLIC berth_kernels berth_weights)
 # Tables of operators leave out the fields that they have no use for.
 target_compile_options(berth_engine PRIVATE -Wno-missing-field-initializers)
 berth_embed_gpu_module(step berth_engine gpu/engine.c)
+berth_embed_gpu_module(tiled berth_engine gpu/verify.c)

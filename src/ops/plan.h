@@ -21,6 +21,8 @@ typedef struct berth_engine {
     berth_status (*prepare_device)(struct berth_device *device);
     /* Packs the graph's constants. */
     berth_status (*load)(berth_program *program);
+    /* Optional: see berth_program_take_warning. */
+    const char *(*take_warning)(const berth_program *program);
     /* Turns the schedule into the device's own work. */
     berth_status (*prepare)(berth_plan *plan);
     berth_status (*run)(berth_plan *plan, const berth_run *run);

@@ -113,6 +113,10 @@ const berth_weight_stats *berth_program_weights(const berth_program *program) {
     return &program->weights.stats;
 }
 
+const char *berth_program_take_warning(const berth_program *program) {
+    return program->engine->take_warning ? program->engine->take_warning(program) : NULL;
+}
+
 size_t berth_program_input_count(const berth_program *program) {
     return program->graph->input_count;
 }

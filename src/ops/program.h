@@ -82,6 +82,8 @@ berth_status berth_program_create(berth_graph *graph, const berth_program_option
 void berth_program_release(berth_program *program);
 
 const berth_weight_stats *berth_program_weights(const berth_program *program);
+/* Kernels that its device has dropped, and why. NULL if there are none, or that has been told. */
+const char *berth_program_take_warning(const berth_program *program);
 size_t berth_program_input_count(const berth_program *program);
 size_t berth_program_output_count(const berth_program *program);
 /* Edges are the inputs and then the outputs. */

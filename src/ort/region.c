@@ -40,6 +40,10 @@ static void log_weights(berth_ort_ep *ep, const berth_weight_stats *weights) {
 /* Takes the program, also on failure. */
 static berth_ort_region *wrap(berth_ort_ep *ep, berth_program *program, size_t packed_input) {
     log_weights(ep, berth_program_weights(program));
+    const char *dropped = berth_program_take_warning(program);
+    if (dropped)
+        berth_ort_log(ep->logger, ORT_LOGGING_LEVEL_WARNING, "slower kernels stand in for %s",
+                      dropped);
     size_t inputs = berth_program_input_count(program);
     size_t outputs = berth_program_output_count(program);
     berth_ort_region *self = malloc(sizeof *self + (inputs + outputs) * sizeof *self->of_model);

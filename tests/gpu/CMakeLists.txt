@@ -72,6 +72,13 @@ foreach(module image step)
   berth_add_toolkit_test(gpu_compile.sm_75.${module} BERTH_PTXAS
     ${BERTH_PTXAS} -arch=sm_75 -o ${module}.old.cubin ${BERTH_GPU_CODE_DIR}/${module}.sm_60)
 endforeach()
+foreach(form sm_80 sm_90a)
+  berth_add_toolkit_test(gpu_compile.${form}.tiled BERTH_PTXAS
+    ${BERTH_PTXAS} -arch=${form} --warn-on-local-memory-usage --warn-on-spills --warning-as-error
+    -o tiled.${form}.cubin ${BERTH_GPU_CODE_DIR}/tiled.${form})
+endforeach()
+# It makes each product of a group wait for the last, and only says so.
+set_tests_properties(gpu_compile.sm_90a.tiled PROPERTIES FAIL_REGULAR_EXPRESSION serialized)
 set(check_layout ${BERTH_GPU_COMPILER} -std=c++17 -fsyntax-only -I${PROJECT_SOURCE_DIR}/src
                  ${CMAKE_CURRENT_SOURCE_DIR}/layout.cpp)
 find_path(BERTH_CUDA_INCLUDE_DIR cuda.h PATHS /usr/local/cuda/include)

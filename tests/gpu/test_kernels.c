@@ -18,14 +18,15 @@ static berth_gpu_kernel_desc idle_kernel(void) {
     return *berth_gpu_kernel_desc_of(berth_gpu_kernel_finish);
 }
 
-static void run_as_graph(const berth_gpu_function *function, void *argument, void *stream) {
+static void run_as_graph(const berth_gpu_function *function, berth_gpu_grid grid, void *argument,
+                         void *stream) {
     const berth_gpu *gpu = function->gpu;
     void *graph = NULL;
     void *last = NULL;
     void *replay = NULL;
     assert_ok(BERTH_GPU_CALL(gpu, graph_create, &graph, 0));
     for (int i = 0; i < 2; i++)
-        assert_ok(berth_gpu_function_add_node(function, BLOCKS, argument, graph, &last));
+        assert_ok(berth_gpu_function_add_node(function, grid, argument, graph, &last));
     assert_ok(BERTH_GPU_CALL(gpu, replay_create, &replay, graph, 0));
     assert_ok(BERTH_GPU_CALL(gpu, replay_launch, replay, stream));
     assert_ok(BERTH_GPU_CALL(gpu, replay_destroy, replay));
@@ -39,6 +40,7 @@ static void check_launches(berth_gpu *gpu, berth_gpu_kernel_desc desc, standin_l
     void *stream = NULL;
     berth_gpu_function function;
     berth_gpu_finish argument = {0};
+    berth_gpu_grid grid = {BLOCKS, expected.cluster_blocks};
     assert_true(berth_gpu_supports(gpu, &desc));
     assert_ok(berth_gpu_enter(gpu, &saved));
     assert_ok(gpu->vendor->load_module(gpu, &berth_gpu_step_code, &module));
@@ -47,9 +49,9 @@ static void check_launches(berth_gpu *gpu, berth_gpu_kernel_desc desc, standin_l
     for (int as_graph = 0; as_graph <= (gpu->driver->graph_create != NULL); as_graph++) {
         driver->launch = (standin_launch){0};
         if (as_graph)
-            run_as_graph(&function, &argument, stream);
+            run_as_graph(&function, grid, &argument, stream);
         else
-            assert_ok(berth_gpu_function_launch(&function, BLOCKS, &argument, stream));
+            assert_ok(berth_gpu_function_launch(&function, grid, &argument, stream));
         assert_ok(BERTH_GPU_CALL(gpu, stream_wait, stream));
         assert_memory_equal(&driver->launch, &expected, sizeof expected);
     }
@@ -68,12 +70,11 @@ TEST(a_launch_has_the_block_and_the_shared_memory_of_its_descriptor) {
 
 TEST(clusters_and_dependent_launch_reach_a_gpu_that_has_them) {
     berth_gpu_kernel_desc desc = idle_kernel();
-    for (desc.cluster_blocks = 1; desc.cluster_blocks <= 2; desc.cluster_blocks++)
+    for (uint32_t cluster_blocks = 1; cluster_blocks <= 2; cluster_blocks++)
         for (uint32_t dependent = 0; dependent <= 1; dependent++) {
             desc.dependent_launch = dependent;
-            check_launches(
-                started("cuda:0"), desc,
-                (standin_launch){BLOCKS, desc.threads, 0, desc.cluster_blocks, dependent});
+            check_launches(started("cuda:0"), desc,
+                           (standin_launch){BLOCKS, desc.threads, 0, cluster_blocks, dependent});
         }
 }
 
@@ -85,10 +86,9 @@ TEST(a_dependent_launch_is_a_plain_one_elsewhere) {
 }
 
 TEST(a_kernel_is_supported_only_where_it_fits) {
-    berth_gpu_kernel_desc descs[] = {idle_kernel(), idle_kernel(), idle_kernel()};
+    berth_gpu_kernel_desc descs[] = {idle_kernel(), idle_kernel()};
     descs[0].architecture = 80;
     descs[1].shared_bytes = 200 << 10;
-    descs[2].cluster_blocks = 2;
     for (size_t i = 0; i < COUNT_OF(descs); i++) {
         assert_true(berth_gpu_supports(started("cuda:0"), &descs[i]));
         assert_false(berth_gpu_supports(started("cuda:1"), &descs[i]));

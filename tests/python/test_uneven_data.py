@@ -41,7 +41,9 @@ def check_fast(graph, feed, **options):
 
 
 def takes_16_bits(kernels):
-    return any("int16" in kernel or "halves" in kernel for kernel in kernels)
+    return any(
+        "int16" in kernel or "halves" in kernel or " from floats" in kernel for kernel in kernels
+    )
 
 
 @pytest.mark.parametrize("scales", SCALES)

@@ -75,7 +75,8 @@ static int copy(const berth_gpu *gpu, void *to, const void *from, size_t size, v
 
 static berth_status load_module(const berth_gpu *gpu, const berth_gpu_code *code, void **module) {
     const struct berth_gpu_ptx *ptx = code->ptx;
-    while (ptx->architecture > gpu->architecture)
+    while (ptx->only ? ptx->architecture != gpu->architecture
+                     : ptx->architecture > gpu->architecture)
         ptx++;
     return BERTH_GPU_CALL(gpu, module_load, module, ptx->text);
 }

@@ -50,6 +50,7 @@ struct berth_gpu {
     berth_gpu_queue *own_queue;
     berth_gpu_function functions[BERTH_GPU_KERNEL_COUNT];
     atomic_bool loaded[BERTH_GPU_MODULE_COUNT];
+    berth_gpu_verification verification;
 
     pthread_mutex_t waits_lock, deferred_lock; /* in this order */
     atomic_size_t pending_waits;

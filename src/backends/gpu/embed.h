@@ -16,6 +16,15 @@
     BERTH_GPU_EMBED(module, sm_80);                    \
     BERTH_GPU_EMBED(module, hip);                      \
     const berth_gpu_code berth_gpu_##module##_code = { \
-        slot, berth_##module##_hip, {{80, berth_##module##_sm_80}, {60, berth_##module##_sm_60}}}
+        slot,                                          \
+        berth_##module##_hip,                          \
+        {{80, false, berth_##module##_sm_80}, {60, false, berth_##module##_sm_60}}}
+
+/* The same, for a module that needs compute capability 8.0. */
+#define BERTH_GPU_DEFINE_TILED_CODE(module, slot)      \
+    BERTH_GPU_EMBED(module, sm_80);                    \
+    BERTH_GPU_EMBED(module, sm_90a);                   \
+    const berth_gpu_code berth_gpu_##module##_code = { \
+        slot, "", {{90, true, berth_##module##_sm_90a}, {80, false, berth_##module##_sm_80}}}
 
 #endif

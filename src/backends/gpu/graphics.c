@@ -24,6 +24,7 @@ static void change_context(berth_gpu *gpu, void *joined, size_t shared_bytes) {
     gpu->in_graphics = joined != NULL;
     gpu->shared_bytes = (uint32_t)shared_bytes;
     memset(gpu->functions, 0, sizeof gpu->functions);
+    gpu->verification = (berth_gpu_verification){0};
     for (size_t i = 0; i < BERTH_GPU_MODULE_COUNT; i++)
         gpu->loaded[i] = false;
 }

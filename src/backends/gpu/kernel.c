@@ -2,9 +2,6 @@
 
 #include "backends/gpu/vendor.h"
 
-/* The first architecture with clusters and dependent launch. */
-enum { HOPPER = 90 };
-
 const berth_gpu_kernel_desc *berth_gpu_kernel_desc_of(berth_gpu_kernel kernel) {
 #define DESC(name, module, ...) {"berth_" #name, BERTH_GPU_##module##_MODULE, __VA_ARGS__},
     static const berth_gpu_kernel_desc descs[] = {BERTH_GPU_KERNELS(DESC)};
@@ -12,8 +9,17 @@ const berth_gpu_kernel_desc *berth_gpu_kernel_desc_of(berth_gpu_kernel kernel) {
 }
 
 bool berth_gpu_supports(const berth_gpu *gpu, const berth_gpu_kernel_desc *desc) {
-    return desc->architecture <= gpu->architecture && desc->shared_bytes <= gpu->shared_bytes &&
-           (desc->cluster_blocks == 1 || gpu->architecture >= HOPPER);
+    return desc->architecture <= gpu->architecture && desc->shared_bytes <= gpu->shared_bytes;
+}
+
+bool berth_gpu_is_hopper(const berth_gpu *gpu) {
+    return gpu->architecture == 90;
+}
+
+bool berth_gpu_may_use(const berth_gpu *gpu, berth_gpu_kernel kernel) {
+    const berth_gpu_kernel_desc *desc = berth_gpu_kernel_desc_of(kernel);
+    return berth_gpu_supports(gpu, desc) &&
+           (desc->module != BERTH_GPU_TILED_MODULE || gpu->verification.passed >> kernel & 1);
 }
 
 berth_status berth_gpu_function_load(const berth_gpu *gpu, void *module,
@@ -29,38 +35,38 @@ berth_status berth_gpu_function_load(const berth_gpu *gpu, void *module,
 }
 
 static bool is_dependent(const berth_gpu_function *function) {
-    return function->desc->dependent_launch && function->gpu->architecture >= HOPPER;
+    return function->desc->dependent_launch && berth_gpu_is_hopper(function->gpu);
 }
 
-static berth_cuda_launch_attribute cluster_of(const berth_gpu_kernel_desc *desc) {
+static berth_cuda_launch_attribute cluster_of(berth_gpu_grid grid) {
     return (berth_cuda_launch_attribute){BERTH_CUDA_CLUSTER_SHAPE,
-                                         .value = {desc->cluster_blocks, 1, 1}};
+                                         .value = {grid.cluster_blocks, 1, 1}};
 }
 
-berth_status berth_gpu_function_launch(const berth_gpu_function *function, uint32_t blocks,
+berth_status berth_gpu_function_launch(const berth_gpu_function *function, berth_gpu_grid grid,
                                        void *argument, void *stream) {
     const berth_gpu_kernel_desc *desc = function->desc;
     berth_cuda_launch_attribute attributes[2];
     unsigned count = 0;
-    if (desc->cluster_blocks > 1)
-        attributes[count++] = cluster_of(desc);
+    if (grid.cluster_blocks > 1)
+        attributes[count++] = cluster_of(grid);
     if (is_dependent(function))
         attributes[count++] =
             (berth_cuda_launch_attribute){BERTH_CUDA_DEPENDENT_LAUNCH, .value = {1}};
     if (count == 0)
-        return BERTH_GPU_CALL(function->gpu, launch, function->handle, blocks, 1, 1, desc->threads,
-                              1, 1, desc->shared_bytes, stream, &argument, NULL);
+        return BERTH_GPU_CALL(function->gpu, launch, function->handle, grid.blocks, 1, 1,
+                              desc->threads, 1, 1, desc->shared_bytes, stream, &argument, NULL);
     berth_cuda_launch_config config = {
-        {blocks, 1, 1}, {desc->threads, 1, 1}, desc->shared_bytes, stream, attributes, count};
+        {grid.blocks, 1, 1}, {desc->threads, 1, 1}, desc->shared_bytes, stream, attributes, count};
     return BERTH_GPU_CALL(function->gpu, launch_with, &config, function->handle, &argument, NULL);
 }
 
-berth_status berth_gpu_function_add_node(const berth_gpu_function *function, uint32_t blocks,
+berth_status berth_gpu_function_add_node(const berth_gpu_function *function, berth_gpu_grid grid,
                                          void *argument, void *graph, void **last) {
     const berth_gpu *gpu = function->gpu;
     const berth_gpu_kernel_desc *desc = function->desc;
     berth_cuda_kernel_node node = {function->handle,
-                                   {blocks, 1, 1},
+                                   {grid.blocks, 1, 1},
                                    {desc->threads, 1, 1},
                                    desc->shared_bytes,
                                    .arguments = &argument};
@@ -70,8 +76,8 @@ berth_status berth_gpu_function_add_node(const berth_gpu_function *function, uin
     size_t plain_edges = before && !dependent;
     BERTH_TRY(BERTH_GPU_CALL(gpu, graph_add, last, graph, plain_edges ? &before : NULL, plain_edges,
                              &node));
-    if (desc->cluster_blocks > 1) {
-        berth_cuda_launch_attribute cluster = cluster_of(desc);
+    if (grid.cluster_blocks > 1) {
+        berth_cuda_launch_attribute cluster = cluster_of(grid);
         BERTH_TRY(BERTH_GPU_CALL(gpu, node_set, *last, cluster.id, cluster.value));
     }
     if (!dependent)
@@ -84,7 +90,7 @@ berth_status berth_gpu_function_add_node(const berth_gpu_function *function, uin
 static berth_status load_kernels(berth_gpu *gpu, const berth_gpu_code *code) {
     if (gpu->loaded[code->module])
         return BERTH_OK;
-    if (!*code->hip_source)
+    if (!*code->ptx->text)
         return BERTH_FAIL(BERTH_UNSUPPORTED,
                           "this build has no GPU kernels: install clang, and build again");
     void *module = NULL;

@@ -11,6 +11,7 @@ typedef struct berth_gpu berth_gpu;
 typedef enum berth_gpu_module {
     BERTH_GPU_IMAGE_MODULE,
     BERTH_GPU_STEP_MODULE,
+    BERTH_GPU_TILED_MODULE,
     BERTH_GPU_MODULE_COUNT
 } berth_gpu_module;
 
@@ -18,9 +19,10 @@ typedef enum berth_gpu_module {
 typedef struct berth_gpu_code {
     berth_gpu_module module;
     const char *hip_source;
-    /* The newest first. The last one runs on every GPU that is listed. */
+    /* The newest first. The last one runs on every GPU that supports one of the kernels. */
     struct berth_gpu_ptx {
         int architecture;
+        bool only; /* on that architecture, and on no later one */
         const char *text;
     } ptx[2];
 } berth_gpu_code;
@@ -32,15 +34,22 @@ typedef struct berth_gpu_kernel_desc {
     uint32_t resident_blocks; /* that one processor must have the registers for */
     uint32_t shared_bytes;    /* of dynamic shared memory, for each block */
     int architecture;         /* the least, as 80 is for sm_80. With 0 it runs on AMD's GPUs too. */
-    uint32_t cluster_blocks;  /* that run together; a launch has a multiple of this many */
-    /* It may start before the kernel ahead has finished, since it waits for that one itself. This
-     * is ignored where the GPU or its driver cannot do it. */
+    /* It may start before the kernel ahead has finished, since it waits for that one itself. Only
+     * code for Hopper does, so this is ignored elsewhere. */
     bool dependent_launch;
 } berth_gpu_kernel_desc;
 
 const berth_gpu_kernel_desc *berth_gpu_kernel_desc_of(berth_gpu_kernel kernel);
 /* The GPU must have started. */
 bool berth_gpu_supports(const berth_gpu *gpu, const berth_gpu_kernel_desc *desc);
+
+/* Compute capability 9.0, for which the tiled kernels have code of their own. */
+bool berth_gpu_is_hopper(const berth_gpu *gpu);
+
+/* The blocks of one launch. On Hopper, they may run in clusters of a size that divides them. */
+typedef struct berth_gpu_grid {
+    uint32_t blocks, cluster_blocks;
+} berth_gpu_grid;
 
 /* A kernel that is loaded on one GPU, which must be current for the calls that take it. */
 typedef struct berth_gpu_function {
@@ -52,11 +61,22 @@ typedef struct berth_gpu_function {
 berth_status berth_gpu_function_load(const berth_gpu *gpu, void *module,
                                      const berth_gpu_kernel_desc *desc,
                                      berth_gpu_function *function);
-berth_status berth_gpu_function_launch(const berth_gpu_function *function, uint32_t blocks,
+berth_status berth_gpu_function_launch(const berth_gpu_function *function, berth_gpu_grid grid,
                                        void *argument, void *stream);
 /* Adds a node to a CUDA graph. It follows `*last` unless that is NULL, and then takes its place. */
-berth_status berth_gpu_function_add_node(const berth_gpu_function *function, uint32_t blocks,
+berth_status berth_gpu_function_add_node(const berth_gpu_function *function, berth_gpu_grid grid,
                                          void *argument, void *graph, void **last);
+
+/* How the tiled kernels have done in their trials on one GPU. */
+typedef struct berth_gpu_verification {
+    _Atomic uint64_t passed; /* a bit for each kernel */
+    _Atomic bool done, reported;
+    char failures[512]; /* complete once it is done */
+} berth_gpu_verification;
+_Static_assert(BERTH_GPU_KERNEL_COUNT <= 64, "each kernel needs a bit");
+
+/* Whether the GPU supports it, and it has passed any trial that it needs. */
+bool berth_gpu_may_use(const berth_gpu *gpu, berth_gpu_kernel kernel);
 
 /* Fills in gpu->functions with those of the module's kernels that the GPU supports, once. */
 berth_status berth_gpu_load(berth_gpu *gpu, const berth_gpu_code *code);

@@ -230,8 +230,8 @@ berth_status berth_gpu_queue_copy(berth_gpu_queue *queue, void *to, const void *
 
 berth_status berth_gpu_queue_kernel(berth_gpu_queue *queue, berth_gpu_kernel kernel,
                                     uint32_t blocks, void *argument) {
-    return berth_gpu_function_launch(&queue->gpu->functions[kernel], blocks, argument,
-                                     queue->native);
+    return berth_gpu_function_launch(&queue->gpu->functions[kernel], (berth_gpu_grid){blocks, 1},
+                                     argument, queue->native);
 }
 
 static void destroy_queue(const berth_gpu *gpu, berth_gpu_deferred_free *deferred) {

@@ -43,6 +43,10 @@ typedef struct berth_gpu_operands {
     float *partials;
     uint32_t *counters; /* zero between kernels */
     uint32_t *fault;
+    /* Of each tensor that is in halves, and otherwise NULL: see operands.h. */
+    const uint16_t *half_inputs[BERTH_GPU_INPUTS];
+    uint16_t *half_output;
+    bool halves_only; /* nothing reads the output as plain floats */
 } berth_gpu_operands;
 
 /* Axes from the innermost outwards, with the strides of the inputs and then of the output. */
@@ -79,6 +83,14 @@ typedef struct berth_gpu_map {
  * packing.h. */
 enum { BERTH_GPU_TILE = 32, BERTH_GPU_K_TILE_VEC4S = 4 };
 
+/* A block of tiled.c makes a larger tile, in shared memory: see block_tile.h. */
+enum {
+    BERTH_GPU_LINE_BYTES = 128,
+    BERTH_GPU_TILE_SCALE_BYTES = 2048,
+    BERTH_GPU_PATCH_SIDE = 16,
+    BERTH_GPU_MOST_TILED_SLICES = 8,
+};
+
 typedef enum berth_gpu_layout { BERTH_GPU_FLOAT_PANELS, BERTH_GPU_HALF_PANELS } berth_gpu_layout;
 
 typedef struct berth_gpu_pack {
@@ -106,6 +118,15 @@ typedef struct berth_gpu_product {
     berth_gpu_divisor slices, column_blocks, row_blocks;
     uint32_t warp_k_tiles;
     berth_function activation;
+
+    /* The rest is for tiled.c. */
+    bool constant_filter;
+    bool image_in_halves; /* it will be, if such a kernel is chosen */
+    float least_mean_sum; /* of a row's magnitudes, below which halves may have been too faint */
+    berth_gpu_divisor patches_across, patches_down;
+    /* A patch's halo: its pixels in a line, its 16-byte chunks, and the bytes between pixels. */
+    berth_gpu_divisor halo_width, pixel_chunks;
+    uint32_t halo_chunks, halo_pitch;
 } berth_gpu_product;
 
 /* Bias, addend and activation, for a dense output that holds the bare sums. */

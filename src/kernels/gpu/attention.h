@@ -14,7 +14,7 @@ enum {
 
 typedef struct attention {
     const float *matrices[BERTH_GPU_INPUTS];
-    float *output;
+    int32_t output; /* its offset */
     uint32_t first_query, first_column;
 } attention;
 
@@ -27,7 +27,7 @@ INLINE attention attention_of_block(const berth_gpu_attend *job, uint32_t querie
     UNROLL
     for (int i = 0; i < BERTH_GPU_INPUTS; i++)
         work.matrices[i] = (const float *)job->operands.inputs[i] + at.of[i];
-    work.output = (float *)job->operands.output + at.of[OUTPUT];
+    work.output = at.of[OUTPUT];
     return work;
 }
 
@@ -149,7 +149,8 @@ INLINE void attend_in_floats(const berth_gpu_attend *job, const attention *work,
             sum += scores[part * BERTH_GPU_VALUE_COLUMNS + c][thread / BERTH_GPU_LANES];
         int32_t offset =
             (int32_t)query * job->row_steps[OUTPUT] + (int32_t)(work->first_column + c);
-        work->output[offset] = is_void(job, weight) ? 0 : sum / weight;
+        store_scalar(&job->operands, work->output + offset,
+                     is_void(job, weight) ? 0 : sum / weight);
     }
 }
 

@@ -187,8 +187,9 @@ INLINE bool join_warps(const berth_gpu_attend *job, const attention *work,
     query += work->first_query;
     uint32_t column = work->first_column + 4 * part;
     if (suits && query < job->queries && column < job->columns)
-        store_dense(work->output + ((int32_t)query * job->row_steps[OUTPUT] + (int32_t)column), 4,
-                    sum);
+        store_output(&job->operands,
+                     work->output + (int32_t)query * job->row_steps[OUTPUT] + (int32_t)column, 4,
+                     sum);
     return suits;
 }
 

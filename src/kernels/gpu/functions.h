@@ -2,7 +2,7 @@
 #ifndef BERTH_KERNELS_GPU_FUNCTIONS_H
 #define BERTH_KERNELS_GPU_FUNCTIONS_H
 
-#include "kernels/gpu/common.h"
+#include "kernels/gpu/operands.h"
 
 #define INFINITE __builtin_inff()
 #define NOT_A_NUMBER __builtin_nanf("")
@@ -222,8 +222,8 @@ INLINE void finish_vec4(const berth_gpu_operands *operands, berth_function activ
     if (operands->inputs[2])
         x += load_dense((const float *)operands->inputs[2] + channel, count);
     if (operands->inputs[3])
-        x += load_dense((const float *)operands->inputs[3] + offset, count);
-    store_dense((float *)operands->output + offset, count, activate_vec4(activation, x));
+        x += load_input(operands, 3, offset, count);
+    store_output(operands, offset, count, activate_vec4(activation, x));
 }
 
 #endif

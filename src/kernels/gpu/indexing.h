@@ -10,7 +10,7 @@
 #else
 #define PRAGMA(text)
 #endif
-#define UNROLL PRAGMA(unroll)
+#define UNROLL PRAGMA(clang loop unroll(full))
 #define UNROLL_BY(count) PRAGMA(unroll count)
 
 enum { OUTPUT = BERTH_GPU_INPUTS };

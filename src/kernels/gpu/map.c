@@ -34,8 +34,8 @@ KERNEL(map_floats, map) {
     UNROLL
     for (int i = 0; i < 3; i++)
         x[i] = job.operands.inputs[i] ? ((const float *)job.operands.inputs[i])[at.of[i]] : 0;
-    ((float *)job.operands.output)[at.of[OUTPUT]] =
-        activate(job.activation, combine_floats(job.function, x));
+    store_scalar(&job.operands, at.of[OUTPUT],
+                 activate(job.activation, combine_floats(job.function, x)));
 }
 
 INLINE bool is_real(berth_element type) {
@@ -61,9 +61,11 @@ INLINE number load_number(const void *data, int32_t index, berth_element type) {
     return x;
 }
 
-INLINE void store_number(void *data, int32_t index, berth_element type, number x) {
+INLINE void store_number(const berth_gpu_operands *operands, int32_t index, berth_element type,
+                         number x) {
+    void *data = operands->output;
     if (type == BERTH_F32)
-        ((float *)data)[index] = x.real;
+        store_scalar(operands, index, x.real);
     else if (type == BERTH_F16)
         ((uint16_t *)data)[index] = float_to_half(x.real);
     else
@@ -136,7 +138,7 @@ KERNEL(map_mixed, map) {
     else
         x.whole = (int64_t)combine_whole(kind, x.whole, y.whole, job.operands.fault);
     x.real = activate(job.activation, x.real);
-    store_number(job.operands.output, at.of[OUTPUT], job.output_type, x);
+    store_number(&job.operands, at.of[OUTPUT], job.output_type, x);
 }
 
 KERNEL(gather, gather) {
@@ -162,5 +164,5 @@ KERNEL(gather, gather) {
         else
             result = x;
     }
-    store_number(job.operands.output, (int32_t)global_index(), job.type, result);
+    store_number(&job.operands, (int32_t)global_index(), job.type, result);
 }

@@ -5,8 +5,7 @@
  * each tap's last vec4, and the last k_tile. In floats, a panel is [vec4][column][4].
  *
  * For halves, each column is scaled by a power of two, so that none overflows or underflows. The
- * panel begins with the floats that undo this. Each k_tile is then two runs of 16 bytes for each
- * lane of a warp, as the tensor cores take them. */
+ * panel begins with the floats that undo this. Then it is [pair of vec4s][column][8]. */
 #ifndef BERTH_KERNELS_GPU_PACKING_H
 #define BERTH_KERNELS_GPU_PACKING_H
 
@@ -69,13 +68,7 @@ INLINE size_t place_of_vec4(const berth_gpu_pack *job, packed_column column, uin
     uint32_t c = column.within_panel;
     if (!IN_HALVES(job))
         return column.panel + ((size_t)index * TILE + c) * 16;
-    /* A lane's unit holds one vec4 of column c, and then the same one of column c + 8. */
-    uint32_t k_tile_start = SCALE_UNITS + index / K_TILE_VEC4S * K_TILE_UNITS_IN_HALVES;
-    uint32_t run_start = c / 16 * BERTH_GPU_LANES;
-    uint32_t first_lane = c % 8 * K_TILE_VEC4S;
-    uint32_t unit = k_tile_start + run_start + first_lane + index % K_TILE_VEC4S;
-    uint32_t byte_in_unit = c / 8 % 2 * 8;
-    return column.panel + (size_t)unit * 16 + byte_in_unit;
+    return column.panel + (SCALE_UNITS + (size_t)(index / 2) * TILE + c) * 16 + index % 2 * 8;
 }
 
 INLINE void read_source(const berth_gpu_pack *job, const float *source, packed_column column,

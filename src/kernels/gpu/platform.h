@@ -68,6 +68,12 @@ INLINE bool all_lanes(bool holds) {
     return __nvvm_vote_all_sync(~0U, holds);
 }
 
+INLINE float half_to_float(uint16_t half) {
+    float x;
+    asm("cvt.f32.f16 %0, %1;" : "=f"(x) : "h"(half));
+    return x;
+}
+
 INLINE uint32_t pair_of_halves(float low, float high) {
     uint32_t pair;
     asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));

@@ -72,7 +72,7 @@ INLINE void prefetch_terms(const berth_gpu_product *job, const block_work *block
     if (job->operands.inputs[2])
         prefetch((const float *)job->operands.inputs[2] + (block->item.of[2] + (int32_t)column));
     if (job->operands.inputs[3])
-        prefetch((const float *)job->operands.inputs[3] + offset_of(job, block, row, column));
+        prefetch_input(&job->operands, 3, offset_of(job, block, row, column));
 }
 
 /* From here on, each thread has one vec4 of each of the block's tiles. */

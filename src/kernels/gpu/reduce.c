@@ -64,8 +64,8 @@ KERNEL(reduce, reduce) {
         return;
     bool is_mean = job.reduction == BERTH_REDUCE_MEAN || job.reduction == BERTH_REDUCE_MEAN_SQUARE;
     if (job.type == BERTH_F32)
-        ((float *)job.operands.output)[output] =
-            (float)(is_mean && job.length > 0 ? sum.real / job.length : sum.real);
+        store_scalar(&job.operands, (int32_t)output,
+                     (float)(is_mean && job.length > 0 ? sum.real / job.length : sum.real));
     else
         store_integer(job.operands.output, (int32_t)output, job.type,
                       berth_integer_result(sum, job.type));
@@ -74,8 +74,7 @@ KERNEL(reduce, reduce) {
 /* One thread's share of a row: every `step`th element from `first` on. */
 typedef struct row_share {
     const float *input;
-    float *output;
-    uint32_t first, step;
+    uint32_t start, first, step;
 } row_share;
 
 INLINE bool find_share(const berth_gpu_rows *job, row_share *share) {
@@ -84,8 +83,8 @@ INLINE bool find_share(const berth_gpu_rows *job, row_share *share) {
                        : block_index() * BERTH_GPU_WARPS + thread_index() / BERTH_GPU_LANES;
     share->step = job->whole_block ? BERTH_GPU_THREADS : BERTH_GPU_LANES;
     share->first = thread_index() & (share->step - 1);
-    share->input = (const float *)job->operands.inputs[0] + row * job->length;
-    share->output = (float *)job->operands.output + row * job->length;
+    share->start = row * job->length;
+    share->input = (const float *)job->operands.inputs[0] + share->start;
     return row < job->count;
 }
 
@@ -123,9 +122,10 @@ KERNEL(softmax, rows) {
     }
     sum = across_row(&job, sum, false);
     float norm = job.logarithm ? (float)logarithm(sum) : 1 / sum;
-    FOR_EACH_OF_SHARE(i) {
+    for (uint32_t i = share.first; i < job.length; i += share.step) {
         float x = share.input[i] - peak;
-        share.output[i] = job.logarithm ? x - norm : exponential(x) * norm;
+        store_scalar(&job.operands, (int32_t)(share.start + i),
+                     job.logarithm ? x - norm : exponential(x) * norm);
     }
 }
 
@@ -148,8 +148,9 @@ KERNEL(normalize, rows) {
     float factor = 1 / __builtin_sqrtf(variance + job.epsilon);
     const float *scale = (const float *)job.operands.inputs[1];
     const float *shift = (const float *)job.operands.inputs[2];
-    FOR_EACH_OF_SHARE(i) {
-        share.output[i] =
-            (share.input[i] - mean) * factor * (scale ? scale[i] : 1) + (shift ? shift[i] : 0);
+    for (uint32_t i = share.first; i < job.length; i += share.step) {
+        store_scalar(&job.operands, (int32_t)(share.start + i),
+                     (share.input[i] - mean) * factor * (scale ? scale[i] : 1) +
+                         (shift ? shift[i] : 0));
     }
 }

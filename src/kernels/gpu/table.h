@@ -6,27 +6,45 @@
 #include "kernels/gpu/arguments.h"
 
 // clang-format off
+/* The kernels of tiled.c. A patch needs no ring of stages, and has their bytes for its halo. */
+#define BERTH_GPU_TILED_PRODUCTS(Y, X) \
+    /*   name                 rows columns threads stages patch  resident KiB */ \
+    Y(X, product_64x32,       64,  32,     128,    3,     false, 4,       36) \
+    Y(X, product_64x32_deep,  64,  32,     128,    8,     false, 2,       96) \
+    Y(X, product_64x64,       64,  64,     128,    3,     false, 4,       48) \
+    Y(X, product_64x64_deep,  64,  64,     128,    6,     false, 2,       96) \
+    Y(X, product_64x128,      64,  128,    128,    4,     false, 2,       96) \
+    Y(X, product_128x64,      128, 64,     256,    3,     false, 2,       72) \
+    Y(X, product_128x128,     128, 128,    256,    3,     false, 2,       96) \
+    Y(X, product_128x256,     128, 256,    256,    4,     false, 1,       192) \
+    Y(X, product_patch32,     256, 32,     256,    2,     true,  3,       72) \
+    Y(X, product_patch32_big, 256, 32,     256,    2,     true,  2,       96) \
+    Y(X, product_patch64,     256, 64,     256,    2,     true,  2,       96)
+#define BERTH_GPU_TILED_ROW(X, name, rows, columns, threads, stages, patch, resident, kib) \
+    X(name, TILED, threads, resident, BERTH_GPU_TILE_SCALE_BYTES + 1024 * (kib), 80, true)
+
 #define BERTH_GPU_KERNELS(X) \
-    /* name           module threads            resident shared  architecture cluster dependent */ \
-    X(convert_plane,  IMAGE, BERTH_GPU_THREADS, 2,       0,      0,           1,      false) \
-    X(convert_frame,  IMAGE, BERTH_GPU_THREADS, 2,       0,      0,           1,      false) \
-    X(write_frame,    IMAGE, BERTH_GPU_THREADS, 2,       0,      0,           1,      false) \
-    X(attend,         STEP,  BERTH_GPU_THREADS, 2,       0,      0,           1,      false) \
-    X(attend_halves,  STEP,  BERTH_GPU_THREADS, 2,       0,      80,          1,      false) \
-    X(depthwise,      STEP,  BERTH_GPU_THREADS, 2,       0,      0,           1,      false) \
-    X(finish,         STEP,  BERTH_GPU_THREADS, 2,       0,      0,           1,      false) \
-    X(gather,         STEP,  BERTH_GPU_THREADS, 2,       0,      0,           1,      false) \
-    X(map_floats,     STEP,  BERTH_GPU_THREADS, 2,       0,      0,           1,      false) \
-    X(map_mixed,      STEP,  BERTH_GPU_THREADS, 2,       0,      0,           1,      false) \
-    X(normalize,      STEP,  BERTH_GPU_THREADS, 2,       0,      0,           1,      false) \
-    X(overlap,        STEP,  BERTH_GPU_THREADS, 2,       0,      0,           1,      false) \
-    X(pack,           STEP,  BERTH_GPU_THREADS, 2,       0,      0,           1,      false) \
-    X(pool,           STEP,  BERTH_GPU_THREADS, 2,       0,      0,           1,      false) \
-    X(product,        STEP,  BERTH_GPU_THREADS, 2,       0,      0,           1,      false) \
-    X(product_halves, STEP,  BERTH_GPU_THREADS, 2,       0,      80,          1,      false) \
-    X(reduce,         STEP,  BERTH_GPU_THREADS, 2,       0,      0,           1,      false) \
-    X(softmax,        STEP,  BERTH_GPU_THREADS, 2,       0,      0,           1,      false) \
-    X(unpack,         STEP,  BERTH_GPU_THREADS, 2,       0,      0,           1,      false)
+    /* name           module threads            resident shared  architecture dependent */ \
+    X(convert_plane,  IMAGE, BERTH_GPU_THREADS, 2,       0,      0,           false) \
+    X(convert_frame,  IMAGE, BERTH_GPU_THREADS, 2,       0,      0,           false) \
+    X(write_frame,    IMAGE, BERTH_GPU_THREADS, 2,       0,      0,           false) \
+    X(attend,         STEP,  BERTH_GPU_THREADS, 2,       0,      0,           false) \
+    X(attend_halves,  STEP,  BERTH_GPU_THREADS, 2,       0,      80,          false) \
+    X(depthwise,      STEP,  BERTH_GPU_THREADS, 2,       0,      0,           false) \
+    X(finish,         STEP,  BERTH_GPU_THREADS, 2,       0,      0,           false) \
+    X(gather,         STEP,  BERTH_GPU_THREADS, 2,       0,      0,           false) \
+    X(map_floats,     STEP,  BERTH_GPU_THREADS, 2,       0,      0,           false) \
+    X(map_mixed,      STEP,  BERTH_GPU_THREADS, 2,       0,      0,           false) \
+    X(normalize,      STEP,  BERTH_GPU_THREADS, 2,       0,      0,           false) \
+    X(overlap,        STEP,  BERTH_GPU_THREADS, 2,       0,      0,           false) \
+    X(pack,           STEP,  BERTH_GPU_THREADS, 2,       0,      0,           false) \
+    X(pool,           STEP,  BERTH_GPU_THREADS, 2,       0,      0,           false) \
+    X(product,        STEP,  BERTH_GPU_THREADS, 2,       0,      0,           false) \
+    X(product_halves, STEP,  BERTH_GPU_THREADS, 2,       0,      80,          false) \
+    X(reduce,         STEP,  BERTH_GPU_THREADS, 2,       0,      0,           false) \
+    X(softmax,        STEP,  BERTH_GPU_THREADS, 2,       0,      0,           false) \
+    X(unpack,         STEP,  BERTH_GPU_THREADS, 2,       0,      0,           false) \
+    BERTH_GPU_TILED_PRODUCTS(BERTH_GPU_TILED_ROW, X)
 // clang-format on
 
 #define BERTH_GPU_KERNEL_ID(name, ...) berth_gpu_kernel_##name,
@@ -34,9 +52,15 @@ typedef enum berth_gpu_kernel {
     BERTH_GPU_KERNELS(BERTH_GPU_KERNEL_ID) BERTH_GPU_KERNEL_COUNT
 } berth_gpu_kernel;
 
-/* For each kernel's launch bounds. */
-#define BERTH_GPU_KERNEL_BOUNDS(name, module, threads, resident, ...) \
-    berth_gpu_threads_of_##name = (threads), berth_gpu_resident_blocks_of_##name = (resident),
+/* For each kernel's launch bounds. Other GPUs than Hopper have shared memory for a block less. */
+#ifdef FOR_HOPPER
+#define BERTH_GPU_RESIDENT(resident, shared) (resident)
+#else
+#define BERTH_GPU_RESIDENT(resident, shared) ((resident) - ((shared) > 0 && (resident) > 1))
+#endif
+#define BERTH_GPU_KERNEL_BOUNDS(name, module, threads, resident, shared, ...) \
+    berth_gpu_threads_of_##name = (threads),                                  \
+    berth_gpu_resident_blocks_of_##name = BERTH_GPU_RESIDENT(resident, shared),
 enum { BERTH_GPU_KERNELS(BERTH_GPU_KERNEL_BOUNDS) };
 
 #endif

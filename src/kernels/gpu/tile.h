@@ -5,7 +5,7 @@
 #ifndef BERTH_KERNELS_GPU_TILE_H
 #define BERTH_KERNELS_GPU_TILE_H
 
-#include "kernels/gpu/common.h"
+#include "kernels/gpu/operands.h"
 #include "kernels/gpu/packing.h"
 
 /* A tile is 2 x 4 fragments, each of which is the result of one instruction of the tensor cores.
@@ -86,12 +86,10 @@ INLINE void sum_floats(const berth_gpu_product *job, tile_work *work, reading ho
 }
 
 #ifdef HAS_HALF_PRODUCTS
-typedef uint32_t eight_halves __attribute__((vector_size(16), may_alias));
-
 /* Lane 4 g + t has vec4 t of its four rows, and of columns g + 8 j. */
 typedef struct k_tile {
     vec4 rows[4];
-    eight_halves columns[2];
+    four_halves columns[4];
 } k_tile;
 
 INLINE void load_k_tile_rows(const berth_gpu_product *job, const tile_work *work, uint32_t number,
@@ -100,11 +98,13 @@ INLINE void load_k_tile_rows(const berth_gpu_product *job, const tile_work *work
 }
 
 INLINE void load_k_tile_columns(const tile_work *work, uint32_t number, k_tile *into) {
-    const eight_halves *first = (const eight_halves *)work->panel + SCALE_UNITS + lane_index() +
-                                number * K_TILE_UNITS_IN_HALVES;
+    const vec4 *unit = work->panel + SCALE_UNITS + number * K_TILE_UNITS_IN_HALVES +
+                       lane_in_quad() / 2 * TILE + quad_index();
     if (number < work->end_k_tile) {
-        into->columns[0] = first[0];
-        into->columns[1] = first[BERTH_GPU_LANES];
+        UNROLL
+        for (int j = 0; j < 4; j++)
+            into->columns[j] =
+                ((const four_halves *)(unit + FRAGMENT_COLUMNS * j))[lane_in_quad() % 2];
     }
 }
 
@@ -121,10 +121,8 @@ INLINE void take_k_tile(const berth_gpu_product *job, tile_work *work, reading h
     for (int n = 0; n < 8; n++) {
         int row_fragment = n % 2;
         int column_fragment = n / 2;
-        eight_halves b = now->columns[column_fragment / 2];
-        int pair = column_fragment % 2 * 2;
-        multiply_halves(work->sums[row_fragment][column_fragment], a[row_fragment], b[pair],
-                        b[pair + 1]);
+        four_halves b = now->columns[column_fragment];
+        multiply_halves(work->sums[row_fragment][column_fragment], a[row_fragment], b[0], b[1]);
     }
     load_k_tile_columns(work, refill, now);
 }

@@ -65,8 +65,8 @@ KERNEL(pool, window) {
     }
     if (!is_max && count > 0)
         result *= vec4_of(1 / (float)count);
-    store_dense((float *)job.operands.output + pixel * image->channels + channel,
-                image->channels - channel, result);
+    store_output(&job.operands, (int32_t)(pixel * image->channels + channel),
+                 image->channels - channel, result);
 }
 
 /* The window whose tap falls on this place, or one past the last. */
@@ -98,5 +98,5 @@ KERNEL(overlap, overlap) {
                             (i * image->x.taps.value + j) * image->channels];
         }
     }
-    ((float *)job.operands.output)[global_index()] = activate(job.activation, sum);
+    store_scalar(&job.operands, (int32_t)global_index(), activate(job.activation, sum));
 }

@@ -1,5 +1,7 @@
 #include "ops/gpu/benchmark.h"
 
+#include "base/float16.h"
+
 #include <math.h>
 #include <stdlib.h>
 
@@ -43,9 +45,9 @@ static berth_status copy_and_wait(berth_gpu_queue *queue, void *to, const void *
 }
 
 /* The numbers are scaled so that the sums are as large as bias and addend, and none of them hides
- * another. */
+ * another. The same numbers follow in halves. */
 static berth_status upload_noise(berth_gpu_queue *queue, void *to, size_t bytes, uint32_t depth) {
-    float *noise = malloc(bytes);
+    float *noise = malloc(bytes + bytes / 2);
     if (!noise)
         return BERTH_NO_MEMORY();
     float unit = 0x1p-30F / sqrtf((float)depth);
@@ -53,8 +55,9 @@ static berth_status upload_noise(berth_gpu_queue *queue, void *to, size_t bytes,
     for (size_t i = 0; i < bytes / sizeof *noise; i++) {
         state = state * 6364136223846793005U + 1442695040888963407U;
         noise[i] = (float)(int32_t)(state >> 32) * unit;
+        ((uint16_t *)((char *)noise + bytes))[i] = berth_float_to_half(noise[i]);
     }
-    berth_status status = copy_and_wait(queue, to, noise, bytes);
+    berth_status status = copy_and_wait(queue, to, noise, bytes + bytes / 2);
     free(noise);
     return status;
 }
@@ -63,7 +66,8 @@ static berth_status lay_out(berth_gpu_benchmark *benchmark, const berth_gpu_laun
     const berth_step *step = launch->step;
     berth_gpu_pack pack;
     BERTH_TRY(packing_of(launch, &pack));
-    size_t packed = noise_bytes_of(step);
+    size_t halves = noise_bytes_of(step);
+    size_t packed = halves + berth_gpu_aligned(halves / 2);
     size_t plain = packed + berth_gpu_aligned(berth_gpu_packed_bytes(launch->gemm->packer, &pack));
     size_t output = plain + berth_gpu_aligned(bytes_of(&step->inputs[FILTER]));
     size_t workspace = output + berth_gpu_aligned(bytes_of(step->outputs));
@@ -78,8 +82,11 @@ static berth_status lay_out(berth_gpu_benchmark *benchmark, const berth_gpu_laun
         .partials = (float *)(base + workspace),
         .counters = (uint32_t *)(base - BERTH_GPU_COUNTER_BYTES),
     };
+    if (launch->argument.product.image_in_halves)
+        benchmark->operands.half_inputs[IMAGE] =
+            (uint16_t *)(base + halves) + step->inputs[IMAGE].offset;
     benchmark->plain_filter = base + plain;
-    BERTH_TRY(upload_noise(benchmark->queue, base, packed, 4 * pack.vec4s));
+    BERTH_TRY(upload_noise(benchmark->queue, base, halves, 4 * pack.vec4s));
     BERTH_TRY(berth_gpu_convert_filter(benchmark->queue, launch, launch->gemm->packer->pack, base,
                                        base + packed));
     if (pack.items.rank > 0)

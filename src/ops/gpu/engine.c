@@ -4,6 +4,7 @@
 #include "core/memory.h"
 #include "ops/gpu/gemm.h"
 #include "ops/gpu/plan.h"
+#include "ops/gpu/verify.h"
 
 #include <string.h>
 
@@ -44,7 +45,21 @@ static berth_status load(berth_program *program) {
                                     PTHREAD_MUTEX_INITIALIZER};
     gpu->held_objects++;
     program->state = self;
+    const berth_graph *graph = program->graph;
+    for (const berth_node *node = graph->nodes; node < graph->nodes + graph->node_count; node++)
+        self->multiplies_halves |=
+            node->numerics.filter_in_16_bits || node->numerics.dynamic_in_16_bits;
+    if (self->multiplies_halves)
+        berth_gpu_verify_kernels(gpu);
     return berth_gpu_constants_load(program, &self->constants);
+}
+
+static const char *take_warning(const berth_program *program) {
+    berth_gpu_verification *verification = &berth_gpu_of(program->device)->verification;
+    return verification->done && *verification->failures &&
+                   !atomic_exchange(&verification->reported, true)
+               ? verification->failures
+               : NULL;
 }
 
 static void unload(berth_program *program) {
@@ -98,7 +113,9 @@ void berth_gpu_plan_size_scratch(berth_plan *plan) {
         if (launch->call)
             partial_bytes = berth_max(partial_bytes, (int64_t)launch->call->workspace_bytes);
     }
-    self->packed_offset = berth_gpu_aligned(plan->schedule.scratch_bytes);
+    size_t mirrored = berth_gpu_choose_halves(self->launches, self->launch_count, self->uses);
+    self->halves_offset = berth_gpu_aligned(plan->schedule.scratch_bytes);
+    self->packed_offset = self->halves_offset + berth_gpu_aligned(mirrored / 2);
     self->partials_offset = self->packed_offset + berth_gpu_aligned((size_t)packed_bytes);
     self->scratch_bytes = self->partials_offset + (size_t)partial_bytes;
 }
@@ -109,11 +126,18 @@ static berth_status prepare(berth_plan *plan) {
     berth_gpu_launch *launches =
         berth_pool_allocate(&schedule->pool, (size_t)schedule->step_count,
                             BERTH_GPU_LAUNCHES_PER_STEP * sizeof *launches);
-    if (!self || !launches)
+    berth_gpu_buffer_use *uses =
+        berth_pool_allocate(&schedule->pool, (size_t)schedule->step_count, sizeof *uses);
+    if (!self || !launches || !uses)
         return BERTH_OUT_OF_MEMORY;
-    *self = (berth_gpu_plan){berth_gpu_of(plan->program->device), launches,
+    *self = (berth_gpu_plan){berth_gpu_of(plan->program->device), launches, .uses = uses,
                              .lock = PTHREAD_MUTEX_INITIALIZER};
     plan->state = self;
+    bool lacks_kernels =
+        state_of(plan->program)->multiplies_halves && !self->gpu->verification.done;
+    if (lacks_kernels && plan->may_block)
+        berth_gpu_verify_kernels(self->gpu);
+    plan->provisional = lacks_kernels && !self->gpu->verification.done;
     for (const berth_step *step = schedule->steps; step; step = step->next)
         BERTH_TRY(BERTH_IN_CONTEXT(berth_gpu_launches_prepare(self->gpu, step,
                                                               launches + self->launch_count,
@@ -121,7 +145,8 @@ static berth_status prepare(berth_plan *plan) {
                                    "%s node '%s'", step->node->type, step->node->name));
     BERTH_TRY(fill_table(plan, self));
     /* Only a graph's launches follow each other closely enough to be timed. */
-    if (plan->program->tuning != BERTH_TUNING_OFF && self->gpu->driver->graph_create)
+    if (!plan->provisional && plan->program->tuning != BERTH_TUNING_OFF &&
+        self->gpu->driver->graph_create)
         plan->provisional = !berth_gpu_tune(&state_of(plan->program)->tuner, plan);
     berth_gpu_plan_size_scratch(plan);
     return BERTH_OK;
@@ -160,10 +185,17 @@ berth_gpu_argument berth_gpu_run_argument(const berth_gpu_run *run,
         launch->packed ? (void *)launch->packed : run->scratch + run->plan->packed_offset;
     for (int i = 0; i < BERTH_GPU_OPERANDS; i++) {
         void *address = launch->operands[i] ? address_of(run, launch->operands[i]) : packed;
-        if (i < BERTH_GPU_INPUTS)
+        uint16_t *halves = launch->in_halves[i]
+                               ? (uint16_t *)(run->scratch + run->plan->halves_offset) +
+                                     ((float *)address - (float *)run->scratch)
+                               : NULL;
+        if (i < BERTH_GPU_INPUTS) {
             operands->inputs[i] = address;
-        else
+            operands->half_inputs[i] = halves;
+        } else {
             operands->output = address;
+            operands->half_output = halves;
+        }
     }
     operands->partials = (float *)(run->scratch + run->plan->partials_offset);
     operands->counters = (uint32_t *)(run->scratch - BERTH_GPU_COUNTER_BYTES);
@@ -188,6 +220,7 @@ const berth_engine berth_gpu_engine = {.abilities = abilities,
                                        .has_16_bit_products = has_16_bit_products,
                                        .prepare_device = prepare_device,
                                        .load = load,
+                                       .take_warning = take_warning,
                                        .prepare = prepare,
                                        .run = run_plan,
                                        .unload = unload,

@@ -3,26 +3,35 @@
 #include <math.h>
 #include <string.h>
 
+#define TILED_CONFIG(unused, name, rows, columns, threads, stages, patch, ...) \
+    {berth_gpu_kernel_##name,                                                  \
+     BERTH_F16,                                                                \
+     BERTH_F32,                                                                \
+     BERTH_GPU_TILE,                                                           \
+     &berth_gpu_half_packer,                                                   \
+     .configure = berth_gpu_configure_tiled,                                   \
+     .block = {rows, columns, stages, patch}},
+
 static const berth_gpu_gemm_config configs[] = {
     {berth_gpu_kernel_product, BERTH_F32, BERTH_F32, BERTH_GPU_TILE, &berth_gpu_float_packer,
      .k_tile_cycles = 190, berth_gpu_configure_direct},
     {berth_gpu_kernel_product_halves, BERTH_F16, BERTH_F32, BERTH_GPU_TILE, &berth_gpu_half_packer,
      .k_tile_cycles = 25, berth_gpu_configure_direct},
-};
+    BERTH_GPU_TILED_PRODUCTS(TILED_CONFIG, )};
 
 /* No layer suits more than one of them. */
 static const berth_gpu_library *const libraries[] = {&berth_cublas, &berth_cudnn};
 
-/* A block has up to 32 warps, which gives 21 ways to share out columns and rows. */
-enum { MOST_BLOCK_SHAPES = 21, MOST_SLICES = 16 };
-_Static_assert(BERTH_COUNT_OF(configs) * MOST_BLOCK_SHAPES + BERTH_COUNT_OF(libraries) <=
+/* A block has up to 32 warps, which gives a direct kernel 21 ways to share out columns and rows. */
+enum { DIRECT_KERNELS = 2, MOST_BLOCK_SHAPES = 21, MOST_SLICES = 16 };
+_Static_assert(BERTH_COUNT_OF(configs) + DIRECT_KERNELS * MOST_BLOCK_SHAPES +
+                       BERTH_COUNT_OF(libraries) <=
                    BERTH_GPU_MOST_CANDIDATES,
                "the list of candidates is too short");
 
 static bool fits(const berth_gpu *gpu, const berth_gpu_gemm_config *gemm,
                  berth_element operand_type) {
-    return gemm->operand_type == operand_type &&
-           berth_gpu_supports(gpu, berth_gpu_kernel_desc_of(gemm->kernel));
+    return gemm->operand_type == operand_type && berth_gpu_may_use(gpu, gemm->kernel);
 }
 
 const berth_gpu_gemm_config *berth_gpu_gemm_find(const berth_gpu *gpu, berth_element operand_type) {
@@ -32,11 +41,20 @@ const berth_gpu_gemm_config *berth_gpu_gemm_find(const berth_gpu *gpu, berth_ele
     return NULL;
 }
 
+const berth_gpu_gemm_config *berth_gpu_gemm_of(berth_gpu_kernel kernel) {
+    for (size_t i = 0; i < BERTH_COUNT_OF(configs); i++)
+        if (configs[i].kernel == kernel)
+            return &configs[i];
+    return NULL;
+}
+
 double berth_gpu_candidate_apply(const berth_gpu *gpu, const berth_gpu_candidate *candidate,
                                  berth_gpu_launch *launch) {
     launch->gemm = candidate->gemm;
     launch->kernel = candidate->gemm->kernel;
     launch->tiling = candidate->tiling;
+    launch->cluster_blocks = 1;
+    launch->partial_bytes = 0;
     return candidate->gemm->configure(gpu, launch);
 }
 
@@ -59,7 +77,7 @@ size_t berth_gpu_candidates_list(const berth_gpu *gpu, const berth_gpu_launch *l
         if (!fits(gpu, gemm, launch->gemm->operand_type) || gemm->packer != launch->gemm->packer ||
             berth_element_bits(gemm->sum_type) < berth_element_bits(launch->step->sum_type))
             continue;
-        uint32_t warps = berth_gpu_warps_of(gemm->kernel);
+        uint32_t warps = gemm->block.rows ? 1 : berth_gpu_warps_of(gemm->kernel);
         for (uint32_t columns = 0; 1U << columns <= warps; columns++)
             for (uint32_t rows = 0; 1U << (columns + rows) <= warps; rows++) {
                 berth_gpu_candidate shape = {gemm, {columns, rows}};
@@ -87,6 +105,7 @@ static berth_gpu_candidate find_cheapest(const berth_gpu *gpu, const berth_gpu_l
 typedef struct gemm_problem {
     const berth_gpu *gpu;
     const berth_gpu_gemm_config *gemm;
+    uint64_t verified;
     berth_element image_type, output_type, sum_type;
     uint32_t is_constant, shared_bytes;
     berth_gpu_product product;
@@ -99,6 +118,7 @@ static uint64_t describe_problem(const berth_gpu *gpu, const berth_gpu_launch *l
     berth_gpu_product *product = &problem->product;
     *problem = (gemm_problem){gpu,
                               launch->gemm,
+                              gpu->verification.passed,
                               step->inputs->type,
                               step->outputs->type,
                               step->sum_type,

@@ -15,6 +15,12 @@ typedef struct berth_gpu_packer {
     berth_status (*pack_on_host)(const berth_weight *weight, void *packed);
 } berth_gpu_packer;
 
+/* The tile that each block of a tiled kernel makes: see kernels/gpu/block_tile.h. */
+typedef struct berth_gpu_block_shape {
+    int rows, columns, stages;
+    bool patch;
+} berth_gpu_block_shape;
+
 /* One row of the table in gemm.c. */
 typedef struct berth_gpu_gemm_config {
     berth_gpu_kernel kernel;
@@ -25,10 +31,13 @@ typedef struct berth_gpu_gemm_config {
     /* Sets the launch's blocks, scratch and argument for launch->tiling. Returns an estimate of its
      * cycles, or infinity if the kernel cannot run with that tiling. */
     double (*configure)(const berth_gpu *gpu, berth_gpu_launch *launch);
+    berth_gpu_block_shape block; /* zeros where the tiling decides that */
 } berth_gpu_gemm_config;
 
 /* The first row for these operands that the GPU supports, or NULL. Its packer packs the matrix. */
 const berth_gpu_gemm_config *berth_gpu_gemm_find(const berth_gpu *gpu, berth_element operand_type);
+/* NULL for a kernel that is no product. */
+const berth_gpu_gemm_config *berth_gpu_gemm_of(berth_gpu_kernel kernel);
 
 /* One way to run a step: one of our kernels with a tiling, or else a library. */
 typedef struct berth_gpu_candidate {
@@ -39,6 +48,8 @@ typedef struct berth_gpu_candidate {
 } berth_gpu_candidate;
 
 enum { BERTH_GPU_MOST_CANDIDATES = 128 };
+/* What every estimate includes for the launch itself. */
+enum { BERTH_GPU_LAUNCH_CYCLES = 1540 };
 
 /* Lists each shape of block of each kernel that reads the launch's packed matrix, with its cheapest
  * number of slices, and then the libraries. Returns how many there are. */
@@ -62,5 +73,7 @@ static inline uint32_t berth_gpu_warps_of(berth_gpu_kernel kernel) {
 /* The host's side of kernels/gpu/product.c, in gemm_direct.c. */
 extern const berth_gpu_packer berth_gpu_float_packer, berth_gpu_half_packer;
 double berth_gpu_configure_direct(const berth_gpu *gpu, berth_gpu_launch *launch);
+/* That of kernels/gpu/tiled.c, in gemm_tiled.c. It reads the same packed halves. */
+double berth_gpu_configure_tiled(const berth_gpu *gpu, berth_gpu_launch *launch);
 
 #endif

@@ -43,6 +43,7 @@ static double cycles_of(const berth_gpu *gpu, const berth_gpu_launch *launch) {
         K_TILE_FETCH = 50, /* of one operand, from the L2 cache */
         JOIN_LATENCY = 2500,
         SLICE_SUM = 60,
+        MEASURED_EXCESS = 2, /* about what an H200 took, over what these add up to */
     };
     const berth_gpu_product *product = &launch->argument.product;
     int warps = (int)berth_gpu_warps_of(launch->kernel);
@@ -59,8 +60,9 @@ static double cycles_of(const berth_gpu *gpu, const berth_gpu_launch *launch) {
     double throughput =
         (double)(each * product->warp_k_tiles) * fmax(arithmetic, K_TILE_FETCH * fetches);
     double slices = product->slices.value;
-    return hypot(latency, throughput) +
-           (slices > 1 ? JOIN_LATENCY + SLICE_SUM * slices * tiles : 0);
+    return BERTH_GPU_LAUNCH_CYCLES +
+           MEASURED_EXCESS * (hypot(latency, throughput) +
+                              (slices > 1 ? JOIN_LATENCY + SLICE_SUM * slices * tiles : 0));
 }
 
 double berth_gpu_configure_direct(const berth_gpu *gpu, berth_gpu_launch *launch) {

@@ -51,6 +51,11 @@ static void describe(const berth_gpu_launch *launch, bool fell_back, char *text,
     int length = 0;
     if (launch->call && !fell_back)
         length = snprintf(text, size, "%s way %d", launch->call->library->name, launch->call->way);
+    else if (launch->gemm && launch->gemm->block.rows)
+        length = snprintf(text, size, "%s %ux%ux%u from %s in %u blocks/%u", kernel, product->rows,
+                          product->columns, 4 * product->vec4s,
+                          launch->in_halves[0] ? "halves" : "floats", launch->blocks,
+                          launch->tiling.slices);
     else if (launch->gemm)
         length = snprintf(text, size, "%s %ux%ux%u in %u blocks of %ux%u/%u", kernel, product->rows,
                           product->columns, 4 * product->vec4s, launch->blocks,

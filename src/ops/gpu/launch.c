@@ -54,9 +54,9 @@ static void add_axis_of_operands(const berth_gpu_launch *launch, int axis, berth
     berth_gpu_loops_add(loops, launch->step->outputs->dims[axis], strides);
 }
 
-bool berth_gpu_steps_by_vec4s(const berth_tensor *tensor, int axis) {
+bool berth_gpu_steps_by(const berth_tensor *tensor, int axis, int64_t run) {
     for (int i = 0; i < tensor->rank; i++)
-        if (i != axis && tensor->dims[i] > 1 && tensor->strides[i] % 4 != 0)
+        if (i != axis && tensor->dims[i] > 1 && tensor->strides[i] % run != 0)
             return false;
     return tensor->strides[axis] == 1;
 }
@@ -83,7 +83,7 @@ berth_gpu_image berth_gpu_image_of(const berth_step *step, int64_t channels) {
         (int32_t)image->strides[0],
         (int32_t)last[0],
         (uint32_t)channels,
-        channels % 4 == 0 && berth_gpu_steps_by_vec4s(image, image->rank - 3),
+        channels % 4 == 0 && berth_gpu_steps_by(image, image->rank - 3, 4),
     };
 }
 
@@ -167,10 +167,10 @@ static void prepare_attend(berth_gpu_launch *launch) {
     const berth_tensor *key = &step->inputs[BERTH_ATTENTION_KEY];
     int row = step->outputs->rank - 2;
     int64_t column_blocks = berth_divide_up(step->outputs->dims[row + 1], BERTH_GPU_VALUE_COLUMNS);
-    bool wide = key->dims[row] % 4 == 0 && berth_gpu_steps_by_vec4s(query, row + 1) &&
-                berth_gpu_steps_by_vec4s(key, row);
+    bool wide = key->dims[row] % 4 == 0 && berth_gpu_steps_by(query, row + 1, 4) &&
+                berth_gpu_steps_by(key, row, 4);
     bool wide_values = step->outputs->dims[row + 1] % 4 == 0 &&
-                       berth_gpu_steps_by_vec4s(&step->inputs[BERTH_ATTENTION_VALUE], row + 1);
+                       berth_gpu_steps_by(&step->inputs[BERTH_ATTENTION_VALUE], row + 1, 4);
     berth_element type =
         wide && wide_values ? berth_gpu_operand_type(step->node, false) : BERTH_F32;
     const attention_config *config = attention_configs;

@@ -30,9 +30,10 @@ typedef struct berth_gpu_tiling {
 typedef struct berth_gpu_launch {
     const berth_step *step;
     berth_gpu_kernel kernel;
-    uint32_t blocks;
+    uint32_t blocks, cluster_blocks;
     /* The inputs and then the output. NULL stands for `packed`. */
     const berth_tensor *operands[BERTH_GPU_OPERANDS];
+    bool in_halves[BERTH_GPU_OPERANDS]; /* see halves.h */
     const void *packed; /* a constant filter; NULL for one that the launch before has packed */
     size_t packed_bytes, partial_bytes; /* of scratch */
     berth_gpu_argument argument;
@@ -71,8 +72,8 @@ void berth_gpu_loops_add(berth_gpu_loops *loops, int64_t size,
                          const int64_t strides[BERTH_GPU_OPERANDS]);
 /* The step's input 0 under its window. */
 berth_gpu_image berth_gpu_image_of(const berth_step *step, int64_t channels);
-/* Whether every axis but this one steps by whole vec4s. */
-bool berth_gpu_steps_by_vec4s(const berth_tensor *tensor, int axis);
+/* Whether this axis is dense, and every other steps by a multiple of `run`. */
+bool berth_gpu_steps_by(const berth_tensor *tensor, int axis, int64_t run);
 berth_status berth_gpu_prepare_product(const berth_gpu *gpu, berth_gpu_launch *launches,
                                        size_t *count);
 

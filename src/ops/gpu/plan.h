@@ -3,11 +3,13 @@
 #define BERTH_OPS_GPU_PLAN_H
 
 #include "ops/gpu/constants.h"
+#include "ops/gpu/halves.h"
 #include "ops/gpu/tuning.h"
 
 typedef struct berth_gpu_program {
     berth_gpu_constants constants;
     berth_gpu_tuner tuner;
+    bool multiplies_halves;
 } berth_gpu_program;
 
 /* Enough for each slot of a ring of frames. */
@@ -17,8 +19,10 @@ typedef struct berth_gpu_plan {
     berth_gpu *gpu;
     berth_gpu_launch *launches;
     size_t launch_count;
-    /* In scratch, the schedule's arena is followed by these two. */
-    size_t packed_offset, partials_offset, scratch_bytes;
+    berth_gpu_buffer_use *uses;
+    /* In scratch, the schedule's arena is followed by these three. The first mirrors it at half the
+     * size, as far as any buffer has halves. */
+    size_t halves_offset, packed_offset, partials_offset, scratch_bytes;
     /* Constants that planning has made. Each buffer's `place` is its offset here. */
     char *table;
     size_t table_bytes;

@@ -2,6 +2,9 @@
 #include "graph/operator.h"
 #include "kernels/gpu/packing.h"
 #include "ops/gpu/gemm.h"
+#include "ops/gpu/halves.h"
+
+#include <math.h>
 
 bool berth_gpu_filter_is_depthwise(const berth_tensor *filter) {
     return filter->dims[BERTH_FILTER_GROUP] > 1 && filter->dims[BERTH_FILTER_INPUT] == 1 &&
@@ -104,7 +107,7 @@ static berth_status describe_matrices(const berth_step *step, const berth_gpu_pa
               .step = (int32_t)a->strides[row]},
         .channel_step = 1,
         .channels = pack->channels,
-        .wide = pack->channels % 4 == 0 && berth_gpu_steps_by_vec4s(a, row + 1),
+        .wide = pack->channels % 4 == 0 && berth_gpu_steps_by(a, row + 1, 4),
     };
     return BERTH_OK;
 }
@@ -126,6 +129,12 @@ berth_status berth_gpu_prepare_product(const berth_gpu *gpu, berth_gpu_launch *l
     product.panel_units = pack.panel_units;
     product.plain_rows = is_plain(&product.image.y) && is_plain(&product.image.x);
     product.tap_vec4s = pack.tap_vec4s;
+    product.constant_filter = launches->packed != NULL;
+    int channel_axis = step->kind == BERTH_STEP_CONVOLVE ? 1 : step->inputs->rank - 1;
+    product.image_in_halves = gemm->operand_type == BERTH_F16 && pack.channels % 8 == 0 &&
+                              berth_gpu_may_be_in_halves(step->inputs, channel_axis, 8);
+    /* Subnormal halves put an error of up to about 2^-11 of this into each sum. */
+    product.least_mean_sum = sqrtf(4.0F * (float)pack.vec4s);
 
     berth_gpu_launch *launch = launches;
     if (!launches->packed) {

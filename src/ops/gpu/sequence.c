@@ -3,11 +3,11 @@
 #include "ops/gpu/sequence.h"
 
 static berth_status add_kernel(berth_gpu_sequence *sequence, berth_gpu_kernel kernel,
-                               uint32_t blocks, void *argument) {
+                               berth_gpu_grid grid, void *argument) {
+    const berth_gpu_function *function = &sequence->queue->gpu->functions[kernel];
     if (!sequence->graph)
-        return berth_gpu_queue_kernel(sequence->queue, kernel, blocks, argument);
-    return berth_gpu_function_add_node(&sequence->queue->gpu->functions[kernel], blocks, argument,
-                                       sequence->graph, &sequence->last);
+        return berth_gpu_function_launch(function, grid, argument, sequence->queue->native);
+    return berth_gpu_function_add_node(function, grid, argument, sequence->graph, &sequence->last);
 }
 
 static bool is_aligned_for_library(const berth_gpu_operands *operands) {
@@ -35,11 +35,11 @@ static berth_status finish_call(berth_gpu_sequence *sequence, const berth_gpu_li
     if (library->adds)
         inputs[BERTH_CONVOLVE_BIAS] = inputs[BERTH_CONVOLVE_ADDEND] = NULL;
     if (!inputs[BERTH_CONVOLVE_BIAS] && !inputs[BERTH_CONVOLVE_ADDEND] &&
-        finish.activation.kind == BERTH_IDENTITY)
+        finish.activation.kind == BERTH_IDENTITY && !finish.operands.half_output)
         return BERTH_OK;
-    return add_kernel(sequence, berth_gpu_kernel_finish,
-                      (uint32_t)berth_divide_up(
-                          finish.count, berth_gpu_kernel_desc_of(berth_gpu_kernel_finish)->threads),
+    int64_t blocks =
+        berth_divide_up(finish.count, berth_gpu_kernel_desc_of(berth_gpu_kernel_finish)->threads);
+    return add_kernel(sequence, berth_gpu_kernel_finish, (berth_gpu_grid){(uint32_t)blocks, 1},
                       &finish);
 }
 
@@ -48,7 +48,8 @@ berth_status berth_gpu_sequence_add(berth_gpu_sequence *sequence, const berth_gp
     if (launch->call && add_call(sequence, launch, argument->operands))
         return finish_call(sequence, launch->call->library, &argument->product);
     sequence->fell_back |= launch->call != NULL;
-    return add_kernel(sequence, launch->kernel, launch->blocks, argument);
+    return add_kernel(sequence, launch->kernel,
+                      (berth_gpu_grid){launch->blocks, launch->cluster_blocks}, argument);
 }
 
 berth_status berth_gpu_sequence_build(berth_gpu_queue *queue, berth_gpu_filler *fill,

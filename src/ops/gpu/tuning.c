@@ -53,7 +53,8 @@ typedef struct tuning {
     const tuned_layer **layers; /* NULL for one that this program has not measured */
 } tuning;
 
-static layer_key layer_key_of(const berth_step *step) {
+static layer_key layer_key_of(const berth_gpu_launch *launch) {
+    const berth_step *step = launch->step;
     const berth_tensor *image = &step->inputs[BERTH_CONVOLVE_IMAGE];
     layer_key key = {
         .layer = {step->window, image->dims[0], image->dims[1], step->outputs->dims[1],
@@ -63,7 +64,8 @@ static layer_key layer_key_of(const berth_step *step) {
         .groups = step->inputs[BERTH_CONVOLVE_FILTER].dims[BERTH_FILTER_GROUP],
         .misalignment = image->offset % 4,
         .activates = step->activation.kind != BERTH_IDENTITY,
-        .types = {image->type, step->outputs->type},
+        .types = {launch->argument.product.image_in_halves ? BERTH_F16 : image->type,
+                  step->outputs->type},
     };
     for (int axis = 0; axis < 4; axis++)
         key.strides[axis] = image->dims[axis] > 1 ? image->strides[axis] : 0;
@@ -300,7 +302,7 @@ static bool list_layers(tuning *self, berth_pool *pool) {
     self->saved = berth_pool_allocate(pool, self->count, sizeof *self->saved);
     self->layers = berth_pool_allocate(pool, self->count, sizeof(tuned_layer *));
     for (size_t i = 0; i < self->count && self->keys; i++)
-        self->keys[i] = layer_key_of(self->launches[i]->step);
+        self->keys[i] = layer_key_of(self->launches[i]);
     return self->keys && self->saved && self->layers;
 }
 

@@ -182,18 +182,25 @@ int driver_device_pci_id(char *id, int size, int device) {
                     0xFB - 2 * STANDIN_HIP - card_of(device)) < 0;
 }
 
+/* Tests choose the first device's in STANDIN_ARCHITECTURE. */
+int architecture_of(int device) {
+    const char *chosen = getenv("STANDIN_ARCHITECTURE");
+    return device ? 70 : chosen ? (int)strtol(chosen, NULL, 10) : 90;
+}
+
 static uint32_t most_shared_bytes(int device) {
-    return (STANDIN_HIP ? 64 : device ? 96 : is_in_graphics() ? 48 : 227) << 10;
+    uint32_t of_first = is_in_graphics() ? 48 : architecture_of(0) == 90 ? 227 : 99;
+    return (STANDIN_HIP ? 64 : device ? 96 : of_first) << 10;
 }
 
 /* The first is like an H100. The second is small, old and built in. */
 int driver_device_attribute(int *value, int attribute, int device) {
     if (attribute == (STANDIN_HIP ? (int)BERTH_HIP_PROCESSORS : (int)BERTH_CUDA_PROCESSORS))
-        *value = device ? 2 : 132;
+        *value = device || getenv("STANDIN_FEW_PROCESSORS") ? 2 : 132;
     else if (attribute == BERTH_CUDA_MAJOR_VERSION)
-        *value = device ? 7 : 9;
+        *value = architecture_of(device) / 10;
     else if (attribute == BERTH_CUDA_MINOR_VERSION)
-        *value = 0;
+        *value = architecture_of(device) % 10;
     else if (attribute ==
              (STANDIN_HIP ? (int)BERTH_HIP_SHARED_BYTES : (int)BERTH_CUDA_SHARED_BYTES))
         *value = (int)most_shared_bytes(device);
@@ -267,12 +274,28 @@ void standin_library_loads(const char *call) {
     forbid_pending_wait(call);
 }
 
+/* Code for a target such as sm_90a runs on that one alone. */
+static bool suits_target(const char *image) {
+    const char *target = strstr(image, ".target sm_");
+    char *suffix = NULL;
+    long wanted = target ? strtol(target + strlen(".target sm_"), &suffix, 10) : 0;
+    int own = architecture_of(current_device());
+    return target && (*suffix == 'a' ? wanted == own : wanted <= own);
+}
+
 int driver_module_load(void **module, const void *image) {
     MAY_FAIL();
     forbid_pending_wait("loading a module");
-    static const char *const targets[DEVICES] = {".target sm_80", ".target sm_60"};
-    RULE(strstr(image, (STANDIN_HIP ? architectures : targets)[current_device()]),
+    RULE(STANDIN_HIP ? strstr(image, architectures[current_device()]) != NULL : suits_target(image),
          "the module is not code for this device");
+    if (strstr(image, "cp.async")) {
+        const char *broken = getenv("STANDIN_BROKEN");
+        if (broken && strcmp(broken, "module") == 0)
+            return UNKNOWN_ERROR;
+        module_is_for_hopper = strstr(image, "wgmma");
+        RULE(module_is_for_hopper == (strstr(image, ".target sm_90a") != NULL),
+             "the module's instructions are not those of its target");
+    }
     *module = (void *)image;
     return 0;
 }

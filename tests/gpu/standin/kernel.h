@@ -3,6 +3,7 @@
 #define BERTH_TESTS_GPU_STANDIN_KERNEL_H
 
 #include "base/platform.h"
+#include "gpu/standin/async.h"
 #include "kernels/gpu/indexing.h"
 #include "kernels/gpu/table.h"
 
@@ -20,8 +21,10 @@ typedef struct kernel {
 } kernel;
 
 const kernel *kernel_named(const char *name);
-/* On one thread only. */
-void kernel_run(const kernel *which, uint32_t blocks, uint32_t block_threads, const void *argument);
+/* On one thread only. `unfinished` is as for begin_cluster. */
+struct standin_launch;
+void kernel_run(const kernel *which, const struct standin_launch *shape, const void *argument,
+                const void *const unfinished[2]);
 
 /* A clock that ticks whenever a thread goes on, so that every measurement is the same each time. */
 uint64_t device_nanoseconds(void);
@@ -36,11 +39,12 @@ uint64_t device_nanoseconds(void);
         berth_gpu_threads_of_##name};                                                           \
     INLINE void name##_body(const berth_gpu_##type job)
 
-/* Blocks run one after another. */
+/* Blocks run one after another, except in a cluster, whose kernels have only dynamic memory. */
 #define SHARED static
 #define HAS_HALF_PRODUCTS 1
 
-extern uint32_t running_thread, running_block;
+extern uint32_t running_thread, running_block, running_rank; /* in its cluster */
+extern float half_values[1 << 16];
 
 INLINE uint32_t thread_index(void) {
     return running_thread;
@@ -51,6 +55,11 @@ INLINE uint32_t block_index(void) {
 }
 
 void block_barrier(void);
+bool any_thread(bool holds);
+void cluster_barrier(bool orders_memory);
+void join_lanes(void);
+/* Every lane's word. */
+const uint32_t *exchange_words(uint32_t word);
 float lane_exchange(float x, uint32_t lane_mask);
 bool all_lanes(bool holds);
 void multiply_halves(float *c, const uint32_t *a, uint32_t b0, uint32_t b1);
@@ -64,6 +73,7 @@ INLINE uint32_t pair_of_halves(float low, float high) {
 #define rough_exp2 exp2f
 #define rough_quotient(a, b) ((a) / (b))
 #define keep_in_order(x) (x)
+#define half_to_float(half) half_values[half]
 #define float_to_half berth_float_to_half
 #define prefetch(address) ((void)*(const volatile char *)(address))
 

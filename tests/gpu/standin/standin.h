@@ -39,6 +39,8 @@ enum { UNKNOWN_ERROR = 999 };
     } while (0)
 bool must_fail(void);
 int current_device(void);
+/* As 90 is for compute capability 9.0. */
+int architecture_of(int device);
 /* The most dynamic shared memory that this function may be given on the current device. */
 uint32_t shared_limit_of(const kernel *function);
 

@@ -155,7 +155,11 @@ int driver_event_create(void **event, unsigned flags) {
     return 0;
 }
 
+/* What the latest kernel has written, unless an event has followed it. */
+static const void *unfinished[2];
+
 static bool note_time(operation *self) {
+    unfinished[0] = unfinished[1] = NULL;
     self->user->size = device_nanoseconds();
     return true;
 }
@@ -363,7 +367,7 @@ int driver_word_wait(void *stream, void *word, uint32_t value, unsigned flags) {
 static bool run_kernel(operation *self) {
     /* The kernels for images do not start with berth_gpu_operands. */
     bool for_images = strstr(self->kernel->name, "convert") || strstr(self->kernel->name, "frame");
-    size_t operands = for_images ? 0 : sizeof(berth_gpu_operands);
+    size_t operands = for_images ? 0 : offsetof(berth_gpu_operands, halves_only);
     for (size_t offset = 0; offset < self->kernel->argument_size; offset += sizeof(void *)) {
         void **word = &self->argument[offset / sizeof(void *)];
         char *bytes = offset < operands || is_tagged(*word) ? reachable(*word, 0) : NULL;
@@ -372,7 +376,13 @@ static bool run_kernel(operation *self) {
         *word = bytes ? bytes : *word;
     }
     standin.launch = self->shape;
-    kernel_run(self->kernel, self->shape.blocks, self->shape.threads, self->argument);
+    /* A kernel that a test has broken leaves out its last blocks. */
+    const char *broken = getenv("STANDIN_BROKEN");
+    if (broken && strcmp(broken, self->kernel->name) == 0)
+        self->shape.blocks -= self->shape.cluster_blocks;
+    kernel_run(self->kernel, &self->shape, self->argument, unfinished);
+    unfinished[0] = self->argument[offsetof(berth_gpu_operands, output) / sizeof(void *)];
+    unfinished[1] = self->argument[offsetof(berth_gpu_operands, half_output) / sizeof(void *)];
     return true;
 }
 
@@ -401,10 +411,9 @@ int driver_launch(void *function, unsigned x, unsigned y, unsigned z, unsigned t
     return enqueue(stream, launch_of(&node));
 }
 
-/* Blocks and kernels still run one after another, so an attribute is only checked and noted. */
 static void set_attribute(operation *launch, int id, const uint32_t *value) {
-    enum { LARGEST_CLUSTER = 8 };
-    RULE(current_device() == 0, "this device has neither clusters nor dependent launch");
+    RULE(architecture_of(current_device()) >= 90,
+         "this device has neither clusters nor dependent launch");
     if (id == BERTH_CUDA_DEPENDENT_LAUNCH) {
         launch->shape.dependent = value[0];
         return;

@@ -1,0 +1,289 @@
+/* The sums of a block's tile: making them on the tensor cores, checking their range, adding up the
+ * slices, and storing the result.
+ *
+ * A warp's sums are fragments of 16 rows by 8 columns, row after row. Of each fragment, lane t of
+ * quad g holds rows g and g + 8, at columns 2 t and 2 t + 1. */
+#ifndef BERTH_KERNELS_GPU_BLOCK_SUMS_H
+#define BERTH_KERNELS_GPU_BLOCK_SUMS_H
+
+#include "kernels/gpu/block_tile.h"
+
+typedef struct warp_part {
+    uint32_t first_row, first_column, row_fragments, column_fragments;
+} warp_part;
+
+INLINE bool uses_groups(tile_shape shape) {
+    return FOR_HOPPER && !shape.patch;
+}
+
+INLINE warp_part part_of_warp(tile_shape shape) {
+    uint32_t warp = thread_index() / BERTH_GPU_LANES;
+    uint32_t rows = uses_groups(shape) ? 16 : 32;
+    uint32_t columns = sums_of(shape) * BERTH_GPU_LANES / rows;
+    uint32_t across = shape.columns / columns;
+    warp_part part = {warp / across * rows, warp % across * columns, rows / 16, columns / 8};
+    return part;
+}
+
+/* A lane has two rows of each fragment. These give its nth row, and two neighbouring sums of it. */
+
+INLINE uint32_t row_of_lane(warp_part part, uint32_t n) {
+    return part.first_row + n * 8 + quad_index();
+}
+
+INLINE uint32_t pair_of_lane(warp_part part, uint32_t n, uint32_t column_fragment) {
+    return (n / 2 * part.column_fragments + column_fragment) * 4 + n % 2 * 2;
+}
+
+INLINE void clear_tile(tile_shape shape, float *sums) {
+    UNROLL
+    for (uint32_t i = 0; i < sums_of(shape); i++)
+        sums[i] = 0;
+}
+
+/* Sixteen steps of the depth. `rows` has this lane's address in each of the two fragments. */
+INLINE void multiply_in_warp(warp_part part, const uint32_t *rows, uint32_t columns,
+                             uint32_t k_tile, float *sums) {
+    uint32_t lane = lane_index();
+    uint32_t a[2][4];
+    load_matrices(a[0], rows[0]);
+    load_matrices(a[1], rows[1]);
+    columns +=
+        place_of_chunk(part.first_column + lane / 16 * 8 + lane % 8, 2 * k_tile + lane / 8 % 2);
+    UNROLL
+    for (uint32_t n = 0; n < part.column_fragments; n += 2) {
+        uint32_t b[4];
+        load_matrices(b, columns + n * 8 * LINE_BYTES);
+        UNROLL
+        for (uint32_t i = 0; i < 4; i++)
+            multiply_halves(sums + (i / 2 * part.column_fragments + n + i % 2) * 4, a[i / 2],
+                            b[i % 2 * 2], b[i % 2 * 2 + 1]);
+    }
+}
+
+/* By the PTX manual's "Matrix Descriptor Format". */
+INLINE uint64_t descriptor_of(uint32_t address) {
+    const uint64_t eight_lines = 8 * LINE_BYTES / 16;
+    const uint64_t swizzle_128 = 1;
+    return (address & 0x3FFFF) >> 4 | 1U << 16 | eight_lines << 32 | swizzle_128 << 62;
+}
+
+/* Once every thread has put its share of a stage in place. */
+INLINE void share_stage(tile_shape shape) {
+    if (uses_groups(shape))
+        publish_to_groups();
+    block_barrier();
+}
+
+/* A stage is multiplied by these two. Groups work on while the caller does something between. */
+
+INLINE void begin_stage(tile_shape shape, uint32_t stage, float *sums) {
+    if (!uses_groups(shape))
+        return;
+    const uint32_t width = smaller(shape.columns, 128);
+    uint32_t rows = rows_address(shape, stage) + thread_index() / 128 * 64 * LINE_BYTES;
+    begin_group_products();
+    UNROLL
+    for (uint32_t k_tile = 0; k_tile < LINE_CHUNKS / 2; k_tile++) {
+        UNROLL
+        for (uint32_t n = 0; n < shape.columns; n += width)
+            multiply_in_group(
+                width, sums + n / 2, descriptor_of(rows + k_tile * 32),
+                descriptor_of(columns_address(shape, stage) + n * LINE_BYTES + k_tile * 32));
+    }
+    commit_group_products();
+}
+
+INLINE void end_stage(tile_shape shape, uint32_t stage, float *sums) {
+    if (uses_groups(shape)) {
+        wait_for_group_products();
+        UNROLL
+        for (uint32_t i = 0; i < sums_of(shape); i++)
+            sums[i] = keep_in_order(sums[i]);
+        return;
+    }
+    warp_part part = part_of_warp(shape);
+    UNROLL
+    for (uint32_t k_tile = 0; k_tile < LINE_CHUNKS / 2; k_tile++) {
+        uint32_t first =
+            rows_address(shape, stage) +
+            place_of_chunk(part.first_row + lane_index() % 16, 2 * k_tile + lane_index() / 16);
+        const uint32_t rows[2] = {first, first + 16 * LINE_BYTES};
+        multiply_in_warp(part, rows, columns_address(shape, stage), k_tile, sums);
+    }
+}
+
+/* Whether some row has met a half that is not finite, or has sums so small that they may come from
+ * subnormal halves. Each of those is off by up to 2^-24, and a weight is near 2^13. The answer is
+ * the block's, and comes when all its warps are done with the stages. */
+INLINE bool is_out_of_range(const berth_gpu_product *job, const block_tile *tile,
+                            const float *sums) {
+    warp_part part = part_of_warp(tile->shape);
+    uint32_t first = smaller(tile->first_column + part.first_column, job->columns);
+    float least =
+        job->least_mean_sum * (float)smaller(job->columns - first, 8 * part.column_fragments);
+    bool outside = false;
+    UNROLL
+    for (uint32_t n = 0; n < 2 * part.row_fragments; n++) {
+        float total = 0;
+        UNROLL
+        for (uint32_t j = 0; j < part.column_fragments; j++) {
+            const float *pair = sums + pair_of_lane(part, n, j);
+            total += __builtin_fabsf(pair[0]) + __builtin_fabsf(pair[1]);
+        }
+        total = across_four_lanes(total, false);
+        outside |= !(total <= __FLT_MAX__) || (total > 0 && total < least);
+    }
+    return any_thread(outside);
+}
+
+/* The padding keeps a warp's stores in different banks. */
+INLINE float *staged_sum(tile_shape shape, uint32_t row, uint32_t column) {
+    return (float *)memory_of_tile()->stages + row * (shape.columns + 8) + column;
+}
+
+/* Sums leave through shared memory, where slices can be added and rows lie whole. */
+INLINE void stage_sums(tile_shape shape, bool rows_are_scaled, const float *sums) {
+    typedef float vec2 __attribute__((vector_size(8), may_alias));
+    const tile_memory *memory = memory_of_tile();
+    warp_part part = part_of_warp(shape);
+    float of_row[4];
+    UNROLL
+    for (uint32_t n = 0; n < 2 * part.row_fragments; n++)
+        of_row[n] = rows_are_scaled ? memory->of_row[row_of_lane(part, n)] : 1;
+    UNROLL
+    for (uint32_t j = 0; j < part.column_fragments; j++) {
+        uint32_t column = part.first_column + 8 * j + 2 * lane_in_quad();
+        vec2 of_column = *(const vec2 *)&memory->of_column[column];
+        UNROLL
+        for (uint32_t n = 0; n < 2 * part.row_fragments; n++) {
+            vec2 pair;
+            UNROLL
+            for (int i = 0; i < 2; i++)
+                pair[i] = sums[pair_of_lane(part, n, j) + i] *
+                          __builtin_fminf(of_column[i] * of_row[n], __FLT_MAX__);
+            *(vec2 *)staged_sum(shape, row_of_lane(part, n), column) = pair;
+        }
+    }
+}
+
+/* From here on, a thread has one vec4 of every so many rows. */
+
+INLINE uint32_t column_of_thread(tile_shape shape) {
+    return thread_index() % (shape.columns / 4) * 4;
+}
+
+#define FOR_EACH_ROW_OF_THREAD(row, shape, first, end)                                   \
+    UNROLL_BY(1)                                                                         \
+    for (uint32_t row = (first) + thread_index() / ((shape).columns / 4); (row) < (end); \
+         (row) += (shape).threads / ((shape).columns / 4))
+
+INLINE vec4 *partial_sum(const berth_gpu_product *job, const block_tile *tile, uint32_t slice,
+                         uint32_t row) {
+    uint32_t line = (tile->number * job->slices.value + slice) * tile->shape.rows + row;
+    return (vec4 *)(job->operands.partials + line * tile->shape.columns +
+                    column_of_thread(tile->shape));
+}
+
+/* Without clusters, slices meet in global memory. True for the block that delivers last. */
+INLINE bool deliver_slice(const berth_gpu_product *job, const block_tile *tile) {
+    FOR_EACH_ROW_OF_THREAD(row, tile->shape, 0, tile->shape.rows) {
+        *partial_sum(job, tile, tile->slice, row) =
+            *(const vec4 *)staged_sum(tile->shape, row, column_of_thread(tile->shape));
+    }
+    device_fence();
+    block_barrier();
+    uint32_t *counter = &job->operands.counters[tile->number];
+    bool last = any_thread(thread_index() == 0 && count_up(counter) + 1 == job->slices.value);
+    device_fence();
+    if (last && thread_index() == 0)
+        *counter = 0;
+    return last;
+}
+
+INLINE vec4 sum_of_slices(const berth_gpu_product *job, const block_tile *tile, uint32_t row) {
+    const float *own = staged_sum(tile->shape, row, column_of_thread(tile->shape));
+    if (tile->shape.patch || job->slices.value == 1)
+        return *(const vec4 *)own;
+    vec4 parts[BERTH_GPU_MOST_TILED_SLICES];
+    UNROLL
+    for (uint32_t slice = 0; slice < BERTH_GPU_MOST_TILED_SLICES; slice++) {
+        parts[slice] = vec4_of(0);
+        if (slice < job->slices.value && FOR_HOPPER)
+            parts[slice] = load_from_block(slice, shared_address(own));
+        else if (slice < job->slices.value)
+            parts[slice] = *(const volatile vec4 *)partial_sum(job, tile, slice, row);
+    }
+    UNROLL
+    for (uint32_t slice = 1; slice < BERTH_GPU_MOST_TILED_SLICES; slice++)
+        parts[0] += parts[slice];
+    return parts[0];
+}
+
+INLINE int32_t offset_of_sum(const berth_gpu_product *job, const block_tile *tile, uint32_t row,
+                             uint32_t column) {
+    return tile->item.of[OUTPUT] + (int32_t)row * job->row_step + (int32_t)column;
+}
+
+/* Bias and addend are then at hand when the sums are. */
+INLINE void prefetch_tile_terms(const berth_gpu_product *job, const block_tile *tile) {
+    const berth_gpu_operands *operands = &job->operands;
+    const uint32_t panels = tile->shape.columns / TILE;
+    uint32_t column = tile->first_column + thread_index() % panels * TILE;
+    if (column >= job->columns)
+        return;
+    if (operands->inputs[2] && thread_index() < panels)
+        prefetch_input(operands, 2, tile->item.of[2] + (int32_t)column);
+    UNROLL_BY(1)
+    for (uint32_t i = thread_index() / panels; operands->inputs[3] && i < tile->shape.rows;
+         i += tile->shape.threads / panels) {
+        uint32_t row = smaller(row_of(job, tile, i), job->rows - 1);
+        prefetch_input(operands, 3, offset_of_sum(job, tile, row, column));
+    }
+}
+
+INLINE void store_rows(const berth_gpu_product *job, const block_tile *tile, uint32_t first,
+                       uint32_t end) {
+    const berth_gpu_operands *operands = &job->operands;
+    uint32_t column = tile->first_column + column_of_thread(tile->shape);
+    if (column >= job->columns)
+        return;
+    uint32_t count = job->columns - column;
+    vec4 bias = vec4_of(0);
+    if (operands->inputs[2])
+        bias = load_input(operands, 2, tile->item.of[2] + (int32_t)column, count);
+    FOR_EACH_ROW_OF_THREAD(i, tile->shape, first, end) {
+        uint32_t row = row_of(job, tile, i);
+        if (row >= job->rows)
+            continue;
+        int32_t offset = offset_of_sum(job, tile, row, column);
+        vec4 x = sum_of_slices(job, tile, i) + bias;
+        if (operands->inputs[3])
+            x += load_input(operands, 3, offset, count);
+        store_output(operands, offset, count, activate_vec4(job->activation, x));
+    }
+}
+
+/* Once the sums are staged. The slices of a tile are one cluster, and share out its rows. */
+INLINE void store_tile(const berth_gpu_product *job, const block_tile *tile) {
+    bool sliced = !tile->shape.patch && job->slices.value > 1;
+    uint32_t first = 0;
+    uint32_t count = tile->shape.rows;
+    if (sliced && FOR_HOPPER) {
+        cluster_barrier(true);
+        take(&count, job->slices);
+        first = tile->slice * count;
+    } else {
+        block_barrier();
+        if (sliced && !deliver_slice(job, tile))
+            return;
+    }
+    store_rows(job, tile, first, first + count);
+    /* A block's shared memory must outlive its readers. */
+    if (sliced && FOR_HOPPER) {
+        join_lanes();
+        cluster_barrier(false);
+    }
+}
+
+#endif

@@ -1,0 +1,241 @@
+/* These kernels depend on the driver's compiler and on rules of the hardware more than the others
+ * do. So each runs a small problem, and is used only if it agrees with its plainer counterpart. */
+#include "ops/gpu/verify.h"
+
+#include "backends/gpu/embed.h"
+#include "base/float16.h"
+#include "graph/operator.h"
+#include "ops/gpu/gemm.h"
+#include "ops/gpu/sequence.h"
+
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+BERTH_GPU_DEFINE_TILED_CODE(tiled, BERTH_GPU_TILED_MODULE);
+
+/* A 3 x 3 convolution with several tiles, the last of them ragged, and more stages than any ring.
+ */
+enum { HEIGHT = 9, WIDTH = 18, ROWS = HEIGHT * WIDTH, TAPS = 3, CHANNELS = 64, COLUMNS = 256 };
+enum { NOISE = COLUMNS * TAPS * TAPS * CHANNELS, OUTPUTS = ROWS * COLUMNS };
+
+typedef struct trial_inputs {
+    float noise[NOISE];
+    uint16_t halves[NOISE];
+} trial_inputs;
+
+/* As it lies in scratch. */
+typedef struct trial_memory {
+    trial_inputs inputs;
+    float packed[NOISE], partials[2 * 2 * 128 * COLUMNS];
+    struct {
+        float between[OUTPUTS], last[OUTPUTS];
+        uint16_t halves_between[OUTPUTS];
+    } results;
+} trial_memory;
+
+/* Two launches, of which the second reads what the first has written. */
+typedef struct trial {
+    berth_gpu_queue *queue;
+    trial_memory *memory;
+    berth_node node;
+    berth_buffer buffer;
+    berth_tensor tensors[BERTH_GPU_OPERANDS];
+    berth_step step;
+    berth_gpu_launch launches[2];
+    int64_t rows, columns; /* of the last result */
+    trial_inputs inputs;
+    float expected[OUTPUTS], found[OUTPUTS];
+} trial;
+
+static berth_status copy_and_wait(berth_gpu_queue *queue, void *to, const void *from, size_t size) {
+    BERTH_TRY(berth_gpu_queue_copy(queue, to, from, size));
+    return BERTH_GPU_CALL(queue->gpu, stream_wait, queue->native);
+}
+
+/* The last number is beyond the range of halves. Operands that end with it meet it once. */
+static berth_status upload_inputs(trial *self) {
+    uint64_t state = 1;
+    for (size_t i = 0; i < NOISE; i++) {
+        state = state * 6364136223846793005U + 1442695040888963407U;
+        self->inputs.noise[i] = i < NOISE - 1 ? (float)(state >> 54) / 512 - 1 : 0x1p20F;
+        self->inputs.halves[i] = berth_float_to_half(self->inputs.noise[i]);
+    }
+    char *scratch = NULL;
+    BERTH_TRY(berth_gpu_queue_scratch(self->queue, sizeof *self->memory, &scratch));
+    self->memory = (trial_memory *)scratch;
+    return copy_and_wait(self->queue, scratch, &self->inputs, sizeof self->inputs);
+}
+
+static berth_status add_launches(berth_gpu_sequence *sequence, const void *context) {
+    const trial *self = context;
+    for (size_t i = 0; i < BERTH_COUNT_OF(self->launches); i++) {
+        berth_gpu_argument argument = self->launches[i].argument;
+        BERTH_TRY(berth_gpu_sequence_add(sequence, &self->launches[i], &argument));
+    }
+    return BERTH_OK;
+}
+
+static berth_status run_launches(trial *self, bool as_graph, float *result) {
+    enum { NOT_A_NUMBER = 0xFF };
+    berth_gpu_queue *queue = self->queue;
+    BERTH_TRY(BERTH_GPU_CALL(queue->gpu, fill, &self->memory->results, NOT_A_NUMBER,
+                             sizeof self->memory->results, queue->native));
+    void *replay = NULL;
+    berth_status status = as_graph ? berth_gpu_sequence_build(queue, add_launches, self, &replay)
+                                   : add_launches(&(berth_gpu_sequence){queue}, self);
+    if (status == BERTH_OK && as_graph)
+        status = BERTH_GPU_CALL(queue->gpu, replay_launch, replay, queue->native);
+    if (status == BERTH_OK)
+        status = copy_and_wait(queue, result, self->memory->results.last, sizeof self->found);
+    if (replay)
+        (void)queue->gpu->driver->replay_destroy(replay);
+    return status;
+}
+
+/* Row by row, so that a large one hides no other. */
+static berth_status compare(trial *self, bool as_graph) {
+    const double tolerance = 2e-3;
+    BERTH_TRY(run_launches(self, as_graph, self->found));
+    for (int64_t row = 0; row < self->rows; row++) {
+        double difference = 0;
+        double norm = 0;
+        for (int64_t i = row * self->columns; i < (row + 1) * self->columns; i++) {
+            difference += pow(self->found[i] - self->expected[i], 2);
+            norm += pow(self->expected[i], 2);
+        }
+        if (!(sqrt(difference / norm) <= tolerance))
+            return BERTH_FAIL(BERTH_FAILED, "off by %.1e", sqrt(difference / norm));
+    }
+    return BERTH_OK;
+}
+
+static berth_tensor dense(trial *self, int rank, const int64_t *dims, const berth_order *order) {
+    berth_tensor tensor = berth_tensor_dense(BERTH_F32, rank, dims, order);
+    tensor.buffer = &self->buffer;
+    return tensor;
+}
+
+static berth_status prepare_convolutions(trial *self, int64_t channels) {
+    const berth_order channels_last = {{0, 2, 3, 1}};
+    berth_gpu *gpu = self->queue->gpu;
+    trial_memory *memory = self->memory;
+    const void *packed = memory->packed;
+    berth_tensor *tensors = self->tensors;
+    tensors[0] = dense(self, 4, (int64_t[]){1, channels, HEIGHT, WIDTH}, &channels_last);
+    tensors[1] = dense(self, 6, (int64_t[]){1, 1, self->columns, TAPS, TAPS, channels}, NULL);
+    tensors[2] = dense(self, 4, (int64_t[]){1, self->columns, HEIGHT, WIDTH}, &channels_last);
+    berth_window_axis y = {.taps = TAPS, .stride = 1, .dilation = 1, .before = 1, .after = 1};
+    berth_window_axis x = y;
+    y.input = y.output = HEIGHT;
+    x.input = x.output = WIDTH;
+    self->node = (berth_node){.numerics.filter_in_16_bits = true, .packed = &packed};
+    self->step = (berth_step){.kind = BERTH_STEP_CONVOLVE,
+                              .node = &self->node,
+                              .inputs = tensors,
+                              .outputs = &tensors[2],
+                              .input_count = 2,
+                              .output_count = 1,
+                              .sum_type = BERTH_F32,
+                              .window = {y, x}};
+    berth_gpu_launch *launch = memset(self->launches, 0, sizeof self->launches);
+    BERTH_TRY(berth_gpu_launches_prepare(gpu, &self->step, launch, &(size_t){0}));
+    self->node.packed = NULL;
+    berth_gpu_candidate direct = {berth_gpu_gemm_find(gpu, BERTH_F16), {1, 2, 1}};
+    (void)berth_gpu_candidate_apply(gpu, &direct, launch);
+    const float *noise = memory->inputs.noise;
+    launch->argument.operands =
+        (berth_gpu_operands){{noise + NOISE - ROWS * channels, packed, noise, noise},
+                             memory->results.between,
+                             memory->partials,
+                             (uint32_t *)((char *)memory - BERTH_GPU_COUNTER_BYTES)};
+    launch[1] = launch[0];
+    launch[1].argument.operands.inputs[BERTH_CONVOLVE_ADDEND] = memory->results.between;
+    launch[1].argument.operands.output = memory->results.last;
+
+    berth_gpu_pack pack;
+    BERTH_TRY(berth_gpu_filter_packing(&tensors[1], direct.gemm->packer, &pack));
+    pack.operands = (berth_gpu_operands){{noise}, memory->packed};
+    berth_gpu_kernel packer = direct.gemm->packer->pack;
+    return berth_gpu_queue_kernel(self->queue, packer, pack.count / berth_gpu_warps_of(packer),
+                                  &pack);
+}
+
+static const uint16_t *halves_of(const trial *self, const float *floats) {
+    const trial_memory *memory = self->memory;
+    return floats == memory->results.between
+               ? memory->results.halves_between
+               : memory->inputs.halves + (floats - memory->inputs.noise);
+}
+
+static berth_status prepare_product(trial *self, const berth_gpu_gemm_config *gemm) {
+    self->rows = ROWS;
+    self->columns = gemm->block.columns - 4;
+    BERTH_TRY(prepare_convolutions(self, gemm->block.patch ? CHANNELS / 2 : CHANNELS));
+    BERTH_TRY(run_launches(self, false, self->expected));
+    for (uint32_t i = 0; i < 2; i++) {
+        berth_gpu_launch *launch = &self->launches[i];
+        berth_gpu_candidate tiled = {gemm, {.slices = gemm->block.patch ? 1 : 1 + i}};
+        if (berth_gpu_candidate_apply(self->queue->gpu, &tiled, launch) == INFINITY)
+            return BERTH_FAIL(BERTH_FAILED, "it cannot run its trial");
+        berth_gpu_operands *operands = &launch->argument.operands;
+        operands->half_inputs[0] = halves_of(self, operands->inputs[0]);
+        operands->half_inputs[3] = halves_of(self, operands->inputs[3]);
+        operands->half_output = i == 0 ? self->memory->results.halves_between : NULL;
+        operands->halves_only = true;
+    }
+    return BERTH_OK;
+}
+
+static berth_status verify(trial *self, berth_gpu_kernel kernel) {
+    BERTH_TRY(prepare_product(self, berth_gpu_gemm_of(kernel)));
+    BERTH_TRY(compare(self, false));
+    return compare(self, true);
+}
+
+static void note_failure(berth_gpu *gpu, const char *name) {
+    char *text = gpu->verification.failures;
+    size_t length = strlen(text);
+    (void)snprintf(text + length, sizeof gpu->verification.failures - length, "%s%s: %s",
+                   length ? "; " : "", name, berth_last_error());
+}
+
+static berth_status issue_trials(berth_gpu_queue *queue, void *payload) {
+    trial *self = *(trial **)payload;
+    berth_gpu *gpu = queue->gpu;
+    self->queue = queue;
+    BERTH_TRY(upload_inputs(self));
+    for (berth_gpu_kernel kernel = 0; kernel < BERTH_GPU_KERNEL_COUNT; kernel++) {
+        const berth_gpu_kernel_desc *desc = berth_gpu_kernel_desc_of(kernel);
+        if (desc->module != BERTH_GPU_TILED_MODULE || !berth_gpu_supports(gpu, desc))
+            continue;
+        if (verify(self, kernel) == BERTH_OK)
+            gpu->verification.passed |= (uint64_t)1 << kernel;
+        else
+            note_failure(gpu, desc->name);
+    }
+    /* A kernel that is wrong may have left them counting. */
+    return BERTH_GPU_CALL(gpu, fill, (char *)self->memory - BERTH_GPU_COUNTER_BYTES, 0,
+                          BERTH_GPU_COUNTER_BYTES, queue->native);
+}
+
+static berth_status run_trials(berth_gpu *gpu) {
+    static const berth_gpu_work work = {.issue = issue_trials};
+    BERTH_TRY(berth_gpu_load(gpu, &berth_gpu_tiled_code));
+    trial *self = calloc(1, sizeof *self);
+    if (!self)
+        return BERTH_NO_MEMORY();
+    berth_status status = berth_gpu_submit(gpu, NULL, &work, &self, sizeof(trial *));
+    free(self);
+    return status;
+}
+
+void berth_gpu_verify_kernels(berth_gpu *gpu) {
+    if (gpu->verification.done || !berth_gpu_try_lock_waits(gpu))
+        return;
+    if (!gpu->verification.done && run_trials(gpu) != BERTH_OK)
+        note_failure(gpu, "the tiled kernels");
+    gpu->verification.done = true;
+    berth_gpu_unlock_waits(gpu);
+}
