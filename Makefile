@@ -109,10 +109,10 @@ test-python-asan: build-asan
 	$(WITH_ASAN) BERTH_PLUGIN=build/asan/lib/libonnxruntime_ep_berth.so $(PYTEST) --capture=sys
 
 # The command, its server and the Python package: plain on the newest ORT, sanitized on the oldest.
-test-package: build-release
+test-package: build-release .deps/packages
 	$(PYTEST) tests/package
 
-test-package-asan: build-asan
+test-package-asan: build-asan .deps/packages
 	$(WITH_ASAN) BERTH_BUILD=build/asan PYTHONPATH=.deps/ort-oldest $(PYTEST) --capture=sys tests/package
 
 # Installs with pip and with CMake, and runs the examples of the README and the docs on that.
@@ -172,6 +172,12 @@ test-setup: test-packages .deps/ort-oldest/libonnxruntime.so .deps/ort-newest/li
 CONDA := $(firstword $(shell which micromamba mamba conda 2>/dev/null))
 .deps/hip:
 	$(if $(CONDA),$(CONDA) create --yes --quiet --prefix $(CURDIR)/$@ --override-channels --channel conda-forge hip-runtime-amd=6.3.3)
+
+# Published packages that use ORT, for the launcher's test.
+.deps/packages: | .deps/venv/created
+	rm -rf $@.partial
+	$(PIP_INSTALL) --no-deps --target $@.partial click magika==1.0.3 piper-tts==1.3.0
+	mv $@.partial $@
 
 # With this folder on PYTHONPATH, the same environment runs on the oldest ORT.
 .deps/ort-oldest/libonnxruntime.so: | .deps/venv/created

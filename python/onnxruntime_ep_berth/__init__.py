@@ -14,6 +14,7 @@ from onnxruntime_ep_berth._berth import (
 )
 from onnxruntime_ep_berth._berth import version as __version__
 from onnxruntime_ep_berth._client import Client, TensorInfo, connect
+from onnxruntime_ep_berth._install import install
 from onnxruntime_ep_berth._plugin import get_ep_name, get_ep_names, get_library_path, session
 from onnxruntime_ep_berth._run import run
 
@@ -33,6 +34,7 @@ __all__ = [
     "get_ep_name",
     "get_ep_names",
     "get_library_path",
+    "install",
     "run",
     "session",
     "to_tensor",

@@ -4,12 +4,15 @@ ONNX Runtime's Python API adds a provider by changing the options, and has no ca
 """
 
 import os
+from collections.abc import Callable
 from pathlib import Path
 from types import ModuleType
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 Model = str | bytes | os.PathLike[str]
+# Makes an InferenceSession of the model, from options and further arguments.
+Builder = Callable[..., Any]
 
 # A ModelProto of IR version 8 and opset 17, with an empty graph.
 _EMPTY_MODEL = b"\x08\x08\x3a\x00\x42\x02\x10\x11"
@@ -25,17 +28,17 @@ class Provider(NamedTuple):
 _added: WeakKeyDictionary[Any, Provider] = WeakKeyDictionary()
 
 
-def _create(ort: ModuleType, model: Model, options: Any, threads: int | None, **rest: Any) -> Any:
+def _create(build: Builder, options: Any, threads: int | None, **rest: Any) -> Any:
     callers_threads = options.intra_op_num_threads
     options.intra_op_num_threads = threads or callers_threads
     try:
         # With its fallback, ONNX Runtime would answer an error by quietly leaving Berth out.
-        return ort.InferenceSession(model, options, enable_fallback=0, **rest)
+        return build(options, enable_fallback=0, **rest)
     finally:
         options.intra_op_num_threads = callers_threads
 
 
-def create_in_place(ort: ModuleType, model: Model, options: Any, provider: Provider) -> Any:
+def _create_in_place(build: Builder, options: Any, provider: Provider) -> Any:
     """Adds the provider to these options, unless an earlier call has."""
     if options not in _added:
         options.add_provider_for_devices([provider.ep_device], provider.ep_options)
@@ -45,7 +48,7 @@ def create_in_place(ort: ModuleType, model: Model, options: Any, provider: Provi
             "ONNX Runtime cannot copy session_options that hold providers or custom operators, and "
             "these are bound to another device or other options of Berth's: make new ones"
         )
-    return _create(ort, model, options, provider.threads)
+    return _create(build, options, provider.threads)
 
 
 def _copy(ort: ModuleType, options: Any, model: Model = _EMPTY_MODEL) -> Any:
@@ -60,13 +63,15 @@ def _copy(ort: ModuleType, options: Any, model: Model = _EMPTY_MODEL) -> Any:
     return loaded.session_options
 
 
-def create_apart(ort: ModuleType, model: Model, options: Any, provider: Provider) -> Any:
+def _create_apart(
+    ort: ModuleType, model: Model, options: Any, provider: Provider, build: Builder
+) -> Any:
     """Leaves the options as they are, wherever ONNX Runtime has a way to."""
     copy = _copy(ort, options)
     if options.has_providers() and not copy.has_providers():
-        return create_in_place(ort, model, options, provider)
+        return _create_in_place(build, options, provider)
     try:
-        return create_in_place(ort, model, copy, provider)
+        return _create_in_place(build, copy, provider)
     except ort.capi._pybind_state.Fail as error:
         if "is not a registered function/op" not in str(error):
             raise
@@ -76,5 +81,19 @@ def create_apart(ort: ModuleType, model: Model, options: Any, provider: Provider
     first = next(each for each in ort.get_ep_devices() if each.ep_name == name)
     if name in ort.get_available_providers() and first is provider.ep_device:
         by_name = [(name, provider.ep_options)]
-        return _create(ort, model, options, provider.threads, providers=by_name)
-    return create_in_place(ort, model, options, provider)
+        return _create(build, options, provider.threads, providers=by_name)
+    return _create_in_place(build, options, provider)
+
+
+def create(ort: ModuleType, model: Model, options: Any, provider: Provider, build: Builder) -> Any:
+    """`options` may be None."""
+    if options is None:
+        own = ort.SessionOptions()
+        # Threads that spin on after a run take the cores from whatever runs next.
+        own.add_session_config_entry("session.force_spinning_stop", "1")
+        made = _create_in_place(build, own, provider)
+    else:
+        made = _create_apart(ort, model, options, provider, build)
+    made._berth_device = provider.ep_device.ep_metadata["device"]
+    made._berth_options = options  # a copy points into what they keep alive
+    return made

@@ -2,12 +2,14 @@
 
 import os
 import threading
+from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 from onnxruntime_ep_berth import _berth
-from onnxruntime_ep_berth._options import Provider, create_apart, create_in_place
+from onnxruntime_ep_berth._options import Provider, create
 
 if TYPE_CHECKING:
     from onnxruntime import InferenceSession, SessionOptions
@@ -67,6 +69,17 @@ def ep_devices() -> dict[str, Any]:
     return {d.ep_metadata["device"]: d for d in ort.get_ep_devices() if d.ep_vendor == "Berth"}
 
 
+def provider_for(device: str, threads: int | None, ep_options: Mapping[str, object]) -> Provider:
+    known = ep_devices()
+    if device not in known:
+        raise ValueError(f"there is no device {device!r}; there are: {', '.join(known)}")
+    if threads is not None and threads < 1:
+        raise ValueError(f"threads is {threads}, not 1 or more")
+    if threads is not None and device == "cpu-stream":
+        ep_options = {**ep_options, "threads": threads}
+    return Provider(known[device], {k: str(v) for k, v in ep_options.items()}, threads)
+
+
 def session(
     model: str | bytes | os.PathLike[str],
     device: str = "cpu",
@@ -79,21 +92,5 @@ def session(
 
     `session_options` apply to it, and stay usable for other sessions.
     """
-    ort, known = import_onnxruntime(), ep_devices()
-    if device not in known:
-        raise ValueError(f"there is no device {device!r}; there are: {', '.join(known)}")
-    if threads is not None and threads < 1:
-        raise ValueError(f"threads is {threads}, not 1 or more")
-    if threads is not None and device == "cpu-stream":
-        ep_options["threads"] = threads
-    provider = Provider(known[device], {k: str(v) for k, v in ep_options.items()}, threads)
-    if session_options is None:
-        options = ort.SessionOptions()
-        # Threads that spin on after a run take the cores from whatever runs next.
-        options.add_session_config_entry("session.force_spinning_stop", "1")
-        made = create_in_place(ort, model, options, provider)
-    else:
-        made = create_apart(ort, model, session_options, provider)
-    made._berth_device = device
-    made._berth_options = session_options  # a copy points into what they keep alive
-    return made
+    ort, provider = import_onnxruntime(), provider_for(device, threads, ep_options)
+    return create(ort, model, session_options, provider, partial(ort.InferenceSession, model))
