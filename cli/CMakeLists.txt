@@ -24,6 +24,7 @@ add_executable(berth_cli
   serve.c
   serve_client.c
   session.c
+  verdict.c
   ../src/os/${BERTH_OS}/listener.c
   ../src/serve/connection.c
   ${BERTH_PROGRAM_SOURCES})

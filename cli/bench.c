@@ -1,7 +1,9 @@
+#include "explain_events.h"
 #include "npy.h"
 #include "os/wait.h"
 #include "report.h"
 #include "runner.h"
+#include "verdict.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -59,7 +61,9 @@ static berth_status summarise(timed_provider sides[2], json_t *report) {
                                       berth_cli_quantile(times, runs, 0.9), "runs",
                                       (json_int_t)runs));
     }
-    json_object_set_new(report, "speedup", json_real(medians[1] / medians[0]));
+    json_object_set_new(report, "speedup",
+                        berth_cli_verdict_runs_anything(report) ? json_real(medians[1] / medians[0])
+                                                                : json_null());
     double worst = 0;
     for (size_t i = 0; i < sides[0].runner.model->signature.output_count; i++) {
         berth_tensor_info outputs[2];
@@ -88,6 +92,11 @@ static berth_status use_model(const berth_host_runtime *runtime, const berth_hos
                               const berth_cli_arguments *arguments, json_t *report) {
     size_t seconds = DEFAULT_SECONDS;
     BERTH_TRY(berth_cli_number(arguments, "seconds", 1, MOST_SECONDS, &seconds));
+    BERTH_TRY(berth_cli_verdict_make(model, report));
+    json_object_del(report, "regions");
+    json_object_del(report, "declined");
+    /* A listener would slow the runs down. */
+    berth_cli_events_stop();
     berth_host_model peer = {0};
     timed_provider sides[2] = {{.key = "berth"}, {.key = "onnxruntime"}};
     berth_status status = berth_cli_runner_open(model, arguments, true, report, &sides[0].runner);
@@ -106,7 +115,10 @@ static berth_status use_model(const berth_host_runtime *runtime, const berth_hos
 }
 
 static berth_status run(const berth_cli_arguments *arguments, json_t *report) {
-    return berth_cli_with_model(arguments, use_model, report);
+    berth_cli_events_start();
+    berth_status status = berth_cli_with_model(arguments, use_model, report);
+    berth_cli_events_stop();
+    return status;
 }
 
 static void print_side(const char *title, const json_t *side) {
@@ -116,11 +128,16 @@ static void print_side(const char *title, const json_t *side) {
 }
 
 static void print(const json_t *report) {
+    bool by_berth = berth_cli_verdict_runs_anything(report);
+    berth_cli_verdict_print(report);
     berth_cli_runner_print_inputs(report);
     printf("\n%-28s%10s%10s%10s%8s\n", "Milliseconds", "median", "p10", "p90", "runs");
-    print_side("Berth", json_object_get(report, "berth"));
+    print_side(by_berth ? "Berth" : "Left to ONNX Runtime", json_object_get(report, "berth"));
     print_side("ONNX Runtime's CPU provider", json_object_get(report, "onnxruntime"));
-    printf("\nBerth runs at %.2fx its speed. ", berth_cli_number_in(report, "speedup"));
+    if (by_berth)
+        printf("\nBerth runs at %.2fx its speed. ", berth_cli_number_in(report, "speedup"));
+    else
+        printf("\nBoth ran on that provider, so Berth gains nothing here. ");
     if (json_is_null(json_object_get(report, "relative_error")))
         printf("Their outputs differ in size or in what is finite.\n");
     else

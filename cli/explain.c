@@ -2,24 +2,11 @@
 #include "os/wait.h"
 #include "report.h"
 #include "runner.h"
+#include "verdict.h"
 
 #include <string.h>
 
 enum { MOST_RUNS = 15, ENOUGH_NS = 1000 * 1000 * 1000 };
-
-static berth_status place_nodes(const berth_host_model *model, json_t *report) {
-    json_object_update_new(report, json_pack("{s[] s[]}", "regions", "declined"));
-    json_t *declined = json_object_get(report, "declined");
-    BERTH_TRY(berth_cli_model_placement(model, json_object_get(report, "regions"), declined));
-    berth_cli_events events = berth_cli_events_take();
-    for (size_t i = 0; i < json_array_size(declined); i++)
-        json_object_set_new(json_array_get(declined, i), "reason",
-                            json_string("it is inside a subgraph or a function, which ONNX Runtime "
-                                        "runs whole"));
-    berth_cli_events_give_reasons(events, declined);
-    berth_cli_events_release(events);
-    return BERTH_OK;
-}
 
 /* Gives each layer of the last run its median over those runs that had as many layers. */
 static void merge_runs(const berth_cli_events *runs, size_t count, json_t *report) {
@@ -62,7 +49,7 @@ static berth_status use_model(const berth_host_runtime *runtime, const berth_hos
     berth_cli_runner runner;
     berth_status status = berth_cli_runner_open(model, arguments, true, report, &runner);
     if (status == BERTH_OK)
-        status = place_nodes(model, report);
+        status = berth_cli_verdict_make(model, report);
     if (status == BERTH_OK)
         status = time_layers(&runner, report);
     berth_cli_runner_close(&runner);
@@ -76,22 +63,41 @@ static berth_status run(const berth_cli_arguments *arguments, json_t *report) {
     return status;
 }
 
-static void print_region(size_t number, const json_t *nodes) {
-    json_t *counts = json_object();
-    for (size_t i = 0; i < json_array_size(nodes); i++) {
-        const char *type = berth_cli_string_in(json_array_get(nodes, i), "type");
-        json_object_set_new(counts, type,
-                            json_integer(json_integer_value(json_object_get(counts, type)) + 1));
-    }
-    printf("  %zu:", number);
-    const char *separator = " ";
-    for (void *at = json_object_iter(counts); at; at = json_object_iter_next(counts, at)) {
-        printf("%s%lld ", separator, json_integer_value(json_object_iter_value(at)));
+/* Counts one more of that text, which it takes. */
+static void tally(json_t *counts, json_t *text) {
+    const char *key = json_string_value(text);
+    json_object_set_new(counts, key,
+                        json_integer(json_integer_value(json_object_get(counts, key)) + 1));
+    json_decref(text);
+}
+
+/* Prints each line once, in the order in which they first came, and releases them. */
+static void print_tally(json_t *lines) {
+    for (void *at = json_object_iter(lines); at; at = json_object_iter_next(lines, at)) {
+        json_int_t count = json_integer_value(json_object_iter_value(at));
+        printf("  ");
         berth_cli_put_text(json_object_iter_key(at), stdout);
-        separator = ", ";
+        if (count > 1)
+            printf(" (%lld times)", count);
+        printf("\n");
     }
-    printf("\n");
+    json_decref(lines);
+}
+
+static json_t *describe_region(const json_t *nodes) {
+    json_t *counts = json_object();
+    for (size_t i = 0; i < json_array_size(nodes); i++)
+        tally(counts, json_incref(json_object_get(json_array_get(nodes, i), "type")));
+    json_t *line = json_string("");
+    for (void *at = json_object_iter(counts); at && line; at = json_object_iter_next(counts, at)) {
+        json_t *longer = json_sprintf(
+            "%s%s%lld %s", json_string_value(line), json_string_length(line) ? ", " : "",
+            json_integer_value(json_object_iter_value(at)), json_object_iter_key(at));
+        json_decref(line);
+        line = longer;
+    }
     json_decref(counts);
+    return line;
 }
 
 static void print_layers(const json_t *layers) {
@@ -115,32 +121,34 @@ static void print_layers(const json_t *layers) {
 }
 
 static void print(const json_t *report) {
+    berth_cli_verdict_print(report);
     berth_cli_runner_print_inputs(report);
     const json_t *regions = json_object_get(report, "regions");
     printf("\nRegions that Berth runs: %zu\n", json_array_size(regions));
+    json_t *lines = json_object();
     for (size_t i = 0; i < json_array_size(regions); i++)
-        print_region(i + 1, json_array_get(regions, i));
+        tally(lines, describe_region(json_array_get(regions, i)));
+    print_tally(lines);
     print_layers(json_object_get(report, "layers"));
 
-    const json_t *declined = json_object_get(report, "declined");
-    printf("\nNodes left to ONNX Runtime: %zu\n", json_array_size(declined));
-    for (size_t i = 0; i < json_array_size(declined); i++) {
-        const char *keys[] = {"type", "name", "reason"};
-        const char *before[] = {"  ", " '", "': "};
-        for (size_t part = 0; part < BERTH_COUNT_OF(keys); part++) {
-            printf("%s", before[part]);
-            berth_cli_put_text(berth_cli_string_in(json_array_get(declined, i), keys[part]),
-                               stdout);
-        }
-        printf("\n");
+    printf("\nNodes left to ONNX Runtime: %zu\n",
+           json_array_size(json_object_get(report, "declined")));
+    json_t *groups = berth_cli_declined_groups(report);
+    for (size_t i = 0; i < json_array_size(groups); i++) {
+        printf("  ");
+        berth_cli_declined_group_print(json_array_get(groups, i));
     }
+    json_decref(groups);
+
     const json_t *copies = json_object_get(report, "copies");
     printf("\nCopies in each run: %zu\n", json_array_size(copies));
+    lines = json_object();
     for (size_t i = 0; i < json_array_size(copies); i++) {
-        printf("  %.0f bytes ", berth_cli_number_in(json_array_get(copies, i), "bytes"));
-        berth_cli_put_text(berth_cli_string_in(json_array_get(copies, i), "what"), stdout);
-        printf("\n");
+        const json_t *copy = json_array_get(copies, i);
+        tally(lines, json_sprintf("%.0f bytes %s", berth_cli_number_in(copy, "bytes"),
+                                  berth_cli_string_in(copy, "what")));
     }
+    print_tally(lines);
 }
 
 const berth_cli_command berth_cli_explain = {

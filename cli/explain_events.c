@@ -9,6 +9,8 @@
 #include <stdio.h>
 
 enum { LONGEST_LAYER_NAME = 512 };
+/* Absurd shapes could make a count infinite, which JSON cannot hold. */
+#define MOST_MULTIPLY_ADDS 1e30
 
 static berth_cli_events gathered;
 
@@ -33,13 +35,17 @@ static void add_reason(const berth_ep_event *event) {
     if (!json_object_get(gathered.reasons, event->op_type))
         json_object_set_new_nocheck(gathered.reasons, event->op_type, json_object());
     json_object_set_new_nocheck(json_object_get(gathered.reasons, event->op_type), event->name,
-                                berth_cli_text(event->reason));
+                                json_pack("{so sb sf}", "reason", berth_cli_text(event->reason),
+                                          "unsupported", event->unsupported, "multiply_adds",
+                                          fmin(event->multiply_adds, MOST_MULTIPLY_ADDS)));
 }
 
 static void gather(void *context, const berth_ep_event *event) {
     (void)context;
     if (event->kind == BERTH_EP_NODE_DECLINED)
         add_reason(event);
+    else if (event->kind == BERTH_EP_NODE_CLAIMED)
+        gathered.claimed_multiply_adds += fmin(event->multiply_adds, MOST_MULTIPLY_ADDS);
     else if (event->kind == BERTH_EP_LAYER_RAN)
         add_layer(event);
     else if (event->kind == BERTH_EP_TENSOR_COPIED)
@@ -49,7 +55,7 @@ static void gather(void *context, const berth_ep_event *event) {
 }
 
 void berth_cli_events_start(void) {
-    gathered = (berth_cli_events){json_object(), json_array(), json_array()};
+    gathered = (berth_cli_events){json_object(), json_array(), json_array(), 0};
     berth_ep_set_listener(gather, NULL);
 }
 
@@ -63,6 +69,7 @@ berth_cli_events berth_cli_events_take(void) {
 void berth_cli_events_stop(void) {
     berth_ep_set_listener(NULL, NULL);
     berth_cli_events_release(gathered);
+    gathered = (berth_cli_events){0};
 }
 
 void berth_cli_events_release(berth_cli_events events) {
@@ -80,7 +87,7 @@ static void give_reason(berth_cli_events events, json_t *node, bool named) {
     json_t *reason = json_object_get(of_type, key);
     if (!reason)
         return;
-    json_object_set(node, "reason", reason);
+    json_object_update(node, reason);
     if (!named)
         json_object_set_new(node, "name", berth_cli_text(key));
     json_object_del(of_type, key);

@@ -30,15 +30,26 @@ static const berth_cli_command *find_command(const char *name) {
     return NULL;
 }
 
+static void put_json_error(void) {
+    json_t *report = json_pack("{so}", "error", berth_cli_text(berth_last_error()));
+    berth_cli_put_json(report);
+    json_decref(report);
+}
+
 static void report_error(const berth_cli_command *command, bool as_json) {
     (void)fprintf(stderr, "berth %s: ", command->name);
     berth_cli_put_text(berth_last_error(), stderr);
     (void)fprintf(stderr, "\n");
-    if (!as_json)
-        return;
-    json_t *report = json_pack("{so}", "error", berth_cli_text(berth_last_error()));
-    berth_cli_put_json(report);
-    json_decref(report);
+    if (as_json)
+        put_json_error();
+}
+
+/* For a command line that cannot be parsed to its end. */
+static bool mentions_json(int argc, char **argv) {
+    for (int i = 0; i < argc && strcmp(argv[i], "--") != 0; i++)
+        if (strcmp(argv[i], "--json") == 0)
+            return true;
+    return false;
 }
 
 static int execute(const berth_cli_command *command, const berth_cli_arguments *arguments) {
@@ -58,16 +69,20 @@ static int execute(const berth_cli_command *command, const berth_cli_arguments *
 
 static int dispatch(int argc, char **argv) {
     const berth_cli_command *command = find_command(argv[0]);
+    bool as_json = mentions_json(argc, argv);
     if (!command) {
         (void)fprintf(stderr, "berth: there is no command \"%s\"\n\n", argv[0]);
         list_commands(stderr);
+        berth_set_error("there is no command \"%s\"", argv[0]);
+        if (as_json)
+            put_json_error();
         return EXIT_USAGE;
     }
     berth_cli_arguments arguments;
     int result = EXIT_SUCCESS;
     if (berth_cli_parse(command, argc, argv, &arguments) != BERTH_OK) {
         berth_set_error("%s; see `berth %s --help`", berth_last_error(), command->name);
-        report_error(command, berth_cli_value(&arguments, "json"));
+        report_error(command, as_json || berth_cli_value(&arguments, "json"));
         result = EXIT_USAGE;
     } else if (berth_cli_value(&arguments, "help")) {
         berth_cli_help(command);

@@ -53,9 +53,11 @@ void berth_cli_runner_print_inputs(const json_t *report) {
 berth_status berth_cli_runner_run(berth_cli_runner *runner) {
     berth_host_values_release(runner->values + runner->inputs.count,
                               runner->model->signature.output_count);
-    return BERTH_IN_CONTEXT(
-        berth_host_model_run(runner->model, runner->values), "the model failed%s",
-        runner->made_up ? " on made-up inputs; give it files or a --shape" : "");
+    berth_status status = berth_host_model_run(runner->model, runner->values);
+    if (status != BERTH_OK && runner->made_up)
+        berth_set_error("%s; that was on made-up inputs, so give it files or a --shape",
+                        berth_last_error());
+    return BERTH_IN_CONTEXT(status, "the model failed");
 }
 
 berth_status berth_cli_runner_output(const berth_cli_runner *runner, size_t index,

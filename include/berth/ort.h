@@ -108,9 +108,10 @@ berth_ep_run_into(struct OrtSession *session, const struct OrtRunOptions *option
 BERTH_EP_API uint64_t berth_ep_copied_bytes(void);
 
 typedef enum berth_ep_event_kind {
-    BERTH_EP_NODE_DECLINED = 1, /* while a session is made: name, op_type and reason */
+    BERTH_EP_NODE_DECLINED = 1, /* at load: name, op_type, reason, multiply_adds and unsupported */
     BERTH_EP_LAYER_RAN,         /* name, kernel, duration_ns and copied_bytes */
     BERTH_EP_TENSOR_COPIED,     /* from_device, to_device and copied_bytes */
+    BERTH_EP_NODE_CLAIMED,      /* at load: name, op_type and multiply_adds */
 } berth_ep_event_kind;
 
 /* The fields that its kind does not name are zero. Later versions may add kinds and fields. */
@@ -122,6 +123,8 @@ typedef struct berth_ep_event {
     const char *from_device, *to_device; /* NULL for the host */
     uint64_t duration_ns;
     size_t copied_bytes;
+    double multiply_adds; /* a rough count, with a guess for each free dimension */
+    int unsupported;      /* 0 if Berth could run the node, but gains nothing without others */
 } berth_ep_event;
 
 /* Called on any thread, for one event at a time. The event and its strings last until it returns.

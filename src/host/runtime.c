@@ -1,5 +1,6 @@
 #include "host/runtime.h"
 
+#include "host/message.h"
 #include "os/library.h"
 #include "os/process.h"
 #include "search_paths.h"
@@ -17,13 +18,8 @@ const OrtApi *ort;
 berth_status berth_host_check(OrtStatus *status) {
     if (!status)
         return BERTH_OK;
-    const char *message = ort->GetErrorMessage(status);
-    size_t length = strlen(message);
-    while (length > 0 && strchr(" \n", message[length - 1]))
-        length--;
-    char line[BERTH_ERROR_CAPACITY] = "";
-    for (size_t i = 0; i < length && i + 1 < sizeof line; i++)
-        line[i] = (char)(message[i] == '\n' ? ' ' : message[i]);
+    char line[BERTH_ERROR_CAPACITY];
+    berth_host_message_shorten(ort->GetErrorMessage(status), line, sizeof line);
     bool invalid = ort->GetErrorCode(status) == ORT_INVALID_ARGUMENT;
     ort->ReleaseStatus(status);
     return BERTH_FAIL(invalid ? BERTH_INVALID_ARGUMENT : BERTH_FAILED, "%s", line);

@@ -162,9 +162,7 @@ static OrtStatus *claim(const OrtGraph *source, berth_graph *graph, berth_ort_ep
     BERTH_ORT_TRY(
         berth_ort_status(berth_graph_partition(graph, &abilities, everything, placements)));
     for (size_t i = 0; i < graph->node_count; i++)
-        if (placements[i].objection)
-            berth_ort_report_declined(logger, graph->nodes[i].type, graph->nodes[i].name,
-                                      placements[i].objection);
+        berth_ort_report_placement(logger, &graph->nodes[i], &placements[i]);
     BERTH_ORT_TRY(note_sensitive(graph, ep));
     BERTH_ORT_TRY(fuse_regions(graph, nodes, placements, logger, support, claimed_nodes));
     ep->declined_a_node = *claimed_nodes < graph->node_count;

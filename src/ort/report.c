@@ -32,12 +32,18 @@ static void send_event(berth_ep_event event) {
     pthread_mutex_unlock(&lock);
 }
 
-void berth_ort_report_declined(const OrtLogger *logger, const char *type, const char *name,
-                               const char *reason) {
-    berth_ort_log(logger, ORT_LOGGING_LEVEL_INFO, "declines %.128s node '%.512s': %s", type, name,
-                  reason);
-    send_event((berth_ep_event){
-        .kind = BERTH_EP_NODE_DECLINED, .name = name, .op_type = type, .reason = reason});
+void berth_ort_report_placement(const OrtLogger *logger, const berth_node *node,
+                                const berth_placement *placement) {
+    const char *reason = placement->objection;
+    if (reason)
+        berth_ort_log(logger, ORT_LOGGING_LEVEL_INFO, "declines %.128s node '%.512s': %s",
+                      node->type, node->name, reason);
+    send_event((berth_ep_event){.kind = reason ? BERTH_EP_NODE_DECLINED : BERTH_EP_NODE_CLAIMED,
+                                .name = node->name,
+                                .op_type = node->type,
+                                .reason = reason,
+                                .multiply_adds = berth_node_work(node) + placement->nested_work,
+                                .unsupported = !node->op});
 }
 
 void berth_ort_report_layer(const OrtLogger *logger, const berth_layer_report *layer) {

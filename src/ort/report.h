@@ -8,8 +8,9 @@
 
 bool berth_ort_report_has_listener(void);
 
-void berth_ort_report_declined(const OrtLogger *logger, const char *type, const char *name,
-                               const char *reason);
+/* Once the graph has been partitioned. */
+void berth_ort_report_placement(const OrtLogger *logger, const berth_node *node,
+                                const berth_placement *placement);
 void berth_ort_report_layer(const OrtLogger *logger, const berth_layer_report *layer);
 /* A NULL device is the host. */
 void berth_ort_report_copy(const OrtLogger *logger, size_t bytes, const char *from_device,
