@@ -1,5 +1,6 @@
-"""From an NV12 frame to a normalised tensor, beside OpenCV."""
+"""From frames to tensors and back, beside OpenCV."""
 
+from collections.abc import Callable
 from functools import partial
 
 import cv2
@@ -13,6 +14,9 @@ from bench.timing import Timer, medians, take_turns, through_c, through_python
 from devkit import Array
 
 SIZES = [(640, 480, 224), (1920, 1080, 224), (3840, 2160, 224), (1920, 1080, 640)]
+WIDTH, HEIGHT, CROPS = 1920, 1080, 32
+# As for a classifier, a model of faces, and one that recognises people again.
+CROP_SIZES = [(224, 224), (112, 112), (128, 256)]
 # Of 255, on average: OpenCV rounds to 8 bits twice on the way.
 SAME_RESULT = 1.0
 
@@ -60,6 +64,82 @@ def _row(width: int, height: int, side: int, settings: Settings, report: Report)
     return row | {"speed-up": f"{min(same) / times['Python']:.2f}x"}
 
 
+def _race(
+    ours: Callable[[], object], peers: dict[str, Callable[[], Array]], settings: Settings
+) -> dict[str, float]:
+    """Median times. Each peer gets its best number of threads."""
+    timers = {"Berth": through_python(lambda _: ours())}
+    for name, route in peers.items():
+        timer = through_python(partial(lambda call, _: call(), route))
+        timers |= {f"{name} {n}": partial(_with_threads, n, timer) for n in settings.threads}
+    times = medians(take_turns(timers, settings.rounds, 10))
+    best = {name: min(times[f"{name} {n}"] for n in settings.threads) for name in peers}
+    return {"Berth": times["Berth"]} | best
+
+
+def _compare(name: str, times: dict[str, float], levels: float, report: Report) -> dict[str, str]:
+    # OpenCV gives four pixels the chroma of one, where Berth interpolates.
+    if not levels <= 2 * SAME_RESULT:
+        report.failures.append(f"{name}: differs from OpenCV by {levels:.1f} of 255")
+    ours, *theirs = times.values()
+    cells = {key: f"{time:.0f}" for key, time in times.items()}
+    return {"case": name} | cells | {"speed-up": f"{min(theirs) / ours:.2f}x"}
+
+
+def _image_of(name: str, pixels: Array) -> berth.Image:
+    memory = berth.Memory.create(pixels.size)
+    memory.tensor(pixels.shape, "uint8").numpy()[:] = pixels
+    return memory.image(name, WIDTH, HEIGHT)
+
+
+def _boxes() -> list[opencv.Box]:
+    """Sides from 48 to 400 pixels, with small ones as common as a detector finds them."""
+    rng = np.random.default_rng(0)
+    sides = 2 * np.exp(rng.uniform(np.log(24), np.log(200), (CROPS, 2))).astype(int)
+    corners = 2 * rng.integers(0, ((WIDTH, HEIGHT) - sides) // 2)
+    return [(x, y, w, h) for x, y, w, h in np.hstack([corners, sides]).tolist()]
+
+
+def _crops(name: str, size: tuple[int, int], settings: Settings, report: Report) -> dict[str, str]:
+    frame, boxes = opencv.photograph(WIDTH, HEIGHT), _boxes()
+    routes = opencv.Crops(WIDTH, HEIGHT, boxes, size)
+    if name == "nv12":
+        ways = [routes.colour_the_frame, routes.colour_each_crop, routes.blob]
+    else:
+        frame, ways = cv2.cvtColor(frame, cv2.COLOR_YUV2RGB_NV12), [routes.from_rgb]
+    image, batch = _image_of(name, frame), np.empty_like(routes.batch)
+    times = _race(
+        lambda: image.to_tensor(
+            batch, crop=boxes, matrix="bt601", siting="center", mean=opencv.MEAN, std=opencv.STD
+        ),
+        {way.__name__: partial(way, frame) for way in ways},
+        settings,
+    )
+    ours, *theirs = times.values()
+    levels = np.abs(ways[0](frame) - batch).mean((0, 2, 3)) @ opencv.STD * 255 / 3
+    case = f"{CROPS} crops of {name} to {size[0]}x{size[1]}"
+    return _compare(case, {"Berth": ours, "OpenCV": min(theirs)}, levels, report)
+
+
+def _back(name: str, settings: Settings, report: Report) -> dict[str, str]:
+    rgb = cv2.cvtColor(opencv.photograph(WIDTH, HEIGHT), cv2.COLOR_YUV2RGB_NV12)
+    tensor = np.ascontiguousarray(rgb.transpose(2, 0, 1), np.float32) / 255
+    case = f"float32 planes to {name}"
+    if name == "alpha":
+        tensor, case = cv2.resize(tensor[0], (256, 256))[None], "a 256x256 matte to alpha"
+    route = partial(getattr(opencv.Back(WIDTH, HEIGHT), name), tensor)
+    image = _image_of("rgba8" if name == "alpha" else name, np.zeros_like(route()))
+    times = _race(
+        lambda: image.from_tensor(
+            tensor, matrix="bt601", order="alpha" if name == "alpha" else "rgb"
+        ),
+        {"OpenCV": route},
+        settings,
+    )
+    written = np.frombuffer(image.memory, np.uint8).astype(int)
+    return _compare(case, times, np.abs(written - route().ravel()).mean(), report)
+
+
 def run(_: list[Case], settings: Settings, report: Report) -> None:
     rows = [_row(*size, settings, report) for size in SIZES]
     report.table("NV12 to a normalised tensor, bilinear, median us", rows)
@@ -68,3 +148,6 @@ def run(_: list[Case], settings: Settings, report: Report) -> None:
         "brackets: its mean difference from Berth, of 255.\nspeed-up: Berth through Python, over "
         "the faster of OpenCV's routes that keep all the chroma."
     )
+    rows = [_crops(name, size, settings, report) for name in ("nv12", "rgb8") for size in CROP_SIZES]
+    rows += [_back(name, settings, report) for name in ("rgba8", "i420", "alpha")]
+    report.table(f"Crops of a {HEIGHT}p frame, and the way back to one, median us", rows)
