@@ -88,7 +88,7 @@ static berth_status plan_channel(const berth_frame *frame, const berth_frame_des
     for (int k = 0; k < 4; k++) {
         double factor = desc->order == BERTH_ORDER_GRAY
                             ? gray[0] * rgb[0][k] + gray[1] * rgb[1][k] + gray[2] * rgb[2][k]
-                            : rgb[desc->order == BERTH_ORDER_BGR ? 2 - c : c][k];
+                            : rgb[job->mixes && desc->order == BERTH_ORDER_BGR ? 2 - c : c][k];
         job->color[c][k] = (float)(factor * line.slope + (k == 3 ? black : 0));
     }
     job->low[c] = (float)saturate(black < white ? black : white, type);
@@ -108,8 +108,13 @@ static berth_status plan_job(const berth_image *image, const berth_frame_desc *d
     *job = (berth_frame_job){
         .components = {frame->components[0], frame->components[1], frame->components[2]},
         .packing = frame->packing,
+        .mixes = frame->is_yuv || desc->order == BERTH_ORDER_GRAY,
         .frame_memory = berth_image_memory(image),
         .tensor_memory = memory};
+    if (!job->mixes && desc->order == BERTH_ORDER_BGR) {
+        job->components[0] = frame->components[2];
+        job->components[2] = frame->components[0];
+    }
     BERTH_TRY(berth_frame_find_tensor(frame, desc, count, memory, offset, &job->tensor));
     BERTH_TRY(BERTH_IN_CONTEXT(berth_memory_check_writable(memory), "the tensor"));
     for (int c = 0; c < job->tensor.channels; c++)

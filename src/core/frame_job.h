@@ -88,6 +88,7 @@ typedef struct berth_frame_job {
     berth_frame_component components[3];
     berth_frame_packing packing;
     float color[3][4]; /* for each channel: a factor for each component, and a constant */
+    bool mixes;        /* else channel c is made of component c alone */
     float low[3], high[3];
     float pad[3]; /* as it stands in the tensor, all round the picture */
     berth_frame_tensor tensor;

@@ -12,7 +12,8 @@ endfunction()
 
 berth_add_frame_variant(berth_base portable -DBERTH_PORTABLE_LANES=4)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
-  berth_add_frame_variant(berth_base avx2 -mavx2 -mfma)
+  # F16C is older than AVX2 and FMA, and in every CPU that has them.
+  berth_add_frame_variant(berth_base avx2 -mavx2 -mfma -mf16c)
   berth_add_frame_variant(berth_base avx512 -mavx512f -mavx512bw -mavx512dq -mavx512vl -mfma)
 elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
   berth_add_frame_variant(berth_base neon)

@@ -2,10 +2,11 @@
 #ifndef BERTH_KERNELS_FRAME_BYTES_H
 #define BERTH_KERNELS_FRAME_BYTES_H
 
-#include "kernels/cpu/simd.h"
+#include "kernels/cpu/float16.h"
 
 /* A vector is QUADS groups of four lanes, each of WINDOW bytes. */
 enum { WINDOW = 16, QUADS = LANES / 4, NO_BYTE = 0x80 };
+typedef uint32_t quad_vec __attribute__((vector_size(WINDOW)));
 
 /* Each instruction set defines:
  *   load_windows(base, offsets) for each quad, the bytes at its offset
@@ -58,11 +59,27 @@ INLINE ivec weigh_pairs(ivec pairs, ivec weights) {
 
 #endif
 
+/* A float16 in the low half of each lane, and back. */
+#if defined(__AVX512F__) && !defined(BERTH_PORTABLE_LANES)
+#define to_halves(x) ((uvec)_mm512_cvtepu16_epi32(_mm512_cvtps_ph(x, _MM_FROUND_TO_NEAREST_INT)))
+#define from_halves(x) ((vec)_mm512_cvtph_ps(_mm512_cvtepi32_epi16((__m512i)(x))))
+#elif defined(__F16C__) && defined(__AVX2__) && !defined(BERTH_PORTABLE_LANES)
+#define to_halves(x) ((uvec)_mm256_cvtepu16_epi32(_mm256_cvtps_ph(x, _MM_FROUND_TO_NEAREST_INT)))
+INLINE vec from_halves(uvec x) {
+    return _mm256_cvtph_ps(_mm_packus_epi32(_mm256_castsi256_si128((__m256i)x),
+                                            _mm256_extracti128_si256((__m256i)x, 1)));
+}
+#else
+#define to_halves to_float16
+#define from_halves from_float16
+#endif
+
 INLINE void store_window(uint8_t *to, ivec windows, int quad) {
-    typedef int32_t window __attribute__((vector_size(WINDOW)));
-    window one = {windows[4 * quad], windows[4 * quad + 1], windows[4 * quad + 2],
-                  windows[4 * quad + 3]};
-    memcpy(to, &one, WINDOW);
+    union {
+        ivec whole;
+        quad_vec quads[QUADS];
+    } parts = {windows};
+    memcpy(to, &parts.quads[quad], WINDOW);
 }
 
 INLINE vec to_float(ivec v) {

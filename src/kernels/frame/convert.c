@@ -1,5 +1,4 @@
 /* Colours, normalises and stores a picture's rows, and pads around them. */
-#include "kernels/cpu/float16.h"
 #include "kernels/frame/interleave.h"
 #include "kernels/frame/pixels.h"
 
@@ -10,69 +9,73 @@ INLINE int size_of(int32_t type) {
 }
 
 INLINE uvec encode(vec value, int size) {
-    return size == 4 ? (uvec)value : size == 2 ? to_float16(value) : round_to_byte(value);
+    return size == 4 ? (uvec)value : size == 2 ? to_halves(value) : round_to_byte(value);
 }
 
 typedef struct channel {
-    vec factors[4], low, high;
+    vec factors[3], constant, low, high;
 } channel;
 
-INLINE channel channel_of(const berth_frame_job *job, int c) {
+INLINE channel channel_of(const berth_frame_job *job, int c, bool mixes) {
     const float *color = job->color[c];
-    return (channel){{splat(color[0]), splat(color[1]), splat(color[2]), splat(color[3])},
+    return (channel){{splat(color[mixes ? 0 : c]), splat(color[1]), splat(color[2])},
+                     splat(color[3]),
                      splat(job->low[c]),
                      splat(job->high[c])};
 }
 
-INLINE vec color(const channel *self, const row_samples *samples, int64_t i) {
-    vec value = self->factors[3];
+INLINE vec color(const channel *self, int c, bool mixes, const row_samples *samples, int64_t i) {
+    vec value = self->constant;
+    int terms = mixes ? 3 : 1;
     UNROLL
-    for (int k = 0; k < 3; k++)
-        value = fma_vec(load(samples->of[k] + i), self->factors[k], value);
+    for (int k = 0; k < terms; k++)
+        value = fma_vec(load(samples->of[mixes ? k : c] + i), self->factors[k], value);
     return min_vec(self->high, max_vec(self->low, value));
 }
 
-static void put_floats(const berth_frame_job *job, int c, const row_samples *samples, int64_t count,
-                       float *to) {
-    channel self = channel_of(job, c);
-    for (int64_t i = 0; i < count; i += LANES)
-        store_some(to + i, color(&self, samples, i), count - i);
+INLINE void put_floats(const berth_frame_job *job, int c, bool mixes, const row_samples *samples,
+                       int64_t count, float *to) {
+    channel self = channel_of(job, c, mixes);
+    int64_t i = 0;
+#pragma GCC unroll 2
+    for (; i + LANES <= count; i += LANES)
+        store(to + i, color(&self, c, mixes, samples, i));
+    if (i < count)
+        store_first(to + i, color(&self, c, mixes, samples, i), (int)(count - i));
 }
 
 /* Pixels of `channels` channels side by side, from channel `first` on. */
-INLINE void put_pixels(const berth_frame_job *job, int first, int channels, int size,
+INLINE void put_pixels(const berth_frame_job *job, int first, int channels, int size, bool mixes,
                        const row_samples *samples, int64_t count, uint8_t *to) {
     channel each[3];
     UNROLL
     for (int c = 0; c < channels; c++)
-        each[c] = channel_of(job, first + c);
-    /* The last stores would reach past the row, so they go through this. */
-    enum { MOST_BYTES = 3 * sizeof(vec) + WINDOW };
-    uint8_t tail[2 * MOST_BYTES];
+        each[c] = channel_of(job, first + c, mixes);
+    uint8_t tail[TAIL_BYTES];
     int64_t pixel = (int64_t)channels * size;
-    int64_t direct = berth_max(count * pixel - WINDOW, 0) / (LANES * pixel) * LANES;
+    int64_t direct = pixels_before_tail(count, pixel);
     for (int64_t i = 0; i < count; i += LANES) {
         uvec values[3];
         UNROLL
         for (int c = 0; c < channels; c++)
-            values[c] = encode(color(&each[c], samples, i), size);
+            values[c] = encode(color(&each[c], first + c, mixes, samples, i), size);
         store_pixels(i < direct ? to + i * pixel : tail + (i - direct) * pixel, values, channels,
                      size);
     }
     memcpy(to + direct * pixel, tail, (count - direct) * pixel);
 }
 
-INLINE void put_row(const berth_frame_job *job, int size, const row_samples *samples, int64_t count,
-                    uint8_t *to) {
+INLINE void put_row(const berth_frame_job *job, int size, bool mixes, const row_samples *samples,
+                    int64_t count, uint8_t *to) {
     if (job->tensor.pixel_step > 1) {
-        put_pixels(job, 0, 3, size, samples, count, to);
+        put_pixels(job, 0, 3, size, mixes, samples, count, to);
         return;
     }
     for (int c = 0; c < job->tensor.channels; c++, to += job->tensor.channel_step * size)
         if (size == sizeof(float))
-            put_floats(job, c, samples, count, (float *)to);
+            put_floats(job, c, mixes, samples, count, (float *)to);
         else
-            put_pixels(job, c, 1, size, samples, count, to);
+            put_pixels(job, c, 1, size, mixes, samples, count, to);
 }
 
 void KERNEL(frame_put_row)(const berth_frame_job *job, const berth_frame_view *view,
@@ -81,12 +84,15 @@ void KERNEL(frame_put_row)(const berth_frame_job *job, const berth_frame_view *v
     int64_t pixel = (view->picture.y + y) * job->tensor.width + view->picture.x + x;
     uint8_t *to = (uint8_t *)job->tensor.data + (view - job->views) * job->tensor.size +
                   pixel * job->tensor.pixel_step * size;
-    if (size == 4)
-        put_row(job, 4, samples, count, to);
+    /* Only for float32 is it worth leaving out the factors that are 0. */
+    if (size == 4 && !job->mixes)
+        put_row(job, 4, false, samples, count, to);
+    else if (size == 4)
+        put_row(job, 4, true, samples, count, to);
     else if (size == 2)
-        put_row(job, 2, samples, count, to);
+        put_row(job, 2, true, samples, count, to);
     else
-        put_row(job, 1, samples, count, to);
+        put_row(job, 1, true, samples, count, to);
 }
 
 enum { PAD_PIXELS = 256 };

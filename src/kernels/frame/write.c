@@ -1,7 +1,6 @@
 /* From a tensor back to a frame, in strips of columns. A row of the tensor is resampled across
  * once, however many rows of the frame are blended from it. */
 #include "core/frame_write_job.h"
-#include "kernels/cpu/float16.h"
 #include "kernels/frame/interleave.h"
 
 berth_frame_write_kernel KERNEL(write_frame);
@@ -46,7 +45,7 @@ INLINE uvec load_elements(const uint8_t *from, int size) {
 /* `sign` is that of a byte, if it has one. */
 INLINE vec level_of(uvec bits, int size, int32_t sign, vec scale, vec bias) {
     vec value = size == 4   ? (vec)bits
-                : size == 2 ? from_float16(bits)
+                : size == 2 ? from_halves(bits)
                             : to_float(((ivec)bits ^ sign) - sign);
     value = fma_vec(value, scale, bias);
     return min_vec(splat(1), (vec)((ivec)value & (value > 0)));
@@ -66,9 +65,12 @@ INLINE void read_elements(const berth_frame_write_job *job, const strip *columns
         const uint8_t *start = row + (size_t)columns->taps[0][0] * size;
         vec scale = splat(job->scale[c]);
         vec bias = splat(job->bias[c]);
-        for (int64_t i = 0; i < dense; i += LANES)
+        size_t below = y + 1 < tensor->height ? (size_t)tensor->width * size : 0;
+        for (int64_t i = 0; i < dense; i += LANES) {
+            __builtin_prefetch(start + below + i * size);
             store(&levels->of[c][i],
                   level_of(load_elements(start + i * size, size), size, sign, scale, bias));
+        }
         for (int64_t i = dense; i < count; i += LANES) {
             vec level = level_of(gather(row, &columns->taps[0][i], size), size, sign, scale, bias);
             if (resized) {
@@ -130,30 +132,42 @@ INLINE vec mix(const float *color, const row_levels *levels, int channels, int64
     return value;
 }
 
+/* LANES pixels. One component in pixels of four bytes is the last of them, alpha. */
+INLINE void put_vector(uint8_t *to, const uvec *values, int components, int pixel_size) {
+    if (pixel_size < 4)
+        store_pixels(to, values, components, 1);
+    else if (components == 1)
+        store(to, (vec)(((uvec)load(to) & 0xffffff) | values[0] << 24));
+    else
+        store(to, (vec)((values[0] & 0xff) | (values[1] & 0xff) << 8 | (values[2] & 0xff) << 16 |
+                        values[3] << 24));
+}
+
 INLINE void put_pixels(const berth_frame_write_job *job, const strip *columns,
-                       const row_levels *levels, int channels, int components, uint8_t *to) {
+                       const row_levels *levels, int channels, int components, int pixel_size,
+                       int64_t y) {
     float color[4][5];
     memcpy(color, job->color, sizeof color);
-    _Alignas(64) uint8_t bytes[4 * ROOM];
+    size_t pitch = job->components[0].pitch;
+    uint8_t *to = job->components[0].plane + (job->region.y + y) * pitch +
+                  (job->region.x + columns->x) * pixel_size;
+    const uint8_t *below = y + 1 < job->region.height ? to + pitch : to;
     int64_t skipped = columns->x - columns->first;
     int64_t width = columns->width;
+    uint8_t tail[TAIL_BYTES] = {0};
+    int64_t direct = pixels_before_tail(width, pixel_size);
+    if (components < pixel_size)
+        memcpy(tail, to + direct * pixel_size, (width - direct) * pixel_size);
     for (int64_t i = 0; i < width; i += LANES) {
+        __builtin_prefetch(below + i * pixel_size);
         uvec values[4];
         UNROLL
         for (int k = 0; k < components; k++)
             values[k] = round_to_byte(mix(color[k], levels, channels, skipped + i));
-        if (components == 4)
-            store(bytes + 4 * i, (vec)((values[0] & 0xff) | (values[1] & 0xff) << 8 |
-                                       (values[2] & 0xff) << 16 | values[3] << 24));
-        else
-            store_pixels(bytes + components * i, values, components, 1);
+        put_vector(i < direct ? to + i * pixel_size : tail + (i - direct) * pixel_size, values,
+                   components, pixel_size);
     }
-    int64_t stride = job->components[0].stride;
-    if (stride == components)
-        memcpy(to, bytes, width * components);
-    else
-        for (int64_t i = 0; i < width; i++)
-            to[i * stride] = bytes[i]; /* NOLINT(clang-analyzer-core.uninitialized.*) */
+    memcpy(to + direct * pixel_size, tail, (width - direct) * pixel_size);
 }
 
 INLINE void put_chroma(const berth_frame_write_job *job, strip *columns, int channels, int64_t y) {
@@ -199,14 +213,14 @@ INLINE void put_chroma(const berth_frame_write_job *job, strip *columns, int cha
 INLINE void put_strip(const berth_frame_write_job *job, strip *columns, int channels) {
     for (int64_t y = 0; y < job->region.height; y++) {
         const row_levels *levels = region_row(job, columns, y);
-        uint8_t *to =
-            berth_frame_byte(job->components, job->region.x + columns->x, job->region.y + y);
         if (job->component_count == 4)
-            put_pixels(job, columns, levels, channels, 4, to);
+            put_pixels(job, columns, levels, channels, 4, 4, y);
         else if (job->component_count == 3)
-            put_pixels(job, columns, levels, channels, 3, to);
+            put_pixels(job, columns, levels, channels, 3, 3, y);
+        else if (channels == 1 && job->components[0].stride == 4)
+            put_pixels(job, columns, levels, channels, 1, 4, y);
         else
-            put_pixels(job, columns, levels, channels, 1, to);
+            put_pixels(job, columns, levels, channels, 1, 1, y);
         if (job->has_chroma && (y % 2 || y + 1 == job->region.height))
             put_chroma(job, columns, channels, y / 2);
     }
