@@ -30,7 +30,8 @@ static berth_status read_all(FILE *file, uint8_t **bytes, size_t *size) {
 }
 
 static berth_status read_file(const berth_cli_arguments *arguments, const char *path,
-                              const berth_tensor_info *declared, berth_tensor_info *tensor) {
+                              const berth_tensor_info *declared, berth_tensor_info *tensor,
+                              json_t *placements) {
     FILE *file = strcmp(path, "-") == 0 ? stdin : fopen(path, "rb");
     if (!file)
         return BERTH_FAIL(BERTH_SYSTEM_ERROR, "%s", strerror(errno));
@@ -42,7 +43,7 @@ static berth_status read_file(const berth_cli_arguments *arguments, const char *
     if (status == BERTH_OK)
         status = berth_npy_recognise(bytes, size)
                      ? berth_npy_read(bytes, size, declared, tensor)
-                     : berth_cli_picture_read(arguments, bytes, size, declared, tensor);
+                     : berth_cli_picture_read(arguments, bytes, size, declared, tensor, placements);
     free(bytes);
     return status;
 }
@@ -74,8 +75,8 @@ static berth_status list_inputs(berth_status status, const berth_signature *mode
 
 /* Those with a name first, and then the others into the gaps. */
 static berth_status read_files(const berth_cli_arguments *arguments, size_t first,
-                               const berth_signature *model, berth_tensor_info *tensors,
-                               bool named) {
+                               const berth_signature *model, berth_cli_inputs *inputs, bool named) {
+    berth_tensor_info *tensors = inputs->tensors;
     for (size_t n = first; n < arguments->operand_count; n++) {
         const char *path = arguments->operands[n];
         size_t i = find_named(path, model);
@@ -90,7 +91,8 @@ static berth_status read_files(const berth_cli_arguments *arguments, size_t firs
             return list_inputs(BERTH_FAIL(BERTH_INVALID_ARGUMENT, "%s is one too many", path),
                                model);
         berth_status status = BERTH_IN_CONTEXT(
-            read_file(arguments, path, &model->tensors[i], &tensors[i]), "%s", path);
+            read_file(arguments, path, &model->tensors[i], &tensors[i], inputs->placements), "%s",
+            path);
         if (status != BERTH_OK)
             return !named && strchr(path, '=') ? list_inputs(status, model) : status;
     }
@@ -140,6 +142,7 @@ berth_status berth_cli_inputs_read(const berth_cli_arguments *arguments, size_t 
                                    const berth_signature *model, bool make_up,
                                    berth_cli_inputs *inputs) {
     inputs->count = model->input_count;
+    inputs->placements = json_object();
     if (!(inputs->tensors = calloc(inputs->count + 1, sizeof *inputs->tensors)))
         return BERTH_NO_MEMORY();
     const char *shape = NULL;
@@ -147,8 +150,8 @@ berth_status berth_cli_inputs_read(const berth_cli_arguments *arguments, size_t 
         if (find_named(shape, model) == model->input_count)
             return list_inputs(
                 BERTH_FAIL(BERTH_INVALID_ARGUMENT, "--shape %s names no input", shape), model);
-    BERTH_TRY(read_files(arguments, first, model, inputs->tensors, true));
-    BERTH_TRY(read_files(arguments, first, model, inputs->tensors, false));
+    BERTH_TRY(read_files(arguments, first, model, inputs, true));
+    BERTH_TRY(read_files(arguments, first, model, inputs, false));
     for (size_t i = 0; i < inputs->count; i++) {
         const berth_tensor_info *declared = &model->tensors[i];
         if (!inputs->tensors[i].data && !make_up)
@@ -165,4 +168,5 @@ void berth_cli_inputs_free(berth_cli_inputs *inputs) {
     for (size_t i = 0; inputs->tensors && i < inputs->count; i++)
         free(inputs->tensors[i].data);
     free(inputs->tensors);
+    json_decref(inputs->placements);
 }

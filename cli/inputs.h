@@ -15,6 +15,7 @@ extern const berth_cli_option berth_cli_made_up_options[];
 typedef struct berth_cli_inputs {
     berth_tensor_info *tensors;
     size_t count;
+    json_t *placements; /* of those that were pictures */
 } berth_cli_inputs;
 
 /* The files are the operands from `first` on. Free them after a failure too. */

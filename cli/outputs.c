@@ -2,6 +2,7 @@
 
 #include "npy.h"
 #include "os/process.h"
+#include "picture.h"
 #include "report.h"
 
 #include <ctype.h>
@@ -153,6 +154,7 @@ berth_status berth_cli_output_add(const berth_cli_arguments *arguments,
 }
 
 void berth_cli_outputs_print(const json_t *report) {
+    berth_cli_placements_print(json_object_get(report, "placements"));
     const json_t *outputs = json_object_get(report, "outputs");
     for (size_t i = 0; i < json_array_size(outputs); i++) {
         const json_t *entry = json_array_get(outputs, i);

@@ -130,14 +130,41 @@ static float white_for(const berth_element_info *element, berth_format format) {
     return element->kind == 'f' ? 1.F : wide && element->size > 1 ? 65535.F : 255.F;
 }
 
+static json_t *describe_rectangle(berth_rectangle box) {
+    return json_pack("[iiii]", box.x, box.y, (int)box.width, (int)box.height);
+}
+
+static void print_rectangle(const json_t *box) {
+    int numbers[4] = {0};
+    (void)json_unpack((json_t *)box, "[iiii]", &numbers[0], &numbers[1], &numbers[2], &numbers[3]);
+    printf("%dx%d at %d,%d", numbers[2], numbers[3], numbers[0], numbers[1]);
+}
+
+void berth_cli_placements_print(const json_t *placements) {
+    const char *name = NULL;
+    const json_t *placement = NULL;
+    json_object_foreach((json_t *)placements, name, placement) {
+        printf("%s: ", name);
+        print_rectangle(json_object_get(placement, "picture"));
+        printf(" shows the picture's ");
+        print_rectangle(json_object_get(placement, "crop"));
+        printf("\n");
+    }
+}
+
 static berth_status convert(const berth_cli_arguments *arguments, picture *self,
-                            const berth_tensor_info *declared, berth_tensor_info *tensor) {
+                            const berth_tensor_info *declared, berth_tensor_info *tensor,
+                            json_t *placements) {
     const berth_element_info *element = berth_element_describe(declared->type);
     berth_frame_desc desc;
     BERTH_TRY(read_desc(arguments, white_for(element, self->desc.format), &desc));
     BERTH_TRY(
         berth_shape_apply_frame(declared, self->desc.width, self->desc.height, &desc, tensor));
-    BERTH_TRY(berth_frame_place(self->desc.width, self->desc.height, &desc, &(berth_rectangle){0}));
+    berth_frame_placement placement;
+    BERTH_TRY(berth_frame_locate(self->desc.width, self->desc.height, &desc, &placement));
+    json_object_set_new(placements, declared->name,
+                        json_pack("{so so}", "crop", describe_rectangle(placement.crop), "picture",
+                                  describe_rectangle(placement.picture)));
     size_t count = berth_elements_in(declared->type, tensor->size);
     BERTH_TRY(berth_memory_create(NULL, count * sizeof(float), &self->converted));
     BERTH_TRY(berth_frame_to_tensor(self->image, &desc, self->converted, 0, NULL));
@@ -155,12 +182,12 @@ static berth_status convert(const berth_cli_arguments *arguments, picture *self,
 
 berth_status berth_cli_picture_read(const berth_cli_arguments *arguments, const uint8_t *bytes,
                                     size_t size, const berth_tensor_info *declared,
-                                    berth_tensor_info *tensor) {
+                                    berth_tensor_info *tensor, json_t *placements) {
     picture self = {0};
     const char *raw = berth_cli_value(arguments, "raw");
     berth_status status = raw ? take_raw(raw, bytes, size, &self) : decode(bytes, size, &self);
     if (status == BERTH_OK)
-        status = convert(arguments, &self, declared, tensor);
+        status = convert(arguments, &self, declared, tensor, placements);
     berth_image_release(self.image);
     berth_memory_release(self.pixels);
     berth_memory_release(self.converted);

@@ -7,9 +7,10 @@
 
 extern const berth_cli_option berth_cli_picture_options[];
 
-/* The caller frees tensor->data, also on failure. */
+/* The caller frees tensor->data, also on failure. `placements` gains the input's, by its name. */
 berth_status berth_cli_picture_read(const berth_cli_arguments *arguments, const uint8_t *bytes,
                                     size_t size, const berth_tensor_info *declared,
-                                    berth_tensor_info *tensor);
+                                    berth_tensor_info *tensor, json_t *placements);
+void berth_cli_placements_print(const json_t *placements);
 
 #endif

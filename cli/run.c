@@ -4,6 +4,7 @@
 
 static berth_status run_once(berth_cli_runner *runner, const berth_cli_arguments *arguments,
                              json_t *report) {
+    json_object_set(report, "placements", runner->inputs.placements);
     berth_cli_progress("Running the model");
     BERTH_TRY(berth_cli_runner_run(runner));
     size_t count = runner->model->signature.output_count;

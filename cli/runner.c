@@ -30,7 +30,7 @@ berth_status berth_cli_runner_open(const berth_host_model *model,
 
 berth_status berth_cli_runner_share(const berth_cli_runner *first, const berth_host_model *model,
                                     berth_cli_runner *runner) {
-    *runner = (berth_cli_runner){model, {NULL, first->inputs.count}, .made_up = first->made_up};
+    *runner = (berth_cli_runner){model, {.count = first->inputs.count}, .made_up = first->made_up};
     return wrap_inputs(runner, &first->inputs);
 }
 

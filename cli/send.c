@@ -14,6 +14,7 @@ static berth_status exchange(berth_client *client, const berth_cli_inputs *input
         BERTH_TRY(berth_client_tensor(client, i, input->dims, (size_t)input->rank, &data));
         memcpy(data, input->data, input->size);
     }
+    json_object_set(report, "placements", inputs->placements);
     BERTH_TRY(berth_client_submit(client));
     berth_cli_progress("Waiting for the server");
     BERTH_TRY(berth_client_collect(client, BERTH_FOREVER));
