@@ -148,6 +148,8 @@ def run(_: list[Case], settings: Settings, report: Report) -> None:
         "brackets: its mean difference from Berth, of 255.\nspeed-up: Berth through Python, over "
         "the faster of OpenCV's routes that keep all the chroma."
     )
-    rows = [_crops(name, size, settings, report) for name in ("nv12", "rgb8") for size in CROP_SIZES]
+    rows = [
+        _crops(name, size, settings, report) for name in ("nv12", "rgb8") for size in CROP_SIZES
+    ]
     rows += [_back(name, settings, report) for name in ("rgba8", "i420", "alpha")]
     report.table(f"Crops of a {HEIGHT}p frame, and the way back to one, median us", rows)

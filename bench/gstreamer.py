@@ -110,8 +110,8 @@ def _measure(source: Source, frame: Array, settings: Settings, report: Report) -
         report.progress(f"{source.format}: finding the best settings for {name}")
         contenders[name] = source.best(list(_peers(route, model, cores)))
         tolerances[name] = PEER_TOLERANCE
-    for precision, (workers, threads) in product(TOLERANCE, [(1, cores), (cores, 1)]):
-        name = f"berthinfer, {precision}{', in parallel' * (workers > 1)}"
+    for precision, (workers, threads) in product(TOLERANCE, [(0, 0), (1, cores)]):
+        name = f"berthinfer, {precision}{', one worker' * workers}"
         contenders[name] = _ours(model, stock.get_outputs()[0].name, precision, workers, threads)
         tolerances[name] = TOLERANCE[precision]
 

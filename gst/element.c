@@ -75,6 +75,8 @@ static GstFlowReturn publish(GstBerthInfer *self, GstBuffer *buffer, GstStructur
     if (posts)
         gst_element_post_message(element,
                                  berth_gst_result_message(result, &self->session.model, element));
+    berth_gst_tensor_meta_attach(&self->session.ids, &self->session.model.signature, result,
+                                 buffer);
     berth_gst_result_attach(result, element, buffer);
     return GST_FLOW_OK;
 }
@@ -169,8 +171,21 @@ static gboolean answer(GstBaseTransform *base, GstPadDirection direction, GstQue
     return TRUE;
 }
 
-static gboolean set_caps(GstBaseTransform *base, GstCaps *caps, GstCaps *same) {
-    (void)same;
+static GstCaps *transform_caps(GstBaseTransform *base, GstPadDirection direction, GstCaps *caps,
+                               GstCaps *filter) {
+    GstBerthInfer *self = GST_BERTH_INFER(base);
+    g_autoptr(GstCaps) other = gst_caps_copy(caps);
+    GST_OBJECT_LOCK(self);
+    if (self->started)
+        berth_gst_tensor_caps_update(&self->session.ids, &self->session.model.signature,
+                                     direction == GST_PAD_SINK, other);
+    GST_OBJECT_UNLOCK(self);
+    return filter ? gst_caps_intersect_full(filter, other, GST_CAPS_INTERSECT_FIRST)
+                  : g_steal_pointer(&other);
+}
+
+static gboolean set_caps(GstBaseTransform *base, GstCaps *caps, GstCaps *output) {
+    (void)output;
     GstBerthInfer *self = GST_BERTH_INFER(base);
     /* Downstream's wish to reconfigure also leads here, between two frames. */
     if (self->workers)
@@ -295,6 +310,7 @@ static void gst_berth_infer_class_init(GstBerthInferClass *class) {
     GstBaseTransformClass *transform = GST_BASE_TRANSFORM_CLASS(class);
     transform->start = start;
     transform->stop = stop;
+    transform->transform_caps = transform_caps;
     transform->set_caps = set_caps;
     transform->sink_event = sink_event;
     transform->query = answer;

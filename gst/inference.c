@@ -48,15 +48,21 @@ berth_status berth_gst_session_start(berth_gst_session *session) {
     return berth_host_check(ort->CreateRunOptions(&session->run_options));
 }
 
-static gboolean add_option(GQuark key, const GValue *value, gpointer options) {
-    g_autofree gchar *text =
-        G_VALUE_HOLDS_STRING(value) ? g_value_dup_string(value) : gst_value_serialize(value);
-    /* GStreamer reads the bare words of fusion=on and fusion=off as booleans. */
-    const char *word = !G_VALUE_HOLDS_BOOLEAN(value) ? text
-                       : g_value_get_boolean(value)  ? "on"
-                                                     : "off";
-    ort->AddKeyValuePair(options, g_quark_to_string(key), word ? word : "");
-    return TRUE;
+/* GStreamer reads bare words such as on, off and true as booleans. */
+static OrtKeyValuePairs *pairs_of(const GstStructure *fields, const char *yes, const char *no) {
+    OrtKeyValuePairs *pairs = NULL;
+    ort->CreateKeyValuePairs(&pairs);
+    for (gint i = 0; fields && i < gst_structure_n_fields(fields); i++) {
+        const gchar *key = gst_structure_nth_field_name(fields, (guint)i);
+        const GValue *value = gst_structure_get_value(fields, key);
+        g_autofree gchar *text =
+            G_VALUE_HOLDS_STRING(value) ? g_value_dup_string(value) : gst_value_serialize(value);
+        const char *word = !G_VALUE_HOLDS_BOOLEAN(value) ? text
+                           : g_value_get_boolean(value)  ? yes
+                                                         : no;
+        ort->AddKeyValuePair(pairs, key, word ? word : "");
+    }
+    return pairs;
 }
 
 /* GStreamer has read a name such as 007 as a number, and its spelling is lost. */
@@ -92,20 +98,23 @@ berth_status berth_gst_session_load(berth_gst_session *session,
     berth_host_model_desc desc = {.path = settings->path,
                                   .device = settings->device ? settings->device : "cpu",
                                   .threads = settings->threads,
-                                  .stops_spinning = true};
-    ort->CreateKeyValuePairs(&desc.options);
-    ort->AddKeyValuePair(desc.options, "precision", settings->precision);
-    if (settings->options)
-        gst_structure_foreach(settings->options, add_option, desc.options);
+                                  .stops_spinning = true,
+                                  .options = pairs_of(settings->options, "on", "off"),
+                                  .config = pairs_of(settings->session_config, "1", "0")};
+    if (!ort->GetKeyValue(desc.options, "precision"))
+        ort->AddKeyValuePair(desc.options, "precision", settings->precision);
     berth_status status = berth_host_model_load(&session->runtime, &desc, &session->model);
     ort->ReleaseKeyValuePairs(desc.options);
+    ort->ReleaseKeyValuePairs(desc.config);
     BERTH_TRY(status);
+    BERTH_TRY(berth_gst_tensor_ids_load(settings->path, &session->model.signature, &session->ids));
     return check_input(&session->model.signature);
 }
 
 void berth_gst_session_close(berth_gst_session *session) {
     if (session->run_options)
         ort->ReleaseRunOptions(session->run_options);
+    berth_gst_tensor_ids_clear(&session->ids);
     berth_host_model_close(&session->model);
     g_mutex_lock(&runtime_lock);
     berth_host_runtime_close(&session->runtime);

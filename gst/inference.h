@@ -2,7 +2,7 @@
 #ifndef BERTH_GST_INFERENCE_H
 #define BERTH_GST_INFERENCE_H
 
-#include "host/model.h"
+#include "tensor_meta.h"
 
 #include <gst/video/video.h>
 
@@ -12,12 +12,13 @@ GST_DEBUG_CATEGORY_EXTERN(berth_gst_debug);
 typedef struct berth_gst_session {
     berth_host_runtime runtime;
     berth_host_model model;
+    berth_gst_tensor_ids ids;
     OrtRunOptions *run_options;
 } berth_gst_session;
 
 typedef struct berth_gst_model_settings {
     const gchar *path, *device, *precision;
-    const GstStructure *options;
+    const GstStructure *options, *session_config;
     guint threads, workers;
 } berth_gst_model_settings;
 

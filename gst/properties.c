@@ -2,7 +2,7 @@
 
 #include "workers.h"
 
-enum { MAX_THREADS = 1024 };
+enum { MAX_THREADS = 1024, MOST_DEFAULT_WORKERS = 16 };
 
 #define ALWAYS (G_PARAM_READWRITE | G_PARAM_STATIC_STRINGS)
 /* Read when the model is loaded. */
@@ -63,13 +63,18 @@ void berth_gst_properties_install(GObjectClass *class) {
     specs[BERTH_GST_OPTIONS] = g_param_spec_boxed(
         "options", "Options", "More of the provider's options, such as \"berth,cache_dir=packed\"",
         GST_TYPE_STRUCTURE, AT_START);
+    specs[BERTH_GST_SESSION_CONFIG] = g_param_spec_boxed(
+        "session-config", "Session config",
+        "ONNX Runtime's config entries, such as \"ort,session.intra_op.allow_spinning=0\"",
+        GST_TYPE_STRUCTURE, AT_START);
     specs[BERTH_GST_THREADS] = g_param_spec_uint(
         "threads", "Threads",
         "Threads for one frame (0 = one for each core, or 1 with several workers)", 0, MAX_THREADS,
         0, AT_START);
-    specs[BERTH_GST_WORKERS] =
-        g_param_spec_uint("workers", "Workers", "Frames to work on at once; they stay in order", 1,
-                          BERTH_GST_MAX_WORKERS, 1, AT_START);
+    specs[BERTH_GST_WORKERS] = g_param_spec_uint(
+        "workers", "Workers",
+        "Frames to work on at once; they stay in order (0 = for the most frames a second)", 0,
+        BERTH_GST_MAX_WORKERS, 0, AT_START);
     specs[BERTH_GST_WIDTH] =
         side("width", "Width", "Of an input whose width is free (0 = the picture's own)");
     specs[BERTH_GST_HEIGHT] =
@@ -124,15 +129,27 @@ void berth_gst_properties_copy(const berth_gst_properties *from, berth_gst_prope
         g_value_copy(&from->values[i], &to->values[i]);
 }
 
+/* Frames side by side are faster than threads on one frame, and no thread waits for another. A GPU
+ * needs only one frame to be converted while another runs. */
+static guint default_workers(const char *device, guint threads) {
+    if (threads > 0)
+        return 1;
+    return MIN(g_get_num_processors(),
+               !device || g_str_has_prefix(device, "cpu") ? MOST_DEFAULT_WORKERS : 2U);
+}
+
 berth_gst_model_settings berth_gst_properties_model(const berth_gst_properties *properties) {
     const GValue *values = properties->values;
     guint threads = g_value_get_uint(&values[BERTH_GST_THREADS]);
     guint workers = g_value_get_uint(&values[BERTH_GST_WORKERS]);
+    const gchar *device = g_value_get_string(&values[BERTH_GST_DEVICE]);
+    workers = workers ? workers : default_workers(device, threads);
     return (berth_gst_model_settings){
         .path = g_value_get_string(&values[BERTH_GST_MODEL]),
-        .device = g_value_get_string(&values[BERTH_GST_DEVICE]),
+        .device = device,
         .precision = precisions[g_value_get_enum(&values[BERTH_GST_PRECISION])].value_nick,
         .options = g_value_get_boxed(&values[BERTH_GST_OPTIONS]),
+        .session_config = g_value_get_boxed(&values[BERTH_GST_SESSION_CONFIG]),
         .threads = threads == 0 && workers > 1 ? 1 : threads,
         .workers = workers,
     };

@@ -6,7 +6,7 @@ GST_EXAMPLE_PACKAGES := libgirepository1.0-dev libcairo2-dev python3-imageio gst
 	gstreamer1.0-plugins-good
 
 .PHONY: gstreamer gstreamer-demo ray-demo test-gstreamer test-gstreamer-asan test-ray \
-	gstreamer-packages
+	test-gstreamer-decoders gstreamer-packages
 
 # With PyPI's ORT: conda-forge's cannot load after a plugin that brings the system's libstdc++.
 gstreamer: gstreamer-packages all .deps/venv/test.installed
@@ -27,6 +27,18 @@ test-gstreamer: build-release .deps/venv/gstreamer.installed
 test-gstreamer-asan: build-asan .deps/venv/gstreamer.installed
 	$(WITH_ASAN) BERTH_BUILD=build/asan PYTHONPATH=.deps/ort-oldest \
 	$(PYTEST) --capture=sys tests/gst -k "not example and not resnet"
+
+# GstTensorMeta, with conda-forge's GStreamer. That is a large download, so test-all leaves it out.
+NEW_GST ?= $(CURDIR)/.deps/gstreamer
+test-gstreamer-decoders: test-setup $(NEW_GST)
+	PKG_CONFIG_PATH=$(NEW_GST)/lib/pkgconfig:$(NEW_GST)/share/pkgconfig \
+	cmake --preset release -B build/decoders -DBERTH_BUILD_TESTS=ON
+	cmake --build build/decoders --target gst_decoders
+	BERTH_BUILD=build/decoders $(PYTEST) tests/gst/test_decoders.py
+
+$(NEW_GST):
+	$(CONDA) create --yes --quiet --prefix $@ --override-channels --channel conda-forge \
+		'gst-plugins-bad>=1.28' expat zlib
 
 # In one process, since the tests watch all of the machine's shared memory.
 test-ray: build-release .deps/venv/ray.installed

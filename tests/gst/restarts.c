@@ -77,6 +77,10 @@ int main(int argc, char **argv) {
 
     berth_gst_tensor tensor;
     const GstStructure *result = berth_gst_buffer_result(last_frame, "infer");
+    /* The model takes 32x24, of a frame of 320x240. */
+    float box[] = {1, 2, 32, 12};
+    berth_gst_result_map_back(result, box, 2);
+    g_assert_true(box[0] == 10 && box[1] == 20 && box[2] == 320 && box[3] == 120);
     g_assert_null(berth_gst_buffer_result(last_frame, "another"));
     g_assert_false(berth_gst_result_output(result, "another", &tensor));
     g_assert_true(berth_gst_result_output(result, argv[2], &tensor));

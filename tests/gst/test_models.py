@@ -177,6 +177,7 @@ def two_inputs():
         (MODEL, "device=tpu", "resource", 'there is no device "tpu"'),
         (MODEL, "options=berth,colour=red", "resource", "weight_sharing"),
         (MODEL, "options=berth,cache_dir=007", "resource", "cache_dir=(string)NAME"),
+        (MODEL, "session-config=ort,session.load_model_format=ORT", "resource", "ORT model"),
         (MODEL, "mean=<1,2>", "library", "mean has 2 values, not one or three"),
         (MODEL, "std=<0>", "library", "std has a 0"),
         (MODEL, "crop=<1,2,3>", "library", "crop has 3 values"),

@@ -188,6 +188,12 @@ def test_the_other_commands_read_pictures_too(save, tmp_path, socket_path):
 
 def test_a_run_says_where_the_picture_landed(save, tmp_path):
     Image.new("RGB", (40, 30)).save(path := tmp_path / "picture.png")
-    run = "run", save(small_models.identity([1, 3, 8, 8])), path, "--fit=letterbox", "--crop=4,0,48,12"
+    run = (
+        "run",
+        save(small_models.identity([1, 3, 8, 8])),
+        path,
+        "--fit=letterbox",
+        "--crop=4,0,48,12",
+    )
     assert report(*run)["placements"] == {"x": {"crop": [4, 0, 48, 12], "picture": [0, 3, 8, 2]}}
     assert "x: 8x2 at 0,3 shows the picture's 48x12 at 4,0\n" in command(*run)

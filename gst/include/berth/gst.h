@@ -60,4 +60,20 @@ static inline gboolean berth_gst_result_output(const GstStructure *result, const
     return TRUE;
 }
 
+/* Moves `count` points, each an x and a y, from the input's pixels to the visible picture's. A box
+ * is its two corners. */
+static inline void berth_gst_result_map_back(const GstStructure *result, float *points,
+                                             gsize count) {
+    static const char *const fields[2][4] = {
+        {"picture-x", "picture-width", "crop-x", "crop-width"},
+        {"picture-y", "picture-height", "crop-y", "crop-height"}};
+    for (gsize axis = 0; axis < 2; axis++) {
+        guint value[4] = {0};
+        for (int i = 0; i < 4; i++)
+            gst_structure_get_uint(result, fields[axis][i], &value[i]);
+        for (gsize i = axis; i < 2 * count; i += 2)
+            points[i] = (float)(value[2] + ((double)points[i] - value[0]) * value[3] / value[1]);
+    }
+}
+
 #endif
