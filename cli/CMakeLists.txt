@@ -22,8 +22,15 @@ add_executable(berth_cli
   runner.c
   send.c
   serve.c
-  serve_client.c
+  server/batch.c
+  server/client.c
+  server/log.c
+  server/models.c
+  server/pool.c
+  server/run.c
+  server/tally.c
   session.c
+  status.c
   verdict.c
   ../src/os/${BERTH_OS}/listener.c
   ../src/serve/connection.c

@@ -44,7 +44,8 @@ static berth_status run(const berth_cli_arguments *arguments, json_t *report) {
     if (!path)
         return BERTH_FAIL(BERTH_INVALID_ARGUMENT, "say where the server is, with --socket PATH");
     size_t seconds = 0;
-    berth_client_desc desc = {sizeof desc, .slots = 1};
+    berth_client_desc desc = {sizeof desc, .slots = 1,
+                              .model = berth_cli_value(arguments, "model")};
     BERTH_TRY(berth_cli_number(arguments, "wait", 0, MOST_SECONDS, &seconds));
     BERTH_TRY(berth_cli_number(arguments, "input-capacity", 1, INT64_MAX, &desc.input_capacity));
     BERTH_TRY(berth_cli_number(arguments, "output-capacity", 1, INT64_MAX, &desc.output_capacity));
@@ -61,6 +62,7 @@ static berth_status run(const berth_cli_arguments *arguments, json_t *report) {
 
 static const berth_cli_option options[] = {
     {"socket", 's', "PATH", "where `berth serve` listens; required"},
+    {"model", 'm', "NAME", "one of the server's; default: its first"},
     {"wait", 0, "SECONDS", "for a server that is still starting; default: 0"},
     {"input-capacity", 0, "SIZE", "room for each input whose shape is free; default: 32M"},
     {"output-capacity", 0, "SIZE", "the same for each output"},

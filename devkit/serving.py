@@ -1,5 +1,6 @@
 """The berth command of the build tree, on this Python's ONNX Runtime."""
 
+import json
 import os
 import subprocess
 import sys
@@ -7,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 
 from devkit import BUILD
 
@@ -24,17 +26,30 @@ def use_build() -> None:
     os.environ["PYTHONPATH"] = ":".join([str(BUILD / "python"), *inherited])
 
 
+def status(socket: Path) -> Any:
+    return json.loads(subprocess.check_output([BERTH, "status", "--socket", socket, "--json"]))
+
+
+def await_event(server: "subprocess.Popen[str]", *events: str) -> Any:
+    """Reads the server's log up to one of these."""
+    assert server.stderr
+    for line in server.stderr:
+        if not line.startswith("{"):
+            raise RuntimeError(line)
+        if (entry := json.loads(line))["event"] in events:
+            return entry
+    raise RuntimeError("the server has ended")
+
+
 @contextmanager
-def serve(model: Path, socket: Path, *options: str) -> Iterator["subprocess.Popen[str]"]:
+def serve(model: Path, socket: Path, *options: str | Path) -> Iterator["subprocess.Popen[str]"]:
     """A server that is listening. It must end well, unless the caller has ended it."""
-    command = [str(BERTH), "serve", str(model), "--socket", str(socket), "--json", *options]
+    command = [BERTH, "serve", model, "--socket", socket, "--json", *options]
     pipe = subprocess.PIPE
     with subprocess.Popen(command, stdout=pipe, stderr=pipe, text=True) as server:
         assert server.stderr
         try:
-            greeting = server.stderr.readline()
-            if not greeting.startswith("Serving"):
-                raise RuntimeError(greeting)
+            await_event(server, "serving")
             yield server
             if server.returncode is None:
                 server.terminate()

@@ -13,7 +13,7 @@ LAYERS = {
     "src/os": "base",
     "src/core": "base os",
     "src/channel": "base os core",
-    "src/serve": "base os core",
+    "src/serve": "base os core channel",
     "src/graph": "base os core",
     "src/weights": "base os core",
     "src/kernels": "base os core",

@@ -41,7 +41,11 @@ add_library(berth_base OBJECT
   os/${BERTH_OS}/thread.c
   os/${BERTH_OS}/wait.c
   serve/client.c
+  serve/client_inputs.c
+  serve/client_requests.c
+  serve/input.c
   serve/protocol.c
+  serve/query.c
   serve/shape.c)
 target_include_directories(berth_base PUBLIC ${PROJECT_SOURCE_DIR}/include ${CMAKE_CURRENT_SOURCE_DIR})
 berth_add_system_to_base()

@@ -83,7 +83,7 @@ typedef struct conversion {
     berth_rectangle *crops; /* NULL but for a list of them */
 } conversion;
 
-static bool is_list_of_boxes(PyObject *crop) {
+bool berth_py_is_list_of_boxes(PyObject *crop) {
     Py_ssize_t size = crop && PySequence_Check(crop) ? PySequence_Size(crop) : -1;
     PyObject *first = size > 0 ? PySequence_GetItem(crop, 0) : NULL;
     /* A framework's scalar passes for a sequence, but has no length. */
@@ -93,7 +93,7 @@ static bool is_list_of_boxes(PyObject *crop) {
     return nested;
 }
 
-static bool read_crops(PyObject *crops, conversion *call) {
+bool berth_py_read_boxes(PyObject *crops, Py_ssize_t *room, berth_rectangle **result) {
     /* That is far quicker than taking an array apart element by element. */
     PyObject *listed = PyObject_HasAttrString(crops, "tolist")
                            ? PyObject_CallMethod(crops, "tolist", NULL)
@@ -103,14 +103,13 @@ static bool read_crops(PyObject *crops, conversion *call) {
     if (!boxes)
         return false;
     Py_ssize_t count = PyTuple_Size(boxes);
-    if (count > call->pictures)
-        PyErr_Format(PyExc_ValueError, "%zd crops do not fit in a batch of %zd", count,
-                     call->pictures);
-    else if (!(call->crops = PyMem_Calloc((size_t)count + 1, sizeof *call->crops)))
+    if (count > *room)
+        PyErr_Format(PyExc_ValueError, "%zd crops do not fit in a batch of %zd", count, *room);
+    else if (!(*result = PyMem_Calloc((size_t)count + 1, sizeof **result)))
         PyErr_NoMemory();
-    for (Py_ssize_t i = 0; call->crops && i < count && !PyErr_Occurred(); i++)
-        (void)berth_py_read_box(PyTuple_GetItem(boxes, i), &call->crops[i]);
-    call->pictures = count;
+    for (Py_ssize_t i = 0; *result && i < count && !PyErr_Occurred(); i++)
+        (void)berth_py_read_box(PyTuple_GetItem(boxes, i), &(*result)[i]);
+    *room = count;
     Py_DECREF(boxes);
     return !PyErr_Occurred();
 }
@@ -119,7 +118,7 @@ static bool open_call(const berth_py_frame *frame, PyObject *arguments, PyObject
                       bool to_tensor, conversion *call) {
     static const char *const names[] = {"tensor", "stream", NULL};
     PyObject *crops = keywords && to_tensor ? PyDict_GetItemString(keywords, "crop") : NULL;
-    crops = is_list_of_boxes(crops) ? crops : NULL;
+    crops = berth_py_is_list_of_boxes(crops) ? crops : NULL;
     PyObject *others = crops ? PyDict_Copy(keywords) : Py_XNewRef(keywords);
     bool has_layout = false;
     PyObject *rest = crops && (!others || PyDict_DelItemString(others, "crop") != 0)
@@ -132,7 +131,7 @@ static bool open_call(const berth_py_frame *frame, PyObject *arguments, PyObject
                        &value, berth_py_to_stream, &call->stream) &&
         open_operand(frame, value, to_tensor, call->stream, &call->tensor) &&
         fit_tensor(&call->tensor, has_layout, !to_tensor, &call->desc, &call->pictures) &&
-        (!crops || read_crops(crops, call));
+        (!crops || berth_py_read_boxes(crops, &call->pictures, &call->crops));
     Py_XDECREF(rest);
     Py_XDECREF(others);
     if (opened && !crops && call->pictures != 1) {

@@ -69,9 +69,14 @@ static PyObject *view_plane(image *self, PyObject *arguments, PyObject *keywords
                                4 - skipped, dims + skipped, strides + skipped);
 }
 
-static PyObject *convert(image *self, PyObject *arguments, PyObject *keywords, bool to_tensor) {
-    berth_py_frame frame = {self->image, self->width, self->height, self->owner->device,
+berth_py_frame berth_py_frame_of(PyObject *object) {
+    const image *self = (const image *)object;
+    return (berth_py_frame){self->image, self->width, self->height, self->owner->device,
                             self->owner};
+}
+
+static PyObject *convert(image *self, PyObject *arguments, PyObject *keywords, bool to_tensor) {
+    berth_py_frame frame = berth_py_frame_of(&self->base);
     return berth_py_convert(&frame, arguments, keywords, to_tensor);
 }
 

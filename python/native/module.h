@@ -179,6 +179,12 @@ typedef struct berth_py_frame {
     const berth_py_memory *owner; /* NULL for another library's frame */
 } berth_py_frame;
 
+bool berth_py_is_list_of_boxes(PyObject *crop);
+/* `*room` is the most that there may be, and becomes their number. PyMem_Free the result. */
+bool berth_py_read_boxes(PyObject *crops, Py_ssize_t *room, berth_rectangle **result);
+/* Of an Image. It is in image.c. */
+berth_py_frame berth_py_frame_of(PyObject *object);
+
 /* to_tensor or from_tensor. */
 PyObject *berth_py_convert(const berth_py_frame *frame, PyObject *arguments, PyObject *keywords,
                            bool to_tensor);

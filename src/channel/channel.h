@@ -40,4 +40,15 @@ static inline void berth_channel_abandon(berth_channel *channel, berth_channel_e
                         end == BERTH_PRODUCER ? "the producer has gone" : "the consumer has gone");
 }
 
+/* The producer submits no more, but can still collect until the consumer has gone. */
+void berth_channel_finish(berth_channel *channel);
+
+/* A ring outlives its consumer. The producer offers it again on another socket, with new timelines
+ * that both stand at `completed`, and then submits the later frames again. No earlier consumer may
+ * still be at work. */
+berth_status berth_channel_offer_again(berth_channel *channel, berth_handle socket,
+                                       uint64_t completed);
+/* A consumer that has just accepted takes up the count from there. */
+void berth_channel_resume(berth_channel *channel);
+
 #endif

@@ -48,11 +48,11 @@ static berth_status lay_out(berth_channel *self, size_t slots, size_t frame_size
     return BERTH_OK;
 }
 
-static berth_status make_ring(berth_channel *self, berth_handle handles[HANDLE_COUNT]) {
-    BERTH_TRY(berth_memory_create(NULL, self->size, &self->memory));
+static berth_status make_timelines(berth_channel *self, berth_handle handles[HANDLE_COUNT]) {
     BERTH_TRY(berth_memory_export(self->memory, BERTH_MEMORY_RAW_FD, &handles[MEMORY_HANDLE]));
     for (size_t end = 0; end < BERTH_COUNT_OF(self->timelines); end++) {
         BERTH_TRY(berth_semaphore_create(BERTH_TIMELINE, &self->timelines[end]));
+        BERTH_TRY(berth_semaphore_signal(self->timelines[end], self->passed));
         BERTH_TRY(berth_semaphore_export(self->timelines[end], &handles[READY_HANDLE + end]));
     }
     return BERTH_OK;
@@ -88,17 +88,22 @@ static void close_handles(const berth_handle handles[HANDLE_COUNT]) {
         berth_os_handle_close(handles[i]);
 }
 
-static berth_status send_handshake(berth_channel *self, const berth_channel_desc *desc) {
-    BERTH_TRY(berth_desc_check(desc, sizeof *desc));
-    BERTH_TRY(lay_out(self, desc->slots, desc->frame_size, desc->result_size));
+static berth_status send_handshake(berth_channel *self) {
     berth_handle handles[HANDLE_COUNT] = {BERTH_NO_HANDLE, BERTH_NO_HANDLE, BERTH_NO_HANDLE};
-    berth_status status = make_ring(self, handles);
-    handshake message = {MAGIC, PROTOCOL_VERSION, (uint32_t)desc->slots, desc->frame_size,
-                         desc->result_size};
+    berth_status status = make_timelines(self, handles);
+    handshake message = {MAGIC, PROTOCOL_VERSION, (uint32_t)self->desc.slots, self->desc.frame_size,
+                         self->desc.result_size};
     if (status == BERTH_OK)
         status = berth_os_link_send(&self->link, &message, sizeof message, handles, HANDLE_COUNT);
     close_handles(handles);
     return status;
+}
+
+static berth_status offer_new_ring(berth_channel *self, const berth_channel_desc *desc) {
+    BERTH_TRY(berth_desc_check(desc, sizeof *desc));
+    BERTH_TRY(lay_out(self, desc->slots, desc->frame_size, desc->result_size));
+    BERTH_TRY(berth_memory_create(NULL, self->size, &self->memory));
+    return send_handshake(self);
 }
 
 static berth_status receive_handshake(berth_channel *self, size_t max_size, uint64_t timeout_ns) {
@@ -145,7 +150,35 @@ berth_status berth_channel_offer(berth_handle socket, const berth_channel_desc *
     BERTH_REQUIRE(channel);
     *channel = NULL;
     BERTH_TRY(open_end(BERTH_PRODUCER, socket, channel));
-    return keep_if_open(send_handshake(*channel, desc), channel);
+    return keep_if_open(offer_new_ring(*channel, desc), channel);
+}
+
+berth_status berth_channel_offer_again(berth_channel *channel, berth_handle socket,
+                                       uint64_t completed) {
+    berth_channel *other = NULL;
+    BERTH_TRY(open_end(BERTH_PRODUCER, socket, &other));
+    berth_channel next = *channel;
+    next.link = other->link;
+    next.timelines[BERTH_PRODUCER] = next.timelines[BERTH_CONSUMER] = NULL;
+    next.passed = completed;
+    berth_memory_retain(next.memory);
+    berth_status status = send_handshake(&next);
+    *other = status == BERTH_OK ? *channel : next;
+    if (status == BERTH_OK)
+        *channel = next;
+    free_channel(other);
+    return status;
+}
+
+void berth_channel_resume(berth_channel *channel) {
+    (void)berth_semaphore_value(channel->timelines[BERTH_CONSUMER], &channel->taken);
+    channel->passed = channel->taken;
+}
+
+void berth_channel_finish(berth_channel *channel) {
+    berth_channel_abandon(channel, BERTH_PRODUCER);
+    /* For a consumer that polls. */
+    (void)berth_os_socket_send(channel->link.socket, "", 1);
 }
 
 berth_status berth_channel_accept(berth_handle socket, size_t max_size, uint64_t timeout_ns,

@@ -45,6 +45,8 @@ static berth_status create_session(const berth_host_runtime *runtime,
     ORT_TRY(ort->AddSessionConfigEntry(options, "session.record_ep_graph_assignment_info", "1"));
     if (desc->stops_spinning)
         ORT_TRY(ort->AddSessionConfigEntry(options, "session.force_spinning_stop", "1"));
+    if (desc->never_spins)
+        ORT_TRY(ort->AddSessionConfigEntry(options, "session.intra_op.allow_spinning", "0"));
     BERTH_TRY(add_config(desc->config, options));
     if (desc->device)
         BERTH_TRY(add_berth(runtime, desc, options));
@@ -124,6 +126,9 @@ berth_status berth_host_model_load(const berth_host_runtime *runtime,
     berth_status status = create_session(runtime, desc, options, &model->session);
     ort->ReleaseSessionOptions(options);
     BERTH_TRY(status);
+    if (desc->device)
+        model->device_memory = ort->EpDevice_MemoryInfo(
+            berth_host_runtime_device(runtime, desc->device), OrtDeviceMemoryType_DEFAULT);
 
     berth_signature *signature = &model->signature;
     ORT_TRY(ort->SessionGetInputCount(model->session, &signature->input_count));
@@ -149,11 +154,52 @@ void berth_host_model_close(berth_host_model *model) {
     ort->ReleaseMemoryInfo(model->cpu_memory);
 }
 
+/* A string to free, or NULL. */
+static char *name_first_axis(const berth_host_model *model, bool is_input, size_t index) {
+    OrtTypeInfo *type = NULL;
+    const OrtTensorTypeAndShapeInfo *info = NULL;
+    const char *name = NULL;
+    ort->ReleaseStatus((is_input ? ort->SessionGetInputTypeInfo
+                                 : ort->SessionGetOutputTypeInfo)(model->session, index, &type));
+    if (type)
+        ort->ReleaseStatus(ort->CastTypeInfoToTensorInfo(type, &info));
+    if (info)
+        ort->ReleaseStatus(ort->GetSymbolicDimensions(info, &name, 1));
+    char *copy = name && *name ? strdup(name) : NULL;
+    ort->ReleaseTypeInfo(type);
+    return copy;
+}
+
+bool berth_host_model_has_batch_axis(const berth_host_model *model) {
+    size_t inputs = model->signature.input_count;
+    size_t outputs = 0;
+    ort->ReleaseStatus(ort->SessionGetOutputCount(model->session, &outputs));
+    char *first = inputs ? name_first_axis(model, true, 0) : NULL;
+    bool same = first != NULL;
+    for (size_t i = 1; same && i < inputs + outputs; i++) {
+        char *name = name_first_axis(model, i < inputs, i < inputs ? i : i - inputs);
+        same = name && strcmp(name, first) == 0;
+        free(name);
+    }
+    free(first);
+    return same;
+}
+
+static berth_status wrap(const OrtMemoryInfo *memory, const berth_tensor_info *tensor,
+                         OrtValue **value) {
+    return berth_host_check(ort->CreateTensorWithDataAsOrtValue(
+        memory, tensor->data, tensor->size, tensor->dims, (size_t)tensor->rank,
+        (ONNXTensorElementDataType)tensor->type, value));
+}
+
 berth_status berth_host_value_wrap(const berth_host_model *model, const berth_tensor_info *tensor,
                                    OrtValue **value) {
-    return berth_host_check(ort->CreateTensorWithDataAsOrtValue(
-        model->cpu_memory, tensor->data, tensor->size, tensor->dims, (size_t)tensor->rank,
-        (ONNXTensorElementDataType)tensor->type, value));
+    return wrap(model->cpu_memory, tensor, value);
+}
+
+berth_status berth_host_value_wrap_on_device(const berth_host_model *model,
+                                             const berth_tensor_info *tensor, OrtValue **value) {
+    return wrap(model->device_memory, tensor, value);
 }
 
 berth_status berth_host_value_view(const berth_host_model *model, size_t output, OrtValue *value,

@@ -8,6 +8,7 @@
 typedef struct berth_host_model {
     OrtSession *session;
     OrtMemoryInfo *cpu_memory;
+    const OrtMemoryInfo *device_memory; /* NULL where the device has none of its own */
     berth_signature signature;
     const char **names; /* of the signature's tensors */
 } berth_host_model;
@@ -18,6 +19,7 @@ typedef struct berth_host_model_desc {
     OrtKeyValuePairs *options; /* the provider's, to which `threads` may be added */
     size_t threads;            /* 0: one for each core */
     bool stops_spinning;       /* when a run ends, its threads sleep at once */
+    bool never_spins;          /* and between its nodes too */
     OrtKeyValuePairs *config;  /* the session's config entries, or NULL */
 } berth_host_model_desc;
 
@@ -26,9 +28,15 @@ berth_status berth_host_model_load(const berth_host_runtime *runtime,
                                    const berth_host_model_desc *desc, berth_host_model *model);
 void berth_host_model_close(berth_host_model *model);
 
+/* Whether the first axis of every input and output is free, and has one name in all of them. */
+bool berth_host_model_has_batch_axis(const berth_host_model *model);
+
 /* A value on the tensor's own data. */
 berth_status berth_host_value_wrap(const berth_host_model *model, const berth_tensor_info *tensor,
                                    OrtValue **value);
+/* The same, for data in the memory of the model's device. */
+berth_status berth_host_value_wrap_on_device(const berth_host_model *model,
+                                             const berth_tensor_info *tensor, OrtValue **value);
 /* The reverse, for one of the model's outputs. */
 berth_status berth_host_value_view(const berth_host_model *model, size_t output, OrtValue *value,
                                    berth_tensor_info *tensor);

@@ -1,7 +1,5 @@
 #include "serve/protocol.h"
 
-#include "core/image.h"
-
 #include <stdio.h>
 #include <string.h>
 
@@ -29,6 +27,16 @@ berth_status berth_verdict_read(const berth_wire_verdict *verdict) {
         if ((unsigned char)*c < ' ')
             *c = '?'; /* a peer's text ends up on terminals */
     return BERTH_FAIL(BERTH_FAILED, "the server says: %s", reason);
+}
+
+bool berth_signature_equal(const berth_signature *one, const berth_signature *other) {
+    bool equal = one->input_count == other->input_count && one->output_count == other->output_count;
+    for (size_t i = 0; equal && i < one->input_count + one->output_count; i++) {
+        const berth_tensor_info *a = &one->tensors[i];
+        const berth_tensor_info *b = &other->tensors[i];
+        equal = strcmp(a->name, b->name) == 0 && a->type == b->type && berth_shape_equal(a, b);
+    }
+    return equal;
 }
 
 berth_status berth_welcome_write(const berth_signature *model, berth_wire_welcome *welcome) {
@@ -77,6 +85,7 @@ berth_status berth_welcome_read(berth_wire_welcome *welcome, berth_signature *mo
     return BERTH_OK;
 }
 
+/* Frames for other types came later, and lie outside the ring. */
 static bool takes_frames(const berth_tensor_info *declared) {
     return declared->type == BERTH_F32 && berth_shape_takes_frames(declared);
 }
@@ -108,47 +117,4 @@ berth_status berth_room_check(struct berth_room room, const char *name, size_t s
                           "\"%s\" needs %zu bytes, but has room for %zu: connect with a larger %s",
                           name, size, room.size, option);
     return BERTH_OK;
-}
-
-static berth_status map_frame(const berth_wire_input *header, berth_memory *ring,
-                              struct berth_room room, berth_serve_input *input) {
-    if (header->layout_count > BERTH_COUNT_OF(header->layouts))
-        return BERTH_FAIL(BERTH_INVALID_ARGUMENT, "a frame has at most three planes");
-    berth_image_desc image = {
-        .struct_size = sizeof image,
-        .format = header->format,
-        .width = header->width,
-        .height = header->height,
-        .offset = room.offset + header->offset,
-        .layouts = header->layout_count ? header->layouts : NULL,
-        .layout_count = header->layout_count,
-    };
-    BERTH_TRY(berth_room_check(room, input->tensor.name, header->offset, "input_capacity"));
-    BERTH_TRY(BERTH_IN_CONTEXT(berth_image_map(ring, &image, &input->image),
-                               "the frame for \"%s\", with an input_capacity of %zu",
-                               input->tensor.name, room.size));
-    input->size = berth_image_end(input->image) - room.offset;
-    return berth_room_check(room, input->tensor.name, input->size, "input_capacity");
-}
-
-berth_status berth_serve_input_read(const berth_wire_input *header,
-                                    const berth_tensor_info *declared, berth_memory *ring,
-                                    struct berth_room room, berth_serve_input *input) {
-    *input = (berth_serve_input){.desc.siting = header->siting};
-    memcpy(&input->desc, header->desc, sizeof header->desc);
-    input->desc.struct_size = sizeof input->desc;
-    if (header->format == 0) {
-        BERTH_TRY(berth_shape_apply(declared, header->shape.dims, (size_t)header->shape.rank,
-                                    &input->tensor));
-        input->tensor.data = (char *)berth_memory_data(ring) + room.offset;
-        input->size = input->tensor.size;
-    } else if (declared->type != BERTH_F32) {
-        return BERTH_FAIL(BERTH_INVALID_ARGUMENT, "\"%s\" is %s, but a frame becomes float32",
-                          declared->name, berth_element_describe(declared->type)->name);
-    } else {
-        BERTH_TRY(berth_shape_apply_frame(declared, header->width, header->height, &input->desc,
-                                          &input->tensor));
-        BERTH_TRY(map_frame(header, ring, room, input));
-    }
-    return berth_room_check(room, declared->name, input->tensor.size, "input_capacity");
 }

@@ -2,7 +2,9 @@
  *
  * On a SOCK_SEQPACKET socket: the server's welcome, the client's hello and its channel's handshake,
  * and the server's verdict. After that, a slot's frame holds a berth_wire_input for each input, and
- * its result a berth_wire_reply. Behind those, each tensor has a fixed range of bytes: its room. */
+ * its result a berth_wire_reply. Behind those, each tensor has a fixed range of bytes: its room.
+ *
+ * In place of its hello, a client may ask a query. docs/shared-memory.md has the whole of it. */
 #ifndef BERTH_SERVE_PROTOCOL_H
 #define BERTH_SERVE_PROTOCOL_H
 
@@ -13,13 +15,25 @@
 #include <string.h>
 
 #define BERTH_SERVE_MAGIC "berthsrv"
+/* As a hello's input capacity: a query follows. */
+#define BERTH_SERVE_QUERY UINT64_C(0x7972657571687472)
 #define BERTH_SERVE_HANDSHAKE_NS (UINT64_C(5) * 1000 * 1000 * 1000)
 
 enum {
     BERTH_SERVE_VERSION = 1,
     BERTH_SERVE_MAX_TENSORS = 128, /* inputs and outputs together */
     BERTH_SERVE_NAME_CAPACITY = 128,
+    BERTH_SERVE_DEFAULT_CAPACITY = 32 << 20,
+    BERTH_SERVE_MAX_MEMORIES = 64, /* that a client shares besides its ring */
+    BERTH_SERVE_MAX_CROPS = 4096,
+    /* In the byte after a request's headers: nobody wants its result any more. */
+    BERTH_SERVE_CANCELLED = 0xca,
 };
+
+/* Names a connection to whoever has seen its welcome. All zeros: the server takes no queries. */
+typedef struct berth_wire_key {
+    uint64_t words[2];
+} berth_wire_key;
 
 typedef struct berth_wire_shape {
     int32_t type, rank;
@@ -28,7 +42,10 @@ typedef struct berth_wire_shape {
 
 typedef struct berth_wire_verdict {
     uint64_t refused;
-    char reason[BERTH_ERROR_CAPACITY];
+    union {
+        char reason[BERTH_ERROR_CAPACITY];
+        berth_wire_key key; /* in a welcome that does not refuse */
+    };
 } berth_wire_verdict;
 
 typedef struct berth_wire_welcome {
@@ -46,14 +63,36 @@ typedef struct berth_wire_hello {
     uint64_t input_capacity, output_capacity;
 } berth_wire_hello;
 
+/* In the hello's output capacity. */
+typedef enum berth_query_kind {
+    BERTH_QUERY_MODEL = 1, /* answered by that model's welcome, from which the handshake goes on */
+    BERTH_QUERY_SHARE,     /* comes with a memory's handle, and is answered by a verdict */
+    BERTH_QUERY_STATUS,    /* answered by a size, with the handle of that much JSON */
+} berth_query_kind;
+
+typedef struct berth_wire_query {
+    char name[BERTH_SERVE_NAME_CAPACITY]; /* of the model, or the id of the memory's GPU */
+    /* For sharing: from now on, that connection's headers mean this memory by that number. */
+    berth_wire_key key;
+    uint64_t number, size;
+} berth_wire_query;
+
 typedef struct berth_wire_input {
-    /* A frame has no shape, so a client that knows no siting leaves it 0, the default. */
     union {
         berth_wire_shape shape;
-        uint32_t siting;
+        /* A frame has no shape, so a client that knows no siting leaves it 0, the default. */
+        struct {
+            uint32_t siting;
+            /* Only for a frame in a shared memory. Its crops lie in the input's room. */
+            float scale;
+            int32_t zero_point;
+            uint32_t crop_count;
+        };
     };
-    /* The rest is for a frame; a tensor has the format 0. */
-    uint32_t format, width, height, layout_count;
+    uint16_t format; /* 0 for a tensor */
+    uint16_t memory; /* 0: the input lies in its room. Else the number of a shared memory. */
+    /* The rest is for a frame, but a tensor in a shared memory has an offset too. */
+    uint32_t width, height, layout_count;
     uint64_t offset;
     berth_plane_layout layouts[3];
     uint8_t desc[offsetof(berth_frame_desc, siting)]; /* the start of a berth_frame_desc */
@@ -91,6 +130,8 @@ typedef struct berth_slot_layout {
     } of[BERTH_SERVE_MAX_TENSORS];
 } berth_slot_layout;
 
+bool berth_signature_equal(const berth_signature *one, const berth_signature *other);
+
 berth_status berth_welcome_write(const berth_signature *model, berth_wire_welcome *welcome);
 /* model->tensors must have room for the most, and comes to point into the welcome. */
 berth_status berth_welcome_read(berth_wire_welcome *welcome, berth_signature *model);
@@ -107,17 +148,9 @@ berth_status berth_slot_layout_compute(const berth_signature *model, berth_wire_
 berth_status berth_room_check(struct berth_room room, const char *name, size_t size,
                               const char *option);
 
-/* What an input's header stands for. */
-typedef struct berth_serve_input {
-    berth_tensor_info tensor; /* with no data if it is a frame */
-    berth_image *image;       /* of a frame */
-    berth_frame_desc desc;
-    size_t size; /* of what the client writes */
-} berth_serve_input;
-
-/* `room` counts from the start of the ring. The caller releases input->image, also on failure. */
-berth_status berth_serve_input_read(const berth_wire_input *header,
-                                    const berth_tensor_info *declared, berth_memory *ring,
-                                    struct berth_room room, berth_serve_input *input);
+/* The request's byte for BERTH_SERVE_CANCELLED. */
+static inline _Atomic uint8_t *berth_request_mark(const berth_slot *slot, size_t inputs) {
+    return (_Atomic uint8_t *)((berth_wire_input *)slot->frame + inputs);
+}
 
 #endif

@@ -17,6 +17,13 @@ berth_shape_text berth_shape_print(const berth_tensor_info *tensor) {
     return shape;
 }
 
+bool berth_shape_equal(const berth_tensor_info *one, const berth_tensor_info *other) {
+    bool equal = one->rank == other->rank;
+    for (int32_t i = 0; equal && i < one->rank; i++)
+        equal = one->dims[i] == other->dims[i];
+    return equal;
+}
+
 size_t berth_shape_bytes(const berth_tensor_info *tensor) {
     int64_t bytes = (int64_t)berth_element_describe(tensor->type)->size;
     bool empty = false;

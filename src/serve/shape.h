@@ -14,6 +14,8 @@ typedef struct berth_shape_text {
 
 berth_shape_text berth_shape_print(const berth_tensor_info *tensor);
 
+bool berth_shape_equal(const berth_tensor_info *one, const berth_tensor_info *other);
+
 /* SIZE_MAX for a shape that is free, or too large for any memory. */
 size_t berth_shape_bytes(const berth_tensor_info *tensor);
 

@@ -161,6 +161,44 @@ def test_the_command_serves_and_explains(device, save, socket_path):
     assert [copy["bytes"] for copy in report["copies"]] == [1024, 1024]
 
 
+def test_the_server_reads_frames_where_they_lie_on_the_gpu(device, save, socket_path):
+    shape, count = (1, 3, 2, 256), 64
+    host = berth.Memory.create(1 << 16)
+    mapped = berth.Memory.from_fd(host, device=device, handle_type="raw-fd")
+    stream, decoded = berth.Stream.create(device), berth.Memory.create(1 << 16, device)
+
+    def fill(tensor, value):
+        host.tensor(tensor.shape, tensor.dtype).numpy()[:] = value
+        stream.copy(tensor, mapped.tensor(tensor.shape, tensor.dtype))
+        stream.synchronize()
+
+    def check(client, value):
+        client.submit()
+        np.testing.assert_allclose(client.collect()["y"], np.full(shape, 2 * value), rtol=1e-5)
+
+    model = save(small_models.doubling(shape))
+    with serve(model, socket_path, "--device", device):
+        client = berth.connect(socket_path, device=device, input_capacity=1 << 13)
+        if ON_STANDIN and device.endswith(":1"):
+            with pytest.raises(NotImplementedError, match="does not export memory"):
+                client.tensor("x")
+            return
+        for value in 1, 2, 3:
+            room = client.frame("x", "r8", 8, 8)
+            assert room.memory.device == device
+            fill(room, 51 * value)
+            check(client, 0.2 * value)
+            fill(client.tensor("x"), value)
+            check(client, value)
+            fill(decoded.tensor(count, "uint8", value * count), 17 * value)
+            client.image("x", decoded.image("r8", 8, 8, offset=value * count))
+            check(client, value / 15)
+            client.image("x", host.image("r8", 8, 8))
+            check(client, value / 15)
+    with serve(model, socket_path), pytest.raises(berth.FailedError, match="runs on cpu"):
+        berth.connect(socket_path).image("x", decoded.image("r8", 8, 8))
+
+
 def test_explain_names_what_measuring_chose(device, save):
     graph = GraphBuilder()
     graph.output(graph.op("MatMul", graph.input("x", [3, 2048]), np.ones((2048, 8), np.float32)))

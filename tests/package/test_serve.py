@@ -1,12 +1,15 @@
 """`berth serve` and its clients. tests/serve feeds both ends malformed messages."""
 
+import fcntl
 import json
+import mmap
 import os
 import resource
 import select
 import signal
 import socket
 import stat
+import struct
 import subprocess
 import sys
 import threading
@@ -19,7 +22,7 @@ import pytest
 
 import small_models
 from devkit.builder import GraphBuilder
-from devkit.serving import BERTH, serve
+from devkit.serving import BERTH, serve, status
 
 
 def rows(count, value):
@@ -112,22 +115,93 @@ def test_the_server_converts_a_frame_as_libberth_does(save, socket_path):
 
 def test_limits_refuse_with_their_names(save, socket_path):
     limits = "--max-clients", "2", "--max-slots", "4", "--max-bytes", "1M"
-    with serve(save(small_models.doubling((1, 256))), socket_path, *limits) as server:
-        alone = len(list(Path(f"/proc/{server.pid}/task").iterdir()))
-
-        def is_alone():
-            return len(list(Path(f"/proc/{server.pid}/task").iterdir())) == alone
-
+    with serve(save(small_models.doubling((1, 256))), socket_path, *limits):
         for slots, cause in (5, "--max-slots, 4"), (100, "--max-bytes 1048576"):
             with pytest.raises(berth.FailedError, match=cause):
                 berth.connect(socket_path, slots=slots)
-            assert eventually(is_alone)
         seated = [berth.connect(socket_path) for _ in range(2)]
         with pytest.raises(berth.FailedError, match="--max-clients, 2"):
             berth.connect(socket_path)
+        assert len(status(socket_path)["clients"]) == 2
         seated.clear()
-        assert eventually(is_alone)
+        assert eventually(lambda: not status(socket_path)["clients"])
         assert berth.connect(socket_path).run(rows(1, 1))["y"].sum() == 512
+
+
+def test_the_most_slots_fit_the_default_limits(save, socket_path):
+    graph = GraphBuilder()
+    x = graph.input("x", ["n"])
+    model = small_models.finish(graph, {name: graph.op("Neg", x) for name in "abc"})
+    with serve(save(model), socket_path), berth.connect(socket_path, slots=16) as client:
+        assert client.run({"x": [1]})["c"] == -1
+
+
+def test_running_out_of_descriptors_is_named_at_every_step(save, socket_path):
+    with serve(save(small_models.doubling()), socket_path) as server:
+        used = {int(path.name) for path in Path(f"/proc/{server.pid}/fd").iterdir()}
+        _, hard = resource.prlimit(server.pid, resource.RLIMIT_NOFILE)
+        errors = []
+        for limit in range(max(used) + 1, max(used) + 20):
+            resource.prlimit(server.pid, resource.RLIMIT_NOFILE, (limit, hard))
+            try:
+                client = berth.connect(socket_path)
+                break
+            except berth.FailedError as error:
+                errors.append(str(error))
+        assert client.run(rows(1, 1))["y"].sum() == 512
+        resource.prlimit(server.pid, resource.RLIMIT_NOFILE, (hard, hard))
+    assert len(errors) > 4
+    assert [e for e in errors if "out of file descriptors" not in e or "--max" in e] == []
+
+
+def test_a_client_of_the_first_release_is_served(save, socket_path):
+    """All that libberth 0.1.0 sends, byte for byte, as its docs/shared-memory.md gives it."""
+
+    def shared(size, start=b""):
+        file = os.memfd_create("first-release", os.MFD_ALLOW_SEALING)
+        os.ftruncate(file, size)
+        os.write(file, start)
+        fcntl.fcntl(file, fcntl.F_ADD_SEALS, fcntl.F_SEAL_SHRINK)
+        return file, mmap.mmap(file, size)
+
+    def ask(number, header, payload):
+        frame, result = page + (number - 1) % 2 * 4 * page, page + ((number - 1) % 2 * 4 + 2) * page
+        ring[frame : frame + 264] = header.ljust(264, b"\0")
+        ring[frame + page : frame + page + len(payload)] = payload
+        ready[64:72] = struct.pack("Q", number)
+        link.send(b"\0")
+        assert eventually(lambda: done[64:72] == ready[64:72])
+        assert struct.unpack_from("Q512xii4q", ring, result) == (0, 1, 4, 1, 1, 2, 256)
+        return np.frombuffer(ring[result + page : result + page + 2048], np.float32)
+
+    page, shape = 4096, (1, 1, 2, 256)
+    models = save(small_models.doubling(shape)), save(small_models.look_up())
+    with (
+        serve(models[0], socket_path, models[1]),
+        socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as link,
+    ):
+        link.connect(str(socket_path))
+        welcome = link.recv(1 << 16)
+        assert len(welcome) == 544 + 128 * 200
+        head = struct.unpack_from("8sQQ512xII2s126xii4q", welcome)
+        assert head == (b"berthsrv", 1, 0, 1, 1, b"x\0", 1, 4, *shape)
+        link.send(struct.pack("QQ", 3000, 3000))
+        timeline = struct.pack("8sII", b"berthsem", 1, 1)
+        files, (ring, ready, done) = zip(
+            shared(9 * page), shared(512, timeline), shared(512, timeline), strict=True
+        )
+        offer = struct.pack("8sIIQQ", b"berthchn", 1, 2, page + 3000, page + 2048)
+        socket.send_fds(link, [offer], files)
+        for file in files:
+            os.close(file)
+        verdict = link.recv(1 << 16)
+        assert (len(verdict), verdict[:8]) == (520, bytes(8))
+        x = np.arange(512, dtype=np.float32)
+        for number in 1, 2, 3:
+            y = ask(number, struct.pack("ii4q", 1, 4, *shape), (number * x).tobytes())
+            np.testing.assert_array_equal(y, 2 * number * x)
+        gray = ask(4, struct.pack("72xIII", 1, 16, 8), bytes([51]) * 128)
+        np.testing.assert_allclose(gray, 0.4, rtol=1e-5)
 
 
 def test_clients_that_stall_scribble_or_die_harm_no_other(save, socket_path):

@@ -71,25 +71,42 @@ static berth_status answer_request(berth_channel *client, berth_connection *serv
                                     .layouts = {{0, 48, 0}, {1500, 48, 0}}};
     memcpy(headers[0].desc, &(berth_frame_desc){.width = 20, .height = 9}, sizeof headers->desc);
     headers[1] = (berth_wire_input){.shape = {BERTH_U8, 2, {5, 7}}};
+    /* Both ways in turn. */
+    headers[plan.size / FUZZ_PATCH % INPUTS].memory = 1;
+    headers[0].crop_count = 2;
+    memcpy((char *)slot.frame + server->layout.of[0].offset,
+           (berth_rectangle[]){{-3, 2, 20, 20}, {30, 20, 15, 15}}, 2 * sizeof(berth_rectangle));
+    berth_memory *shared = NULL;
+    EXPECT(!berth_memory_create(NULL, CAPACITY, &shared));
+    berth_connection_share(server, 1, &shared);
     tamper(FUZZ_REQUEST, headers, INPUTS * sizeof *headers);
     EXPECT(!berth_channel_submit(client));
 
-    EXPECT(!berth_channel_receive(server->channel, 0, &slot));
-    berth_status status = berth_connection_read(server, &slot, &(bool){false});
+    EXPECT(!berth_connection_receive(server, 0, &slot));
+    berth_memory *staging = NULL;
+    berth_status status = berth_connection_read(server, &slot);
     for (size_t i = 0; status == BERTH_OK && i < INPUTS; i++) {
-        const berth_serve_input *input = &server->requests[slot.index].inputs[i];
+        const berth_serve_input *input = &server->inputs[i];
         struct berth_room room = server->layout.of[i];
         char *start = (char *)slot.frame + room.offset;
         EXPECT(input->tensor.size == berth_shape_bytes(&input->tensor));
         expect_inside(start, room.size, slot.frame,
                       berth_channel_describe(server->channel)->frame_size);
+        EXPECT(input->tensor.size <= room.size);
+        if (headers[i].memory) {
+            start = berth_memory_data(server->shared[0]);
+            room.size = CAPACITY;
+        }
         expect_inside(input->image ? start : input->tensor.data, input->tensor.size, start,
                       room.size);
         berth_plane plane = {.struct_size = sizeof plane};
         for (uint32_t p = 0; input->image && !berth_image_plane(input->image, 0, p, &plane); p++)
             expect_inside(plane.data, (plane.height - 1) * plane.row_pitch + plane.width, start,
                           room.size);
+        EXPECT(!berth_serve_staging_reserve(NULL, input->tensor.size + 1, &staging));
+        status = berth_serve_input_stage(input, staging, 0);
     }
+    berth_memory_release(staging);
     EXPECT(!berth_connection_reply(server, &slot, status));
     return status;
 }
@@ -110,8 +127,11 @@ static berth_status test_server(void) {
     EXPECT(!berth_os_socket_send(wire[0], &hello, sizeof hello));
     relay_offer(relay[1], wire[0]);
 
-    berth_connection server;
-    berth_status status = berth_connection_open(wire[1], &model, limits, &server);
+    berth_connection server = {0};
+    berth_greeting greeting;
+    berth_status status = berth_connection_welcome(wire[1], &model, (berth_wire_key){0}, &greeting);
+    if (status == BERTH_OK)
+        status = berth_connection_open(wire[1], greeting.hello, &model, limits, &server);
     if (status == BERTH_OK)
         status = answer_request(client, &server);
     berth_connection_close(&server);
@@ -173,7 +193,7 @@ static berth_status test_client(void) {
     EXPECT(!berth_os_listener_open(path, 0600, &listener));
     EXPECT(!pthread_create(&server, NULL, play_server, &listener));
     berth_client *client = NULL;
-    berth_client_desc desc = {sizeof desc, 1, CAPACITY, CAPACITY};
+    berth_client_desc desc = {sizeof desc, 1, CAPACITY, .output_capacity = CAPACITY};
     berth_status status = berth_client_connect(path, &desc, 0, &client);
     if (status == BERTH_OK)
         status = make_request(client);

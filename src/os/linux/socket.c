@@ -123,7 +123,8 @@ berth_status berth_os_socket_receive(berth_handle socket, void *bytes, size_t si
     if (received == 0)
         return BERTH_FAIL(BERTH_DISCONNECTED, "the peer has gone");
     if ((message.msg_flags & MSG_CTRUNC) && count < handle_count)
-        return BERTH_FAIL(BERTH_SYSTEM_ERROR, "the peer's handles were dropped: out of fds?");
+        return BERTH_FAIL(BERTH_SYSTEM_ERROR,
+                          "cannot take the peer's handles: " BERTH_OS_NO_DESCRIPTORS);
     return BERTH_FAIL(BERTH_INVALID_ARGUMENT,
                       "the peer sent %zd bytes and %zu handles, not %zu and %zu", received, count,
                       size, handle_count);

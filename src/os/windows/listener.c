@@ -4,6 +4,7 @@
 #include "os/windows/pipe.h"
 
 #include <inttypes.h>
+#include <psapi.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -137,6 +138,15 @@ bool berth_os_stop_requested(void) {
     return atomic_load(&stop_requested);
 }
 
+berth_status berth_os_reload_catch(berth_handle *reload) {
+    return berth_win32_event_create((HANDLE *)reload);
+}
+
+bool berth_os_reload_take(berth_handle reload) {
+    (void)reload;
+    return false;
+}
+
 void berth_os_wait_either(berth_handle one, berth_handle other, int timeout_ms) {
     WaitForMultipleObjects(2, (HANDLE[]){(HANDLE)one, (HANDLE)other}, FALSE,
                            timeout_ms < 0 ? INFINITE : (DWORD)timeout_ms);
@@ -144,3 +154,24 @@ void berth_os_wait_either(berth_handle one, berth_handle other, int timeout_ms) 
 
 /* Windows lets every process have millions. */
 void berth_os_handle_limit_raise(void) {}
+
+long berth_os_socket_peer(berth_handle socket) {
+    ULONG process = 0;
+    GetNamedPipeClientProcessId((HANDLE)socket, &process);
+    return (long)process;
+}
+
+berth_status berth_os_random(void *bytes, size_t size) {
+    return berth_win32_random(bytes, size);
+}
+
+size_t berth_os_resident_bytes(void) {
+    PROCESS_MEMORY_COUNTERS counters = {0};
+    K32GetProcessMemoryInfo(GetCurrentProcess(), &counters, sizeof counters);
+    return counters.WorkingSetSize;
+}
+
+/* Win32 has no call that tells how full a pipe is, to the end that writes. */
+bool berth_os_log_has_room(void) {
+    return true;
+}
