@@ -23,6 +23,7 @@ if(SKBUILD)
   install(TARGETS berth onnxruntime_ep_berth berth_cli
           RUNTIME_DEPENDENCIES PRE_INCLUDE_REGEXES jansson jpeg png pthreadpool PRE_EXCLUDE_REGEXES .)
   install(FILES cli/berth.1 DESTINATION ${SKBUILD_DATA_DIR}/share/man/man1)
+  install(FILES cli/berth.service DESTINATION ${SKBUILD_DATA_DIR}/share/berth)
   return()
 endif()
 
@@ -30,6 +31,7 @@ install(TARGETS berth onnxruntime_ep_berth EXPORT berth INCLUDES DESTINATION ${C
 install(TARGETS berth_cli)
 install(DIRECTORY include/berth TYPE INCLUDE)
 install(FILES cli/berth.1 DESTINATION ${CMAKE_INSTALL_MANDIR}/man1)
+install(FILES cli/berth.service DESTINATION ${CMAKE_INSTALL_DATADIR}/berth)
 
 set(cmake_folder ${CMAKE_INSTALL_LIBDIR}/cmake/berth)
 install(EXPORT berth NAMESPACE berth:: FILE berth-config.cmake DESTINATION ${cmake_folder})

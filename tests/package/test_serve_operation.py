@@ -105,10 +105,14 @@ def test_requests_are_batched_only_if_their_rows_stay_apart(save, socket_path, o
     rng = np.random.default_rng(0)
     options = "--runs", "1", "--batching", "always"
     with serve(save(along_rows(operator)), socket_path, *options) as server:
-        clients = [berth.connect(socket_path, slots=8) for _ in range(6)]
+        blocker, *clients = [berth.connect(socket_path, slots=8) for _ in range(7)]
 
         def one_round(bad_share):
             sent = []
+            # The others queue behind this one.
+            blocker.tensor("x", (400, 256))
+            blocker.tensor("i", [400])
+            blocker.submit()
             with paused(server):
                 for client in clients * 8:
                     x, index = rng.random((1, 256), np.float32), rng.integers(100)
@@ -125,6 +129,7 @@ def test_requests_are_batched_only_if_their_rows_stay_apart(save, socket_path, o
                     y, picked = client.collect().values()
                     np.testing.assert_allclose(y, x, atol=1e-6)
                     assert picked.numpy().tolist() == [index]
+            blocker.collect()
             return status(socket_path)["models"][0]
 
         if operator:

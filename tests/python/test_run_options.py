@@ -56,14 +56,14 @@ def test_a_run_can_leave_the_sessions_threads_asleep(rng):
     def settled():
         """How often each of the pool's threads has gone to sleep, once all of them have."""
         while True:
-            text = "".join(Path(f"/proc/self/task/{task}/status").read_text() for task in pool)
+            text = "".join((task / "status").read_text() for task in pool)
             if text.count("(sleeping)") == len(pool):
                 return re.findall(r"\nvoluntary_ctxt_switches:\s*(\d+)", text)
             time.sleep(0.01)
 
-    before = set(os.listdir("/proc/self/task"))
+    before = set(Path("/proc/self/task").iterdir())
     session, x = whole_session(chain(rng, 4, 256), 2), {"x": noise(rng, 256, 256)}
-    pool = set(os.listdir("/proc/self/task")) - before
+    pool = set(Path("/proc/self/task").iterdir()) - before
     alone, wrong = ort.RunOptions(), ort.RunOptions()
     alone.add_run_config_entry("berth.threads", "1")
     wrong.add_run_config_entry("berth.threads", "-1")
