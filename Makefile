@@ -21,7 +21,7 @@ export ORT_DISABLE_TELEMETRY := 1
 
 # The steps share the package manager and the build tree; each is parallel inside.
 .NOTPARALLEL:
-.PHONY: all demo bench soak fuzz gpu-kit gpu-check clean build-release build-asan build-tsan \
+.PHONY: all wheel demo bench soak fuzz gpu-kit gpu-check clean build-release build-asan build-tsan \
 	test test-all test-release test-asan test-tsan test-gpu-tools test-python test-python-oldest \
 	test-python-asan test-gpu test-package test-package-asan test-install \
 	lint lint-c lint-layers lint-python format build-packages test-packages lint-packages test-setup
@@ -29,6 +29,12 @@ export ORT_DISABLE_TELEMETRY := 1
 all: build-packages
 	cmake --preset release
 	cmake --build --preset release
+
+# auditwheel checks what the wheel needs of the system, and gives it its manylinux tag.
+wheel: build-packages .deps/venv/wheel.installed
+	rm -rf build/wheel
+	$(PYTHON) -m pip wheel --no-deps --wheel-dir=build/wheel/unaudited .
+	PATH=$(CURDIR)/.deps/venv/bin:$$PATH auditwheel repair --wheel-dir=build/wheel build/wheel/unaudited/*.whl
 
 demo: all .deps/venv/demo.installed
 	$(PYTHON) -m examples.classify.demo
@@ -117,7 +123,7 @@ test-package-asan: build-asan .deps/packages
 
 # Installs with pip and with CMake, and runs the examples of the README and the docs on that.
 # In one process, so that the wheel is built once.
-test-install: build-release
+test-install: build-release .deps/venv/wheel.installed
 	$(PYTEST) --numprocesses=0 tests/install
 
 # Lint

@@ -1,6 +1,7 @@
 """Models and ONNX Runtime sessions for the demo, the tests and the benchmarks."""
 
 import os
+import re
 from pathlib import Path
 from typing import Any
 
@@ -15,3 +16,9 @@ Feed = dict[str, Array]
 
 # Recent ONNX Runtime wheels report usage over the network from a background thread.
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+
+
+def ort_headers() -> str:
+    """The folder that the build has taken ONNX Runtime's headers from."""
+    cache = (BUILD / "CMakeCache.txt").read_text()
+    return str(re.findall("^OnnxRuntime_INCLUDE_DIR:PATH=(.*)", cache, re.MULTILINE)[0])

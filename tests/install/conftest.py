@@ -1,14 +1,14 @@
 """Berth as a user gets it: from a git URL through pip, and through `cmake --install`."""
 
 import os
-import re
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
-from devkit import BUILD, ROOT
+from devkit import BUILD, ROOT, ort_headers
 
 
 def call(*command, **options):
@@ -24,14 +24,15 @@ def wheel(tmp_path_factory):
     author = "-c", "user.name=test", "-c", "user.email=test@example.invalid"
     for step in ["init"], ["add", "."], ["commit", "--message=Berth"]:
         call("git", *author, *step, cwd=source, stdout=subprocess.DEVNULL)
-    cache = (BUILD / "CMakeCache.txt").read_text()
-    headers = re.search("^OnnxRuntime_INCLUDE_DIR:PATH=(.*)", cache, re.MULTILINE)[1]
-    setting = f"--config-settings=cmake.define.OnnxRuntime_INCLUDE_DIR={headers}"
+    setting = f"--config-settings=cmake.define.OnnxRuntime_INCLUDE_DIR={ort_headers()}"
     pip = sys.executable, "-m", "pip"
     call(*pip, "wheel", "--no-deps", f"--wheel-dir={wheels}", setting, f"git+{source.as_uri()}")
     shutil.rmtree(source)
-    (made,) = wheels.iterdir()
-    return made
+    (built,) = wheels.iterdir()
+    tools = {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
+    call("auditwheel", "repair", f"--wheel-dir={wheels}/audited", built, env=os.environ | tools)
+    (audited,) = wheels.glob("audited/*")
+    return audited
 
 
 @pytest.fixture(scope="session")

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from devkit import ROOT
+from devkit import ROOT, ort_headers
 from devkit.models import model_path
 from examples.ray.local import private_environment
 
@@ -21,7 +21,8 @@ BLOCK = re.compile(r"^(<!-- not run: .+ -->\n)?```(\w*)\n((?:.*\n)*?)```$", re.M
 SET_UP = re.compile(r"^(make|pip|git|cd|sudo|cmake|\.ci/run)\b.*\n", re.MULTILINE)
 COMMANDS = {
     "python": "python {0}",
-    "c": "cc -Wall -Werror {0} $(pkg-config --cflags --libs berth {1}) -o example\n./example",
+    "c": "c++ -std=c++20 -Wall -Werror -x c++ {0} $(pkg-config --cflags --libs berth {1})\n"
+    "cc -Wall -Werror {0} $(pkg-config --cflags --libs berth {1}) -o example\n./example",
     "cmake": "cp {0} CMakeLists.txt\ncmake -B built\ncmake --build built\nbuilt/example",
 }
 
@@ -83,3 +84,42 @@ def test_the_examples_run(page, environment, tmp_path):
     with TemporaryDirectory() as folder:
         variables = environment | additions_for(page, environment, Path(folder))
         subprocess.run(command, cwd=tmp_path, env=variables, check=True, timeout=300)
+
+
+# What the snippets that are no whole programs take for granted.
+DECLARATIONS = """
+#include <berth/berth.h>
+#include <berth/ort.h>
+#include <onnxruntime_c_api.h>
+void draw(void *), show(void *), infer(void *, void *);
+size_t size, offset, n;
+berth_handle fd, socket;
+"""
+NAMES = {
+    "c-api.md": """
+berth_channel *channel; berth_slot slot; berth_memory *memory, *tensors; berth_image *image;
+berth_stream *stream;
+""",
+    "interop.md": """
+const OrtApi *ort; const OrtInteropApi *interop; const OrtEpDevice *device; OrtSession *session;
+OrtExternalResourceImporter *importer; OrtExternalMemoryHandle *memory; OrtSyncStream *stream;
+OrtExternalSemaphoreHandle *ready, *done; OrtRunOptions *options; OrtTensorTypeAndShapeInfo *shape;
+const char **input_names, **output_names; const OrtValue **inputs;
+OrtValue *tensor, *offer, **outputs;
+""",
+}
+
+
+@pytest.mark.parametrize("compiler", ["cc -std=c11 -x c", "c++ -std=c++20 -x c++"])
+@pytest.mark.parametrize("page", NAMES)
+def test_the_snippets_compile(page, compiler):
+    blocks = BLOCK.findall((ROOT / "docs" / page).read_text())
+    snippets = [text for _, language, text in blocks if language == "c" and "main(" not in text]
+    assert snippets
+    functions = [f"void snippet_{i}(void) {{\n{text}}}\n" for i, text in enumerate(snippets)]
+    # ORT asks that each status be looked at, which the snippets leave out.
+    flags = ["-Wall", "-Werror", "-Wno-unused-result", f"-I{ROOT}/include", f"-I{ort_headers()}"]
+    source = DECLARATIONS + NAMES[page] + "".join(functions)
+    subprocess.run(
+        [*compiler.split(), *flags, "-fsyntax-only", "-"], input=source, text=True, check=True
+    )

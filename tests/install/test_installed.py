@@ -1,6 +1,7 @@
 """What is installed stands on its own, outside the checkout."""
 
 import json
+import re
 import shutil
 import subprocess
 import zipfile
@@ -25,6 +26,21 @@ def test_the_wheel_is_typed_and_asks_for_no_flavour_of_onnx_runtime(wheel):
     assert {"py.typed", "_berth.pyi", "berth.1", "LICENSE"} <= names.keys()
     needs = [line for line in metadata if line.startswith("Requires-Dist") and "extra" not in line]
     assert needs == ["Requires-Dist: numpy"]
+
+
+def test_the_wheel_is_manylinux_and_has_the_readme_and_each_bundled_licence(wheel):
+    assert "-manylinux_" in wheel.name
+    with zipfile.ZipFile(wheel) as archive:
+        files = {
+            name.partition(".dist-info/")[2]: archive.read(name) for name in archive.namelist()
+        }
+        libraries = [Path(name).name for name in archive.namelist() if "/lib/lib" in name]
+    assert b"Berth runs ONNX models directly" in files["METADATA"]
+    bundled = {re.match("lib([a-z]+)", name)[1] for name in libraries if "berth" not in name}
+    assert bundled == {"jansson", "jpeg", "png", "pthreadpool"}
+    for name in [*bundled, "openssl", "xxhash"]:
+        assert b"copyright" in files[f"licenses/bundled/{name}"].lower()
+    assert b"TERMS AND CONDITIONS" in files["licenses/bundled/Apache-2.0"]
 
 
 def test_pips_command_uses_the_libraries_beside_it(environment):
