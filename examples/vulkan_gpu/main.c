@@ -152,7 +152,8 @@ static void open_session(inference *self, const renderer *vulkan, char **argv) {
     ort->RunOptionsSetSyncStream(self->options, self->stream);
 }
 
-static void import_frames(inference *self, const renderer *vulkan, const int64_t dims[4]) {
+static void import_frames(inference *self, const renderer *vulkan, const int64_t dims[4],
+                          uint32_t slots) {
     const ONNXTensorElementDataType bytes = ONNX_TENSOR_ELEMENT_DATA_TYPE_UINT8;
     size_t size;
     int fd = renderer_export_memory(vulkan, &size);
@@ -164,7 +165,7 @@ static void import_frames(inference *self, const renderer *vulkan, const int64_t
     check(ort->CreateAllocator(self->session,
                                ort->EpDevice_MemoryInfo(self->device, OrtDeviceMemoryType_DEFAULT),
                                &self->allocator));
-    for (uint32_t i = 0; i < 2 * self->slots; i++) {
+    for (uint32_t i = 0; i < 2 * slots; i++) {
         OrtExternalTensorDescriptor view = {ORT_API_VERSION, bytes, dims, 4,
                                             (size_t)(i * dims[1] * dims[2] * dims[3])};
         check(interop->CreateTensorFromMemory(self->importer, memory, &view,
@@ -193,8 +194,8 @@ static void copy(const inference *self, const OrtValue *from, OrtValue *to) {
 }
 
 /* Frames count from 1, and each signals its number. */
-static void queue_model(inference *self, uint32_t number) {
-    OrtValue **shared = self->shared[number % self->slots];
+static void queue_model(inference *self, uint32_t number, uint32_t slot) {
+    OrtValue **shared = self->shared[slot];
     OrtValue **tensors = self->how == STAGED ? self->staged : shared;
     check(interop->WaitSemaphore(self->importer, self->timelines[DRAWN], self->stream, number));
     copy(self, shared[0], self->staged[0]);
@@ -210,12 +211,12 @@ static size_t position_of(uint32_t number) {
     return (size_t)(number % POSITIONS) * CHANNELS;
 }
 
-static void begin_frame(inference *self, const renderer *vulkan, uint32_t number) {
+static void begin_frame(inference *self, const renderer *vulkan, uint32_t number, uint32_t slot) {
     if (self->how == EARLY)
-        queue_model(self, number);
-    renderer_draw(vulkan, number % self->slots, position_of(number), number);
+        queue_model(self, number, slot);
+    renderer_draw(vulkan, slot, position_of(number), number);
     if (self->how != EARLY)
-        queue_model(self, number);
+        queue_model(self, number, slot);
     if (self->relays[DRAWN]) {
         renderer_finish(vulkan);
         CHECK(berth_semaphore_signal(self->relays[DRAWN], number));
@@ -223,13 +224,13 @@ static void begin_frame(inference *self, const renderer *vulkan, uint32_t number
 }
 
 static void end_frame(const inference *self, const renderer *vulkan, const scene *shown,
-                      uint32_t number, bool checks_all) {
+                      uint32_t number, uint32_t slot, bool checks_all) {
     if (self->relays[INFERRED])
         CHECK(berth_semaphore_wait(self->relays[INFERRED], number, BERTH_FOREVER));
     size_t middle = (size_t)(shown->height / 2 * shown->width + shown->width / 2) * CHANNELS;
     size_t first = checks_all ? 0 : middle;
     size_t size = checks_all ? shown->frame_bytes : CHANNELS;
-    const uint8_t *result = renderer_read(vulkan, number % self->slots, first, size, number);
+    const uint8_t *result = renderer_read(vulkan, slot, first, size, number);
     for (size_t i = first; i < first + size; i++)
         if (result[i] != expected_byte(shown, shown->picture + position_of(number), i)) {
             char where[80];
@@ -241,12 +242,12 @@ static void end_frame(const inference *self, const renderer *vulkan, const scene
 }
 
 /* Frames from `first` until `end`, of which the last has ended when this returns. */
-static void run_frames(inference *self, const renderer *vulkan, const scene *shown, uint32_t first,
-                       uint32_t end, bool checks_all) {
+static void run_frames(inference *self, const renderer *vulkan, const scene *shown, uint32_t slots,
+                       uint32_t first, uint32_t end, bool checks_all) {
     for (uint32_t begun = first, ended = first; ended < end; ended++) {
-        while (begun < end && begun < ended + self->slots)
-            begin_frame(self, vulkan, begun++);
-        end_frame(self, vulkan, shown, ended, checks_all);
+        for (; begun < end && begun - ended < slots; begun++)
+            begin_frame(self, vulkan, begun, begun % slots);
+        end_frame(self, vulkan, shown, ended, ended % slots, checks_all);
     }
 }
 
@@ -288,26 +289,26 @@ int main(int argc, char **argv) {
     scene shown = make_scene(strtol(argv[WIDTH], NULL, 10), strtol(argv[HEIGHT], NULL, 10));
     const int64_t dims[] = {1, shown.height, shown.width, CHANNELS};
     uint32_t frames = (uint32_t)strtoul(argv[FRAMES], NULL, 10);
-    inference self = {.how = way_named(argv[WAY]),
-                      .slots = (uint32_t)strtoul(argv[SLOTS], NULL, 10)};
-    if (self.slots < 1 || self.slots > MOST_SLOTS)
+    uint32_t slots = (uint32_t)strtoul(argv[SLOTS], NULL, 10);
+    if (slots < 1 || slots > MOST_SLOTS)
         die("SLOTS", "must be from 1 to 8");
+    inference self = {.how = way_named(argv[WAY]), .slots = slots};
     berth_device *device;
     CHECK(berth_device_find(argv[DEVICE], &device));
     renderer *vulkan = renderer_open(berth_device_id(device, BERTH_DEVICE_UUID), shown.frame_bytes,
-                                     self.slots, self.how, shown.picture, shown.picture_bytes);
+                                     slots, self.how, shown.picture, shown.picture_bytes);
     open_session(&self, vulkan, argv);
-    import_frames(&self, vulkan, dims);
+    import_frames(&self, vulkan, dims, slots);
     import_timeline(&self, vulkan, DRAWN);
     import_timeline(&self, vulkan, INFERRED);
 
-    uint32_t first = 2 + WARM_UP_ROUNDS * self.slots;
-    run_frames(&self, vulkan, &shown, 1, 2, true);
-    run_frames(&self, vulkan, &shown, 2, first, false);
+    uint32_t first = 2 + WARM_UP_ROUNDS * slots;
+    run_frames(&self, vulkan, &shown, slots, 1, 2, true);
+    run_frames(&self, vulkan, &shown, slots, 2, first, false);
     double start = seconds();
-    run_frames(&self, vulkan, &shown, first, first + frames, false);
+    run_frames(&self, vulkan, &shown, slots, first, first + frames, false);
     double elapsed = seconds() - start;
-    run_frames(&self, vulkan, &shown, first + frames, first + frames + 1, true);
+    run_frames(&self, vulkan, &shown, slots, first + frames, first + frames + 1, true);
     printf("%.1f frames per second, ordered by %s\n", frames / elapsed,
            self.relays[DRAWN] ? "the host" : "Vulkan's timeline");
     close_session(&self);

@@ -85,7 +85,7 @@ void berth_host_message_shorten(const char *message, char *line, size_t size) {
     const char *type = NULL;
     const char *name = NULL;
     const char *name_end = NULL;
-    for (const char *rest = message; rest && *rest;) {
+    for (const char *rest = message; *rest;) {
         message = rest;
         const char *at_name = strncmp(rest, running, strlen(running)) ? NULL : strstr(rest, named);
         const char *at_cause = at_name ? strstr(at_name, said) : NULL;
@@ -95,6 +95,8 @@ void berth_host_message_shorten(const char *message, char *line, size_t size) {
             name_end = at_cause;
         }
         rest = at_cause ? at_cause + strlen(said) : skip_preamble(rest);
+        if (!rest)
+            break;
     }
     int length = (int)strlen(message);
     while (length > 0 && strchr(" \n", message[length - 1]))

@@ -254,6 +254,23 @@ TEST(a_renderers_queue_is_joined_and_left_only_while_nothing_is_held) {
     ort->ReleaseSession(session);
 }
 
+TEST(a_joined_context_runs_fast_with_the_kernels_that_fit_it) {
+    assert_ort(join_vulkan(ep_device, "4096"));
+    OrtSessionOptions *options = NULL;
+    OrtSession *session = NULL;
+    assert_ort(ort->CreateSessionOptions(&options));
+    assert_ort(ort->SessionOptionsAppendExecutionProvider_V2(
+        options, env, &ep_device, 1, (const char *[]){"precision"}, (const char *[]){"fast"}, 1));
+    assert_ort(create_session(&all_ours, options, &session));
+    /* Loading has tried each tiled kernel that is offered. */
+    assert_in_range(driver->launch.shared_bytes, 1, 48 << 10);
+    ort->ReleaseValue(run_reference(session, "y", 1, 1));
+    assert_non_null(driver->joined.data);
+    ort->ReleaseSession(session);
+    ort->ReleaseSessionOptions(options);
+    assert_ort(graphics_calls_or_skip()->end(ep_device));
+}
+
 TEST(a_queue_that_cannot_be_joined_is_only_a_hint) {
     assert_ort(join_vulkan(ep_device_named("cuda:1"), "4096"));
     driver->failure_countdown = 1;
@@ -272,6 +289,7 @@ int main(void) {
         leak_checked(a_lent_streams_handle_is_the_drivers),
         leak_checked(graphics_interop_is_set_up_for_the_systems_apis),
         cmocka_unit_test(a_renderers_queue_is_joined_and_left_only_while_nothing_is_held),
+        cmocka_unit_test(a_joined_context_runs_fast_with_the_kernels_that_fit_it),
         cmocka_unit_test(a_queue_that_cannot_be_joined_is_only_a_hint),
     };
     host_open();

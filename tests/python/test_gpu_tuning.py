@@ -299,7 +299,8 @@ def test_the_estimate_for_a_length_does_not_depend_on_the_lengths_before():
     code = (
         "from test_gpu_tuning import *; model, _ = product('rows', 200, addend=False);"
         "feeds = [{'x': np.ones((int(rows), 200), 'f')} for rows in sys.argv[1:]];"
-        "print(sorted(layer.kernel for layer in layers_of(model, *feeds, tuning='off')))"
+        "layers = layers_of(model, *feeds, tuning='off');"
+        "print(sorted(layer.kernel for layer in layers))"
     )
     environment = os.environ | {"PYTHONPATH": f"{ROOT}:{ROOT}/tests/python"}
     lengths = ["1", "32", "33", "64", "65", "300"]

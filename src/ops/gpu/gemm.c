@@ -150,7 +150,8 @@ void berth_gpu_apply_cheapest(const berth_gpu *gpu, berth_gpu_launch *launch) {
     struct answer *answer = &answers[describe_problem(gpu, launch, &problem) % KEPT];
     berth_gpu_launch tried = *launch;
     pthread_mutex_lock(&lock);
-    /* NOLINTNEXTLINE(bugprone-suspicious-memory-comparison): padding could only cost a search */
+    /* Padding that differs could only cost a search. */
+    /* NOLINTNEXTLINE(bugprone-suspicious-memory-comparison,cert-exp42-c,cert-flp37-c) */
     if (memcmp(&answer->problem, &problem, sizeof problem) != 0 ||
         !fits(gpu, answer->cheapest.gemm, launch->gemm->operand_type) ||
         berth_gpu_candidate_apply(gpu, &answer->cheapest, &tried) == INFINITY)

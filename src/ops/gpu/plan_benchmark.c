@@ -41,7 +41,7 @@ static berth_status place_edges(plan_benchmark *self, berth_gpu_queue *queue, ch
 
 static berth_status time_runs(plan_benchmark *self, berth_gpu_queue *queue) {
     /* The first run launches kernel by kernel, and the second builds the graphs. */
-    enum { WARM_UPS = 2, MOST_RUNS = 8, ENOUGH_MICROSECONDS = 10000 };
+    enum { WARM_UPS = 2, MOST_RUNS = 4, ENOUGH_MICROSECONDS = 10000 };
     const berth_program *program = self->plan->program;
     berth_run edges = {(const void *const *)self->edges, self->edges + program->graph->input_count,
                        .queue = queue};

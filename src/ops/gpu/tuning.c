@@ -207,8 +207,12 @@ static bool access_cache(const tuning *self, berth_tuning_access *access) {
     if (!*options->cache_dir)
         return false;
     const char *model = gpu->device.ids[BERTH_DEVICE_MODEL];
-    const int64_t setup[] = {gpu->driver_version, gpu->architecture, gpu->processors,
-                             gpu->shared_bytes, self->tuner->libraries};
+    /* Which kernels for halves have passed their check is known only to programs that use them. */
+    bool is_fast = ((const berth_gpu_program *)self->plan->program->state)->multiplies_halves;
+    const int64_t setup[] = {
+        gpu->driver_version,    gpu->architecture,
+        gpu->processors,        gpu->shared_bytes,
+        self->tuner->libraries, is_fast ? (int64_t)gpu->verification.passed : 0};
     berth_tuning_record record = {{{model, model ? strlen(model) : 0},
                                    {setup, sizeof setup},
                                    {self->keys, self->count * sizeof *self->keys}},
