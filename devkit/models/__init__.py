@@ -11,6 +11,7 @@ from huggingface_hub import hf_hub_download
 
 from devkit import ROOT
 from devkit.builder import GraphBuilder, random_weight
+from devkit.models.detr import detr
 from devkit.models.resnet import RandomWeights, TimmWeights, resnet
 
 CACHE = ROOT / ".deps/models"
@@ -34,6 +35,7 @@ BUILT: dict[str, Callable[[], bytes]] = {
         18, TimmWeights("timm/resnet18.a1_in1k"), ("batch", 3, 224, 224)
     ),
     "resnet50-imagenet": lambda: resnet(50, TimmWeights("timm/resnet50.a1_in1k")),
+    "detr-coco": lambda: detr(448, 256),
     "three-nodes": _three_nodes,
 }
 

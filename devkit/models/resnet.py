@@ -30,8 +30,9 @@ class RandomWeights:
 class TimmWeights:
     """A checkpoint on huggingface.co, such as timm/resnet18.a1_in1k."""
 
-    def __init__(self, repository: str) -> None:
-        self.tensors = load_file(hf_hub_download(repository, "model.safetensors"))
+    def __init__(self, repository: str, prefix: str = "") -> None:
+        tensors = load_file(hf_hub_download(repository, "model.safetensors"))
+        self.tensors = {name.removeprefix(prefix): array for name, array in tensors.items()}
 
     def layer(self, name: str, norm: str | None, *shape: int) -> tuple[Array, Array]:
         weight = self.tensors[f"{name}.weight"].reshape(shape)
@@ -45,8 +46,8 @@ class TimmWeights:
         return weight * scale[:, None, None, None], beta - mean * scale
 
 
-def resnet(depth: int, weights: Weights, dims: Dims = (1, 3, 224, 224)) -> bytes:
-    graph = GraphBuilder()
+def backbone(graph: GraphBuilder, depth: int, weights: Weights, image: str) -> tuple[str, int]:
+    """The last stage's features, and their channels."""
 
     def conv(x: str, name: str, norm: str, inputs: int, outputs: int, size: int, step: int) -> str:
         return graph.op(
@@ -73,12 +74,18 @@ def resnet(depth: int, weights: Weights, dims: Dims = (1, 3, 224, 224)) -> bytes
         return graph.op("Relu", graph.op("Add", y, x)), channels
 
     channels = 64
-    x = graph.op("Relu", conv(graph.input("image", dims), "conv1", "bn1", 3, channels, 7, 2))
+    x = graph.op("Relu", conv(image, "conv1", "bn1", 3, channels, 7, 2))
     x = graph.op("MaxPool", x, ceil_mode=0, kernel_shape=[3, 3], pads=[1] * 4, strides=[2, 2])
     for stage, count in enumerate(BLOCKS[depth]):
         for i in range(count):
             stride = 2 if stage > 0 and i == 0 else 1
             x, channels = block(x, f"layer{stage + 1}.{i}", channels, 64 << stage, stride)
+    return x, channels
+
+
+def resnet(depth: int, weights: Weights, dims: Dims = (1, 3, 224, 224)) -> bytes:
+    graph = GraphBuilder()
+    x, channels = backbone(graph, depth, weights, graph.input("image", dims))
     x = graph.op("Flatten", graph.op("GlobalAveragePool", x), axis=1)
     graph.op("Gemm", x, *weights.layer("fc", None, CLASSES, channels), transB=1)
     graph.nodes[-1].output[0] = "logits"

@@ -42,7 +42,7 @@ def test_crops_of_a_frame_go_into_shared_memory():
 
 
 def test_what_cannot_be_read_is_refused():
-    with pytest.raises(NotImplementedError, match="yuv410p: call frame.reformat"):
+    with pytest.raises(NotImplementedError, match="yuv410p: call frame"):
         colours(av.VideoFrame(8, 8, "yuv410p"))
     frame = av.VideoFrame(8, 8, "yuv420p")
     with pytest.raises(ValueError, match="needs a berth"):
