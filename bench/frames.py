@@ -136,7 +136,7 @@ def _back(name: str, settings: Settings, report: Report) -> dict[str, str]:
         {"OpenCV": route},
         settings,
     )
-    written = np.frombuffer(image.memory, np.uint8).astype(int)
+    written = image.memory.tensor(image.memory.size, "uint8").numpy().astype(int)
     return _compare(case, times, np.abs(written - route().ravel()).mean(), report)
 
 

@@ -75,9 +75,9 @@ class Crops:
         cv2.resize(part, self.size, self.rgb)
         _normalise(self.rgb, self.planes, out)
 
-    def from_rgb(self, rgb: Array) -> Array:
+    def from_rgb(self, frame: Array) -> Array:
         for (x, y, w, h), out in zip(self.boxes, self.batch, strict=True):
-            self._put(rgb[y : y + h, x : x + w], out)
+            self._put(frame[y : y + h, x : x + w], out)
         return self.batch
 
     def colour_the_frame(self, frame: Array) -> Array:

@@ -1,12 +1,12 @@
-# The GStreamer element and the Ray example.
+# The GStreamer element, and the examples of cameras and of Ray.
 
 GST_PACKAGES := libgstreamer-plugins-base1.0-dev gstreamer1.0-plugins-base gstreamer1.0-tools
 # For PyGObject, and the example's clip, decoder and encoder.
 GST_EXAMPLE_PACKAGES := libgirepository1.0-dev libcairo2-dev python3-imageio gstreamer1.0-libav \
 	gstreamer1.0-plugins-good
 
-.PHONY: gstreamer gstreamer-demo ray-demo test-gstreamer test-gstreamer-asan test-ray \
-	test-gstreamer-decoders gstreamer-packages
+.PHONY: gstreamer gstreamer-demo cameras-demo ray-demo test-gstreamer test-gstreamer-asan test-ray \
+	test-gstreamer-decoders test-cameras gstreamer-packages
 
 # With PyPI's ORT: conda-forge's cannot load after a plugin that brings the system's libstdc++.
 gstreamer: gstreamer-packages all .deps/venv/test.installed
@@ -15,10 +15,15 @@ gstreamer-demo: gstreamer .deps/venv/gstreamer.installed
 	VIRTUAL_ENV=$(CURDIR)/.deps/venv GST_PLUGIN_PATH=build/lib/gstreamer-1.0 \
 	$(PYTHON) -m examples.gstreamer.annotate build/annotated.webm $(DEMO_ARGS)
 
+cameras-demo: all .deps/venv/test.installed
+	@scripts/install-packages.sh python3-imageio
+	VIRTUAL_ENV=$(CURDIR)/.deps/venv PYTHONPATH=$(CURDIR)/build/python \
+	$(PYTHON) -m examples.cameras.demo build/cameras.jpg $(DEMO_ARGS)
+
 ray-demo: all .deps/venv/ray.installed
 	PYTHONPATH=$(CURDIR)/build/python $(PYTHON) -m examples.ray.classify $(DEMO_ARGS)
 
-test-all: test-gstreamer test-gstreamer-asan test-ray
+test-all: test-gstreamer test-gstreamer-asan test-cameras test-ray
 
 # Plain on the newest ORT, and sanitized on the oldest.
 test-gstreamer: build-release .deps/venv/gstreamer.installed
@@ -39,6 +44,10 @@ test-gstreamer-decoders: test-setup $(NEW_GST)
 $(NEW_GST):
 	$(CONDA) create --yes --quiet --prefix $@ --override-channels --channel conda-forge \
 		'gst-plugins-bad>=1.28' expat zlib
+
+test-cameras: build-release
+	@scripts/install-packages.sh python3-imageio
+	$(PYTEST) --numprocesses=0 tests/cameras
 
 # In one process, since the tests watch all of the machine's shared memory.
 test-ray: build-release .deps/venv/ray.installed

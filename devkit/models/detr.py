@@ -51,7 +51,9 @@ def detr(width: int, height: int) -> bytes:
         scale = np.array((WIDTH // HEADS) ** -0.5, np.float32)
         shares = graph.op("Softmax", graph.op("Mul", graph.op("MatMul", q, k), scale))
         y = graph.op("MatMul", shares, heads(values, "v_proj", [0, 2, 1, 3]))
-        y = graph.op("Reshape", graph.op("Transpose", y, perm=[0, 2, 1, 3]), np.array([1, -1, WIDTH]))
+        y = graph.op(
+            "Reshape", graph.op("Transpose", y, perm=[0, 2, 1, 3]), np.array([1, -1, WIDTH])
+        )
         return norm(graph.op("Add", x, linear(y, f"{name}.out_proj")), f"{name}_layer_norm")
 
     def feed_forward(x: str, name: str) -> str:
