@@ -42,10 +42,11 @@ demo: all .deps/venv/demo.installed
 bench: all .deps/venv/bench.installed
 	$(PYTHON) -m bench $(BENCH_ARGS)
 
-soak: test-packages
+soak: test-packages .deps/venv/test.installed
 	cmake --preset release -DBERTH_BUILD_TESTS=ON
-	cmake --build --preset release --target soak
+	cmake --build --preset release --target soak berth_python
 	build/tests/interop/soak $(SOAK_ARGS)
+	$(PYTHON) -m tests.serve.soak
 
 fuzz: test-packages
 	@scripts/install-packages.sh libclang-rt-dev

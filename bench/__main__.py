@@ -36,6 +36,7 @@ GROUPS: dict[str, tuple[Benchmark, list[cases.Case]]] = {
     "frames": (_on_package("frames"), []),
     "serving": (_on_package("serving"), []),
     "pipeline": (_on_package("pipeline"), []),
+    "cameras": (_on_package("cameras"), cases.CAMERAS),
     "calls": (_on_package("calls"), []),
     "gstreamer": (_on_package("gstreamer"), []),
     "ray": (_on_package("actors"), cases.WEIGHTS),

@@ -121,3 +121,4 @@ GPU_LENGTHS = Case("minilm-free", lambda rng: tokens(128)(rng) + tokens(*range(9
 
 MEMORY = [*SUITE, *(case for case in WIDE if case.name in ("unet", "bert-base"))]
 WEIGHTS = [case for case in WIDE if case.name == "bert-base"]
+CAMERAS = [case for case in SUITE + WIDE if case.name in ("resnet18", "mobilenetv3", "detector")]
