@@ -51,6 +51,8 @@ typedef struct metric {
 static const metric server_metrics[] = {
     {"uptime_seconds", "uptime_seconds", "gauge", "Time since the server began to listen."},
     {"resident_bytes", "resident_bytes", "gauge", "Resident memory, with the rings' pages."},
+    {"copied_bytes", "copied_bytes_total", "counter",
+     "Bytes that runs have moved to or from the device, or rearranged."},
     {"runs", "runs", "gauge", "Runs that can be in progress at once."},
     {"running", "running", "gauge", "Runs in progress."},
     {"queued", "queued", "gauge", "Clients that wait for a run."},

@@ -4,6 +4,8 @@
 #include "os/wait.h"
 #include "server.h"
 
+#include <berth/ort.h>
+
 #include <stdlib.h>
 
 /* Rates and quantiles are of the samples from this long ago on. */
@@ -70,9 +72,10 @@ static json_t *describe_model(const berth_server *server, const berth_server_mod
     for (const berth_server_client *client = server->clients; client; client = client->next)
         clients += client->model == model;
     json_t *object =
-        json_pack("{so so sI sI sI sI so?}", "name", berth_cli_text(model->name), "path",
+        json_pack("{so so sI sI sb sI sI so?}", "name", berth_cli_text(model->name), "path",
                   berth_cli_text(model->path), "clients", clients, "batch_size",
-                  (json_int_t)model->version->batching.size, "reloads", (json_int_t)model->reloads,
+                  (json_int_t)model->version->batching.size, "batch_on_trial",
+                  !model->version->batching.settled, "reloads", (json_int_t)model->reloads,
                   "failed_reloads", (json_int_t)model->failed_reloads, "last_error",
                   *model->last_error ? berth_cli_text(model->last_error) : NULL);
     json_object_update_new(object, describe_tally(&model->tally, server->started_ns, now));
@@ -102,12 +105,13 @@ json_t *berth_server_describe(berth_server *server) {
             oldest = client->request.arrived_ns;
     }
     json_t *description = json_pack(
-        "{ss so sf sI sI sI sI sf sI sI so so}", "version", BERTH_VERSION, "device",
+        "{ss so sf sI sI sI sI sI sf sI sI so so}", "version", BERTH_VERSION, "device",
         berth_cli_text(server->device), "uptime_seconds", seconds(now - server->started_ns),
-        "resident_bytes", resident, "runs", (json_int_t)server->runner_count, "running",
-        (json_int_t)server->running, "queued", (json_int_t)server->queued, "oldest_request_seconds",
-        seconds(now - oldest), "connections", (json_int_t)server->connections, "refusals",
-        (json_int_t)server->refusals, "models", models, "clients", clients);
+        "resident_bytes", resident, "copied_bytes", (json_int_t)berth_ep_copied_bytes(), "runs",
+        (json_int_t)server->runner_count, "running", (json_int_t)server->running, "queued",
+        (json_int_t)server->queued, "oldest_request_seconds", seconds(now - oldest), "connections",
+        (json_int_t)server->connections, "refusals", (json_int_t)server->refusals, "models", models,
+        "clients", clients);
     pthread_mutex_unlock(&server->lock);
     return description;
 }

@@ -4,6 +4,7 @@
 #include "os/thread.h"
 #include "os/wait.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 
 enum { DEFAULT_SLOTS = 2 };
@@ -98,12 +99,19 @@ berth_status berth_client_share(berth_client *client, size_t index, const berth_
     return status;
 }
 
+berth_status berth_client_end(berth_client *client) {
+    berth_prefix_error("the connection to the server has ended");
+    (void)snprintf(client->farewell, sizeof client->farewell, "%s", berth_last_error());
+    client->state = BERTH_ENDED;
+    return BERTH_DISCONNECTED;
+}
+
 /* No frame is submitted until all else has gone well. A server that we gave up on, and that wakes
  * later, must find nothing to do in the ring. */
 static berth_status resume(berth_client *self, const berth_call *call) {
     if (!berth_signature_equal(self->model, &call->model)) {
-        self->state = BERTH_MODEL_CHANGED;
-        return BERTH_FAIL(BERTH_DISCONNECTED, "the model has changed");
+        berth_set_error("the server is back, but its model has other inputs or outputs");
+        return berth_client_end(self);
     }
     BERTH_TRY(check_resumes(call));
     BERTH_TRY(offer_ring(self, call, 0));

@@ -51,13 +51,16 @@ struct berth_client {
     berth_tensor_info results[BERTH_SERVE_MAX_TENSORS];
 
     /* Reconnecting */
-    enum { BERTH_CONNECTED, BERTH_AWAY, BERTH_MODEL_CHANGED } state;
-    uint64_t completed; /* frames, when the server went */
-    unsigned losses;    /* of servers that went in a row with that same count */
+    enum { BERTH_CONNECTED, BERTH_AWAY, BERTH_ENDED } state;
+    char farewell[BERTH_ERROR_CAPACITY]; /* why it has ended */
+    uint64_t completed;                  /* frames, when the server went */
+    unsigned losses;                     /* of servers that went in a row with that same count */
     uint64_t next_attempt_ns;
 };
 
 berth_status berth_client_check(const berth_client *client);
+/* For good, with berth_last_error() as the reason. Returns BERTH_DISCONNECTED. */
+berth_status berth_client_end(berth_client *client);
 /* One attempt, in the state BERTH_AWAY. */
 berth_status berth_client_reconnect(berth_client *client);
 /* Gives the server shared[index], or another memory in its place. */

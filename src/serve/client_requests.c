@@ -33,6 +33,11 @@ static void note_loss(berth_client *self) {
     self->losses = 0;
 }
 
+static berth_status check_not_ended(const berth_client *self) {
+    return self->state == BERTH_ENDED ? BERTH_FAIL(BERTH_DISCONNECTED, "%s", self->farewell)
+                                      : BERTH_OK;
+}
+
 static berth_status come_back(berth_client *self, uint64_t deadline_ns) {
     if (self->state == BERTH_AWAY)
         berth_set_error("it has gone");
@@ -48,10 +53,7 @@ static berth_status come_back(berth_client *self, uint64_t deadline_ns) {
                 (deadline_ns < self->next_attempt_ns ? deadline_ns : self->next_attempt_ns) - now);
         }
     }
-    if (self->state == BERTH_MODEL_CHANGED)
-        return BERTH_FAIL(BERTH_DISCONNECTED,
-                          "the server is back, but its model has other inputs or outputs");
-    return BERTH_OK;
+    return check_not_ended(self);
 }
 
 static uint64_t time_until(uint64_t deadline_ns) {
@@ -73,7 +75,7 @@ static berth_status take_answer(berth_client *self, uint64_t deadline_ns) {
         if (status == BERTH_TIMEOUT)
             return BERTH_FAIL(status, "timed out waiting for the server");
         if (status != BERTH_DISCONNECTED || !(self->flags & BERTH_CLIENT_RECONNECT))
-            return BERTH_IN_CONTEXT(BERTH_DISCONNECTED, "the connection to the server has ended");
+            return berth_client_end(self);
         note_loss(self);
     }
     if (self->requests[slot.index]) {
@@ -117,6 +119,7 @@ static berth_status advance(berth_client *self) {
 
 berth_status berth_client_acquire(berth_client *client, uint64_t timeout_ns) {
     BERTH_TRY(berth_client_check(client));
+    BERTH_TRY(check_not_ended(client));
     if (client->slot.number)
         return BERTH_OK;
     berth_channel *channel = client->channel;
@@ -149,6 +152,8 @@ static bool is_meant(uint64_t request, uint64_t number) {
 }
 
 static size_t count_pending(const berth_client *self, uint64_t number) {
+    if (self->state == BERTH_ENDED)
+        return 0;
     size_t count = (size_t)is_meant(self->held, number) + is_meant(self->answered, number);
     for (uint64_t frame = self->channel->collected + 1; frame <= self->sent; frame++)
         count += is_meant(*request_in(self, frame), number);
@@ -194,6 +199,7 @@ static berth_status read_result(berth_client *self, size_t index) {
 berth_status berth_client_collect(berth_client *client, uint64_t timeout_ns) {
     BERTH_TRY(berth_client_check(client));
     client->has_results = false;
+    BERTH_TRY(check_not_ended(client));
     uint64_t deadline = berth_os_deadline(timeout_ns);
     BERTH_TRY(advance(client));
     while (!client->answered) {

@@ -15,7 +15,7 @@ import pytest
 
 import small_models
 from devkit.builder import GraphBuilder
-from devkit.serving import BERTH, serve
+from devkit.serving import BERTH, serve, status
 from frameworks import Gpu, read_capsule
 
 GPUS = [name for name in berth.devices() if not name.startswith("cpu")]
@@ -162,7 +162,7 @@ def test_the_command_serves_and_explains(device, save, socket_path):
 
 
 def test_the_server_reads_frames_where_they_lie_on_the_gpu(device, save, socket_path):
-    shape, count = (1, 3, 2, 256), 64
+    shape, count, size = (1, 3, 2, 256), 64, 3 * 2 * 256 * 4
     host = berth.Memory.create(1 << 16)
     mapped = berth.Memory.from_fd(host, device=device, handle_type="raw-fd")
     stream, decoded = berth.Stream.create(device), berth.Memory.create(1 << 16, device)
@@ -172,9 +172,12 @@ def test_the_server_reads_frames_where_they_lie_on_the_gpu(device, save, socket_
         stream.copy(tensor, mapped.tensor(tensor.shape, tensor.dtype))
         stream.synchronize()
 
-    def check(client, value):
+    def check(client, value, crossings=1):
+        """The result crosses the bus, and only an input of the host's does too."""
+        before = status(socket_path)["copied_bytes"]
         client.submit()
         np.testing.assert_allclose(client.collect()["y"], np.full(shape, 2 * value), rtol=1e-5)
+        assert status(socket_path)["copied_bytes"] - before == crossings * size
 
     model = save(small_models.doubling(shape))
     with serve(model, socket_path, "--device", device):
@@ -194,7 +197,7 @@ def test_the_server_reads_frames_where_they_lie_on_the_gpu(device, save, socket_
             client.image("x", decoded.image("r8", 8, 8, offset=value * count))
             check(client, value / 15)
             client.image("x", host.image("r8", 8, 8))
-            check(client, value / 15)
+            check(client, value / 15, crossings=2)
     with serve(model, socket_path), pytest.raises(berth.FailedError, match="runs on cpu"):
         berth.connect(socket_path).image("x", decoded.image("r8", 8, 8))
 

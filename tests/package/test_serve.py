@@ -31,9 +31,9 @@ def rows(count, value):
 
 def eventually(condition, seconds=30):
     deadline = time.monotonic() + seconds
-    while not condition() and time.monotonic() < deadline:
+    while not (holds := condition()) and time.monotonic() < deadline:
         time.sleep(0.01)
-    return condition()
+    return holds
 
 
 @pytest.mark.parametrize("device", ["cpu", "cpu-stream"])
@@ -255,8 +255,9 @@ def test_a_killed_server_is_noticed_and_its_socket_replaced(save, socket_path):
         assert b"another program is listening" in second.stderr
         server.kill()
         server.wait()
-    with pytest.raises(ConnectionError):
-        model.run(rows(1, 1), timeout=30)
+    for _ in range(3):
+        with pytest.raises(ConnectionError):
+            model.run(rows(1, 1), timeout=30)
     with pytest.raises(ConnectionError, match="no server is listening"):
         berth.connect(socket_path)
     with serve(path, socket_path):

@@ -215,7 +215,7 @@ def test_a_request_that_outlasts_three_servers_is_given_up(save, socket_path):
         return client.fileno() >= 0
 
     for _ in range(2):
-        with serve(path, socket_path) as server:
+        with serve(path, socket_path, "-t", "1") as server:
             assert eventually(is_back)
             kill(server)
     with serve(path, socket_path):

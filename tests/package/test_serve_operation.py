@@ -31,17 +31,20 @@ def scaling(factor, width=256):
 
 def test_clients_take_turns_in_the_pool(save, socket_path):
     with serve(save(small_models.slow()), socket_path, "--runs", "1") as server:
-        greedy, modest = berth.connect(socket_path, slots=16), berth.connect(socket_path)
+        greedy, modest = berth.connect(socket_path, slots=16), berth.connect(socket_path, slots=1)
+        modest.tensor("x", (32, 256))
+        modest.submit()
+        # One client's input is the other's output, and so shows which of them ran first.
+        output = modest.collect()["y"]
+        greedy.tensor_at("x", output)
         with paused(server):
-            for client in [greedy] * 16 + [modest]:
-                client.tensor("x", (32, 256))
-                client.submit()
-        modest.collect()
-        for _ in range(16):
-            greedy.collect()
-        first, second = status(socket_path)["clients"]
-    assert second["queue_seconds"]["total"] < first["run_seconds"]["total"] / 2
-    assert first["queue_seconds"]["total"] + second["queue_seconds"]["total"] > 0
+            for _ in range(16):
+                greedy.tensor_at("x", output)
+                greedy.submit()
+            modest.tensor("x", (32, 256)).numpy()[:] = 1
+            modest.submit()
+        came_later = [greedy.collect()["y"].numpy().all() for _ in range(16)]
+    assert all(came_later[8:])
 
 
 def test_memory_follows_the_pool_and_not_the_clients(save, socket_path):
@@ -133,11 +136,9 @@ def test_requests_are_batched_only_if_their_rows_stay_apart(save, socket_path, o
             return status(socket_path)["models"][0]
 
         if operator:
-            assert eventually(lambda: one_round(0)["queue_seconds"]["median"] > 0)
-            assert [one_round(0)["batched_requests"] for _ in range(3)] == [0, 0, 0]
-            server.terminate()
+            assert eventually(lambda: not one_round(0)["batch_on_trial"])
             assert "differently in a batch" in await_event(server, "batching")["reason"]
-            server.wait()
+            assert one_round(0)["batched_requests"] == 0
         else:
             assert eventually(lambda: one_round(0)["batch_size"] == 4)
             assert eventually(lambda: one_round(0.2)["batched_requests"] > 30)
@@ -182,7 +183,7 @@ def test_status_counts_and_the_log_tells(tmp_path, save, socket_path):
 
 def test_status_is_a_health_check(save, socket_path):
     assert "no server is listening" in command("status", "-s", socket_path, status=1)
-    with serve(save(small_models.slow()), socket_path) as server:
+    with serve(save(small_models.slow()), socket_path, "-t", "1") as server:
         client = berth.connect(socket_path)
         command("status", "-s", socket_path, "--stall", "0")
         client.tensor("x", (30000, 256))
