@@ -439,7 +439,8 @@ static void write_pixel(const frame_case *test, const void *tensor, berth_frame_
     else if (format == BERTH_FORMAT_R8)
         *pixel = 255 * (0.299 * rgba[0] + 0.587 * rgba[1] + 0.114 * rgba[2]);
     else
-        for (size_t c = test->desc.order == BERTH_ORDER_ALPHA ? 3 : 0; c < pixel_size(format); c++)
+        for (size_t c = test->desc.order == BERTH_ORDER_ALPHA ? 3 : 0;
+             c < 4 && c < pixel_size(format); c++)
             pixel[blue_first && c < 3 ? 2 - c : c] = 255 * rgba[c];
     for (int k = 1; has_planes(format) && x % 2 == 0 && y % 2 == 0 && k < 3; k++) {
         berth_plane_layout plane = test->layouts[format == BERTH_FORMAT_I420 ? k : 1];

@@ -1,7 +1,7 @@
 #include "core/frame.h"
 #include "frame/cases.h"
 #include "kernels/cpu_features.h"
-#include "serve/protocol.h"
+#include "serve/input.h"
 
 #include <berth/berth.h>
 

@@ -49,6 +49,7 @@ static bool place_windows(const berth_frame_job *job, tile *columns) {
                 int32_t *start = &starts[plane_of(job->packing, k)];
                 /* At the end of a row the window begins early, so that it stays inside. */
                 int32_t latest = job->components[k].row_size * size - WINDOW;
+                /* NOLINTNEXTLINE(clang-analyzer-core.CallAndMessage): find_taps has set as many */
                 *start = (int32_t)berth_min(*start, berth_min(columns->bytes[k][0][i], latest));
             }
             UNROLL
