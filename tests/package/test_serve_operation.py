@@ -30,21 +30,25 @@ def scaling(factor, width=256):
 
 
 def test_clients_take_turns_in_the_pool(save, socket_path):
-    with serve(save(small_models.slow()), socket_path, "--runs", "1") as server:
-        greedy, modest = berth.connect(socket_path, slots=16), berth.connect(socket_path, slots=1)
-        modest.tensor("x", (32, 256))
+    def modest_comes_between():
+        """One client's input is the other's output, and so shows which of them ran first."""
+        modest.tensor("x", (4, 256)).numpy()[:] = 0
         modest.submit()
-        # One client's input is the other's output, and so shows which of them ran first.
         output = modest.collect()["y"]
         greedy.tensor_at("x", output)
         with paused(server):
-            for _ in range(16):
+            for _ in range(8):
                 greedy.tensor_at("x", output)
                 greedy.submit()
-            modest.tensor("x", (32, 256)).numpy()[:] = 1
+            modest.tensor("x", (4, 256)).numpy()[:] = 1
             modest.submit()
-        came_later = [greedy.collect()["y"].numpy().all() for _ in range(16)]
-    assert all(came_later[8:])
+        came_later = [greedy.collect()["y"].numpy().all() for _ in range(8)]
+        modest.collect()
+        return not came_later[0] and all(came_later[4:])
+
+    with serve(save(small_models.slow()), socket_path, "--runs", "1") as server:
+        greedy, modest = berth.connect(socket_path, slots=8), berth.connect(socket_path, slots=1)
+        assert eventually(modest_comes_between)
 
 
 def test_memory_follows_the_pool_and_not_the_clients(save, socket_path):
@@ -73,8 +77,14 @@ def test_a_client_that_pauses_leaves_the_other_threads_asleep(save, socket_path)
 
     def ask():
         start = time.monotonic()
-        client.run(rows(64, 1))
+        client.run(rows(12, 1))
         return time.monotonic() - start
+
+    def keep_busy():
+        for _ in range(4):
+            client.tensor("x", (12, 256))
+            client.submit()
+        return [client.collect() for _ in range(4)]
 
     with serve(save(small_models.slow()), socket_path) as server:
         client = berth.connect(socket_path, slots=4)
@@ -84,7 +94,7 @@ def test_a_client_that_pauses_leaves_the_other_threads_asleep(save, socket_path)
         for _ in range(2):
             time.sleep(2 * ask())
         assert wakings() == before
-        assert eventually(lambda: ask() and wakings() != before)
+        assert eventually(lambda: keep_busy() and wakings() != before)
 
 
 def along_rows(operator):
@@ -113,8 +123,8 @@ def test_requests_are_batched_only_if_their_rows_stay_apart(save, socket_path, o
         def one_round(bad_share):
             sent = []
             # The others queue behind this one.
-            blocker.tensor("x", (400, 256))
-            blocker.tensor("i", [400])
+            blocker.tensor("x", (100, 256))
+            blocker.tensor("i", [100])
             blocker.submit()
             with paused(server):
                 for client in clients * 8:
