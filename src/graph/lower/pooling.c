@@ -44,7 +44,7 @@ static void lower_pool(berth_planner *planner, const berth_node *node) {
     /* The largest integer stands for the largest value. */
     const float *scale =
         image.quantization ? berth_tensor_constant(&image.quantization->scale) : NULL;
-    if (!scale || !(*scale > 0) || image.type != BERTH_U8)
+    if (!scale || !(*scale > 0) || image.type != BERTH_U8 || !planner->options->quantized_steps)
         image = berth_lower_dequantize(planner, image);
     bool plain_mean = is_always_whole(&step.window.y, step.pooling) &&
                       is_always_whole(&step.window.x, step.pooling);
