@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from devkit import Feed
+from devkit.models import decoder
 
 Inputs = Callable[[np.random.Generator], list[Feed]]
 
@@ -41,6 +42,14 @@ def tokens(*lengths: int, batch: int = 1) -> Inputs:
             "token_type_ids": np.zeros((batch, length), np.int64),
         }
         for length in rng.permutation(lengths)
+    ]
+
+
+def continuation(length: int) -> Inputs:
+    caches = [f"{kind}_{layer}" for kind in ("keys", "values") for layer in range(decoder.LAYERS)]
+    return lambda rng: [
+        {"input_ids": rng.integers(0, decoder.VOCABULARY, (1, length))}
+        | {name: rng.standard_normal(decoder.CACHE_SHAPE, np.float32) for name in caches}
     ]
 
 
@@ -96,6 +105,7 @@ WIDE = [
 
 def _converted(conversion: str, *names: str) -> list[Case]:
     inputs = {case.name: case.inputs for case in SUITE + WIDE}
+    inputs |= {"decoder-prompt": continuation(64), "decoder-token": continuation(1)}
     return [Case(f"{name}.{conversion}", inputs[name], original=name) for name in names]
 
 
@@ -105,6 +115,9 @@ QUANTISED = [
     *_converted("dynamic", "vit-s", "minilm"),
     Case("all-minilm-l6-v2-int8", tokens(128), original="all-minilm-l6-v2"),
     *_converted("int8", "resnet50", "detector", "unet", "efficientnet-b0", "densenet121", "vit-s"),
+    *_converted("4bit", "minilm", "decoder-prompt", "decoder-token"),
+    *_converted("4bit-fp32", "minilm", "decoder-token"),
+    *_converted("8bit", "minilm", "decoder-token"),
     *_converted("float16", "resnet50", "vit-s"),
 ]
 

@@ -1,5 +1,6 @@
 """The same model as people also ship it: in float16, quantised, or taking bytes."""
 
+import logging
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -9,6 +10,7 @@ import onnx
 from numpy.typing import DTypeLike
 from onnx import helper, numpy_helper
 from onnxruntime import quantization
+from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
 from onnxruntime.transformers.float16 import convert_float_to_float16
 
 from devkit import Feed
@@ -64,6 +66,14 @@ def in_int8(model: bytes, feed: Feed | None = None, **options: Any) -> bytes:
         else:
             quantization.quantize_dynamic(source, result, **options)
         return result.read_bytes()
+
+
+def in_blocks(model: bytes, **options: Any) -> bytes:
+    """Its matrices become MatMulNBits, by ONNX Runtime's tool."""
+    logging.getLogger(MatMulNBitsQuantizer.__module__).setLevel(logging.WARNING)
+    quantizer = MatMulNBitsQuantizer(onnx.load_from_string(model), **options)
+    quantizer.process()
+    return bytes(quantizer.model.model.SerializeToString())
 
 
 def taking_bytes(model: bytes, feed: Feed) -> tuple[bytes, Feed]:

@@ -11,6 +11,7 @@ from huggingface_hub import hf_hub_download
 
 from devkit import ROOT
 from devkit.builder import GraphBuilder, random_weight
+from devkit.models import decoder
 from devkit.models.detr import detr
 from devkit.models.resnet import RandomWeights, TimmWeights, resnet
 
@@ -36,6 +37,8 @@ BUILT: dict[str, Callable[[], bytes]] = {
     ),
     "resnet50-imagenet": lambda: resnet(50, TimmWeights("timm/resnet50.a1_in1k")),
     "detr-coco": lambda: detr(448, 256),
+    "decoder-prompt": lambda: decoder.decoder(64),
+    "decoder-token": lambda: decoder.decoder(1),
     "three-nodes": _three_nodes,
 }
 

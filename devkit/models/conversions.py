@@ -6,7 +6,7 @@ import numpy as np
 import onnx
 from onnxruntime.quantization import QuantFormat, QuantType
 
-from devkit.variants import in_half, in_int8
+from devkit.variants import in_blocks, in_half, in_int8
 
 
 def _static(model: bytes, activations: QuantType, form: QuantFormat = QuantFormat.QDQ) -> bytes:
@@ -22,5 +22,8 @@ CONVERSIONS: dict[str, Callable[[bytes], bytes]] = {
     "int8": lambda model: _static(model, QuantType.QInt8),
     "qlinear": lambda model: _static(model, QuantType.QUInt8, QuantFormat.QOperator),
     "dynamic": lambda model: in_int8(model, per_channel=True),
+    "4bit": lambda model: in_blocks(model, block_size=32, accuracy_level=4),
+    "4bit-fp32": lambda model: in_blocks(model, block_size=32),
+    "8bit": lambda model: in_blocks(model, bits=8, block_size=32, accuracy_level=4),
     "float16": lambda model: in_half(model, {}, keep_io_types=True)[0],
 }

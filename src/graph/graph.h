@@ -2,6 +2,7 @@
 #ifndef BERTH_GRAPH_GRAPH_H
 #define BERTH_GRAPH_GRAPH_H
 
+#include "base/blocks.h"
 #include "base/compute.h"
 #include "base/status.h"
 #include "graph/pool.h"
@@ -28,6 +29,7 @@ typedef struct berth_value {
     int rank;                     /* or BERTH_UNKNOWN */
     int64_t dims[BERTH_MAX_RANK]; /* each may be BERTH_UNKNOWN */
     bool constant;
+    bool widened;     /* the model has it in a narrower type */
     bool supplied;    /* the application has replaced its initializer */
     const void *data; /* of a constant; NULL once only packed copies of it are used */
     /* Where that data also lies, if it is external. */
@@ -65,6 +67,8 @@ typedef struct berth_numerics {
     int winograd_points;     /* the most along an axis of a tile */
     bool filter_in_16_bits;  /* products with its constant filter */
     bool dynamic_in_16_bits; /* products of two computed tensors, as in attention */
+    bool filter_in_7_bits;   /* its integers, less their zero points, lie from -64 to 64 */
+    bool input_in_8_bits;    /* as its model allows, for a filter that is quantised in blocks */
     /* Optional, as [group][tap][channel]: for 16-bit products, the input is multiplied by these
      * powers of two, and the filter is divided by them. */
     const float *balance;
@@ -83,6 +87,8 @@ struct berth_node {
     berth_numerics numerics;
     /* Of a filter of integers: a constant, with one element or one for each output. Optional. */
     const berth_value *filter_zero_point;
+    /* Of a filter that is quantised in blocks. Its data lasts until the filter is packed. */
+    const berth_block_matrix *filter_blocks;
     /* Added to a quantisation's zero point, where a signed tensor is stored unsigned. */
     float zero_point_offset;
     /* The device's packed form of the node's constant filter. */

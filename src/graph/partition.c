@@ -1,6 +1,7 @@
 #include "graph/partition.h"
 
 #include "graph/operator.h"
+#include "graph/qlinear.h"
 #include "graph/quantized_graph.h"
 #include "graph/storage.h"
 
@@ -139,13 +140,19 @@ static berth_status decline_what_gains_nothing(const partition *state) {
     return BERTH_OK;
 }
 
-/* By name, since the operators that we lack count too. */
-static bool is_quantized(const berth_node *node) {
+static bool reads_dequantized(const berth_node *node) {
     for (int i = 0; i < node->input_count; i++)
         if (node->inputs[i] && berth_node_is(node->inputs[i]->producer, "DequantizeLinear"))
             return true;
-    return converts_quantized(node) || strstr(node->type, "QLinear") ||
-           berth_node_is(node, "QGemm") || strstr(node->type, "Integer");
+    return false;
+}
+
+/* By name, since the operators that we lack count too. */
+static bool is_quantized(const berth_node *node) {
+    return reads_dequantized(node) || converts_quantized(node) || strstr(node->type, "QLinear") ||
+           strstr(node->type, "Integer") || strstr(node->type, "DynamicQuantize") ||
+           berth_word_index(node->type, "QGemm QAttention QEmbedLayerNormalization") !=
+               BERTH_UNKNOWN;
 }
 
 /* The host converts constants when the model loads. */
@@ -154,10 +161,30 @@ static bool can_hold(const berth_abilities *abilities, const berth_value *value)
            abilities->converted_types >> value->type & 1;
 }
 
+/* For each value: whether anything but a cast to floats reads it. */
+static bool *find_exact_reads(berth_graph *graph) {
+    bool *exact = berth_pool_allocate(&graph->pool, graph->value_count, sizeof *exact);
+    for (size_t i = 0; exact && i < graph->node_count; i++) {
+        const berth_node *node = &graph->nodes[i];
+        const bool casts = berth_node_is(node, "Cast") && node->outputs[0]->type == BERTH_F32;
+        for (int j = 0; j < node->input_count && !casts; j++)
+            if (node->inputs[j])
+                exact[node->inputs[j] - graph->values] = true;
+    }
+    return exact;
+}
+
+/* Floats may stand in for integer sums that the model only turns into floats. */
+static const char *objection_to_sums(const berth_abilities *abilities, const berth_node *node,
+                                     bool read_exactly) {
+    if (abilities->quantized_in_integers && berth_node_suits_integers(node))
+        return NULL;
+    return read_exactly || node->outputs[0]->is_output
+               ? "this device lacks an integer kernel for it"
+               : berth_qlinear_objection(node);
+}
+
 static const char *objection_of_device(const berth_abilities *abilities, const berth_node *node) {
-    if (node->op->flags & BERTH_INTEGER_PRODUCT &&
-        !(abilities->quantized_in_integers && berth_node_suits_integers(node)))
-        return "this device lacks an integer kernel for it";
     for (int i = 0; i < node->input_count + node->output_count; i++)
         if (!can_hold(abilities, i < node->input_count ? node->inputs[i]
                                                        : node->outputs[i - node->input_count]))
@@ -189,7 +216,8 @@ berth_status berth_graph_partition(berth_graph *graph, const berth_abilities *ab
                                    bool everything, berth_placement *placements) {
     partition state = {graph, placements,
                        berth_pool_allocate(&graph->pool, graph->node_count, sizeof(bool))};
-    if (!state.plannable)
+    const bool *read_exactly = find_exact_reads(graph);
+    if (!state.plannable || !read_exactly)
         return BERTH_OUT_OF_MEMORY;
     for (size_t i = 0; i < graph->node_count; i++) {
         berth_node *node = &graph->nodes[i];
@@ -197,6 +225,9 @@ berth_status berth_graph_partition(berth_graph *graph, const berth_abilities *ab
             placements[i].objection = berth_node_resolve(node);
         if (!placements[i].objection)
             placements[i].objection = objection_of_device(abilities, node);
+        if (!placements[i].objection && node->op->flags & BERTH_INTEGER_PRODUCT)
+            placements[i].objection =
+                objection_to_sums(abilities, node, read_exactly[node->outputs[0] - graph->values]);
     }
     const bool quantized = takes_quantized(&state, abilities);
     for (size_t i = 0; i < graph->node_count; i++) {
@@ -205,7 +236,7 @@ berth_status berth_graph_partition(berth_graph *graph, const berth_abilities *ab
             placements[i].objection = "ORT runs it as an integer kernel";
         node->op = placements[i].objection ? NULL : node->op;
         /* A kernel that stands alone would not see its filter's integers. */
-        placements[i].alone &= !is_quantized(node);
+        placements[i].alone &= !reads_dequantized(node);
         place_node(&state, node);
     }
     return everything ? BERTH_OK : decline_what_gains_nothing(&state);

@@ -61,6 +61,18 @@ berth_tensor berth_planner_tensor(berth_planner *planner, const berth_value *val
     return floats;
 }
 
+berth_tensor berth_planner_rows(berth_planner *planner, int index, berth_tensor indices) {
+    const berth_value *value = berth_node_input(planner->node, index);
+    berth_tensor table = value ? planner->tensors[value - planner->graph->values] : BERTH_ABSENT;
+    const berth_quantization *quantization = table.quantization;
+    if (!quantization || !berth_quantization_is_uniform(quantization))
+        return berth_lower_lookup(planner, berth_planner_input(planner, index), 0, indices);
+    table.quantization = NULL;
+    berth_tensor rows = berth_lower_lookup(planner, table, 0, indices);
+    rows.quantization = quantization;
+    return berth_lower_dequantize(planner, rows);
+}
+
 berth_tensor berth_planner_optional(berth_planner *planner, int index) {
     const berth_value *value = berth_node_input(planner->node, index);
     return value ? berth_planner_tensor(planner, value) : (berth_tensor){0};

@@ -48,6 +48,8 @@ berth_tensor berth_planner_tensor(berth_planner *planner, const berth_value *val
 berth_tensor berth_planner_input(berth_planner *planner, int index);
 /* With no buffer where it is left out. */
 berth_tensor berth_planner_optional(berth_planner *planner, int index);
+/* Some rows of an input. Of a quantised table, only those become floats. */
+berth_tensor berth_planner_rows(berth_planner *planner, int index, berth_tensor indices);
 /* Row-major elements of an input that the operator plans from. */
 const void *berth_planner_elements(berth_planner *planner, int index, int64_t *count);
 /* From the attribute if there is one, else from the input; empty if there is neither. */
@@ -159,6 +161,12 @@ berth_tensor berth_lower_quantize(berth_planner *planner, berth_tensor x, berth_
 /* The same, for a device whose steps take the result. Where it can, x's own step writes it. */
 berth_tensor berth_lower_store_quantized(berth_planner *planner, berth_tensor x, berth_element type,
                                          const berth_quantization *quantization);
+/* Looks up each byte in a table of 256, which outlives the schedule. */
+berth_tensor berth_lower_table(berth_planner *planner, berth_tensor x, berth_element type,
+                               const uint8_t *table);
+/* A scale or a zero point for each block along an axis, repeated to the axis's length. */
+berth_tensor berth_lower_blocks(berth_planner *planner, berth_tensor given, const berth_tensor *x,
+                                int axis, int64_t block);
 /* Arithmetic in floats, done while planning if both are small constants. The result is shared. */
 berth_tensor berth_lower_folded(berth_planner *planner, berth_function_kind kind, berth_tensor a,
                                 berth_tensor b);

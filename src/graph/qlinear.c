@@ -1,54 +1,95 @@
 #include "graph/qlinear.h"
 
 #include "graph/planner.h"
+#include "graph/quantized_graph.h"
 
 #include <string.h>
 
-/* An operand takes this many inputs, in this order. */
-enum { DATA, SCALE, ZERO_POINT, OPERAND_INPUTS };
-/* Where the second operand's scale is. */
-enum { SECOND_SCALE = OPERAND_INPUTS + SCALE };
+/* Which of an operator's inputs make one of the plain operator's. */
+typedef struct operand {
+    int data;
+    int scale, zero_point; /* 0 where it has none */
+} operand;
 
-/* Where an operator has its inputs. */
+enum { MOST_OPERANDS = 8, OPERAND_INPUTS = 3 };
+
+typedef enum form {
+    QUANTIZED_OUTPUT, /* unless its scale is left out */
+    FLOAT_OUTPUT,
+    DYNAMIC_INPUT, /* it quantises its first input itself */
+    BARE_SUMS,
+} form;
+
 typedef struct signature {
-    const char *plain_type;
-    int first_operand;
-    int operands;     /* 0 if they fill the rest of its inputs */
-    int output_scale; /* and its zero point after it; left out if the output is of floats */
-    int bias;         /* 0 if it has none */
+    const char *type, *plain_type;
+    int operand_count; /* 0 if those like the first fill the rest of its inputs */
+    operand operands[MOST_OPERANDS];
+    form form;
+    int output_scale; /* and its zero point after it */
+    int bias;         /* in units of the sums; 0 if it has none */
 } signature;
 
-enum { CONV, MATMUL, GEMM, ADD, MUL, CONCAT, SIGMOID, LEAKY_RELU, SOFTMAX, POOL, GLOBAL_POOL };
-
+/* clang-format off */
+#define UNARY 1, {{0, 1, 2}}, .output_scale = 3
+#define BINARY 2, {{0, 1, 2}, {3, 4, 5}}
 static const signature signatures[] = {
-    [CONV] = {"Conv", .operands = 2, .output_scale = 6, .bias = 8},
-    [MATMUL] = {"MatMul", .operands = 2, .output_scale = 6},
-    [GEMM] = {"Gemm", .operands = 2, .output_scale = 7, .bias = 6},
-    [ADD] = {"Add", .operands = 2, .output_scale = 6},
-    [MUL] = {"Mul", .operands = 2, .output_scale = 6},
-    [CONCAT] = {"Concat", .first_operand = 2},
-    [SIGMOID] = {"Sigmoid", .operands = 1, .output_scale = 3},
-    [LEAKY_RELU] = {"LeakyRelu", .operands = 1, .output_scale = 3},
-    [SOFTMAX] = {"Softmax", .operands = 1, .output_scale = 3},
-    [POOL] = {"AveragePool", .operands = 1, .output_scale = 3},
-    [GLOBAL_POOL] = {"GlobalAveragePool", .operands = 1, .output_scale = 3},
+    {"QLinearConv", "Conv", BINARY, .output_scale = 6, .bias = 8},
+    {"QLinearMatMul", "MatMul", BINARY, .output_scale = 6},
+    {"QGemm", "Gemm", BINARY, .output_scale = 7, .bias = 6},
+    {"QLinearAdd", "Add", BINARY, .output_scale = 6},
+    {"QLinearMul", "Mul", BINARY, .output_scale = 6},
+    {"QLinearConcat", "Concat", 0, {{2, 3, 4}}},
+    {"QLinearSigmoid", "Sigmoid", UNARY},
+    {"QLinearLeakyRelu", "LeakyRelu", UNARY},
+    {"QLinearSoftmax", "Softmax", UNARY},
+    {"QLinearAveragePool", "AveragePool", UNARY},
+    {"QLinearGlobalAveragePool", "GlobalAveragePool", UNARY},
+    /* Our MatMul adds a third input. */
+    {"MatMulIntegerToFloat", "MatMul", 3, {{0, 2, 4}, {1, 3, 5}, {6}}, FLOAT_OUTPUT},
+    {"DynamicQuantizeMatMul", "MatMul", 3, {{0}, {1, 2, 3}, {4}}, DYNAMIC_INPUT},
+    {"QAttention", "Attention", 5, {{0, 3, 6}, {1, 4, 7}, {2}, {5}, {8}}, FLOAT_OUTPUT},
+    {"QEmbedLayerNormalization", "EmbedLayerNormalization", 8,
+     {{0}, {1}, {2, 8, 13}, {3, 9, 14}, {4, 10, 15}, {5, 11, 16}, {6, 12, 17}, {7}}, FLOAT_OUTPUT},
+    {"MatMulInteger", "MatMul", 2, {{0, 0, 2}, {1, 0, 3}}, BARE_SUMS},
+    {"ConvInteger", "Conv", 2, {{0, 0, 2}, {1, 0, 3}}, BARE_SUMS},
 };
+/* clang-format on */
+
+static const signature *signature_of(const berth_node *node) {
+    const signature *found = signatures;
+    while (!berth_node_is(node, found->type))
+        found++;
+    return found;
+}
 
 static int operand_count(const berth_node *node) {
-    const signature *form = &signatures[node->op->variant];
-    return form->operands ? form->operands
-                          : (node->input_count - form->first_operand) / OPERAND_INPUTS;
+    const signature *of = signature_of(node);
+    return of->operand_count ? of->operand_count
+                             : (node->input_count - of->operands->data) / OPERAND_INPUTS;
 }
 
-static berth_value *operand_input(const berth_node *node, int operand, int which) {
-    const int first = signatures[node->op->variant].first_operand;
-    return berth_node_input(node, first + operand * OPERAND_INPUTS + which);
+typedef struct operand_values {
+    berth_value *data, *scale, *zero_point;
+    bool quantized;
+} operand_values;
+
+static operand_values operand_of(const berth_node *node, int index) {
+    const signature *of = signature_of(node);
+    const operand *places = &of->operands[of->operand_count ? index : 0];
+    const int offset = of->operand_count ? 0 : index * OPERAND_INPUTS;
+    return (operand_values){berth_node_input(node, places->data + offset),
+                            places->scale ? berth_node_input(node, places->scale + offset) : NULL,
+                            places->zero_point ? berth_node_input(node, places->zero_point + offset)
+                                               : NULL,
+                            places->zero_point > 0};
 }
 
-/* A node of one of ONNX's own operators, with the attributes of `like` and no edges. */
+/* With the attributes of `like`, and no edges. */
 static berth_node plain_node(const berth_node *like, const char *type) {
+    const bool microsoft =
+        berth_word_index(type, "Attention EmbedLayerNormalization") != BERTH_UNKNOWN;
     berth_node node = {.name = like->name,
-                       .domain = "",
+                       .domain = microsoft ? "com.microsoft" : "",
                        .type = type,
                        .version = (int)berth_node_int(like, "opset", BERTH_NEWEST_OPSET),
                        .attributes = like->attributes,
@@ -57,22 +98,31 @@ static berth_node plain_node(const berth_node *like, const char *type) {
     return node;
 }
 
-static const char *objection_to_qlinear(const berth_node *node) {
-    const signature *form = &signatures[node->op->variant];
-    berth_node plain = plain_node(node, form->plain_type);
+static bool suits_operand(const berth_value *parameter, bool is_filter) {
+    return !parameter || berth_value_count(parameter) == 1 || (is_filter && parameter->rank == 1);
+}
+
+const char *berth_qlinear_objection(const berth_node *node) {
+    const signature *of = signature_of(node);
+    berth_node plain = plain_node(node, of->plain_type);
+    berth_value *inputs[MOST_OPERANDS] = {0};
     if (berth_node_int(node, "channels_last", 0))
         return "its channels come last";
-    if (!berth_node_input(node, form->output_scale) && node->outputs[0]->type != BERTH_F32)
+    if (of->form == QUANTIZED_OUTPUT && !berth_node_input(node, of->output_scale) &&
+        node->outputs[0]->type != BERTH_F32)
         return "it lacks its output's scale";
     for (int i = 0; i < berth_max(operand_count(node), 1); i++) {
-        const berth_value *scale = operand_input(node, i, SCALE);
-        if (!operand_input(node, i, DATA) || !scale)
+        const operand_values given = operand_of(node, i);
+        const bool is_filter = i == 1 && plain.op->filter;
+        if (given.data ? given.quantized && !given.scale && of->form != BARE_SUMS
+                       : of->form == QUANTIZED_OUTPUT)
             return "it lacks an operand or a scale";
-        if (berth_value_count(scale) != 1 && !(i == 1 && plain.op->filter && scale->rank == 1))
+        if (!suits_operand(given.scale, is_filter) || !suits_operand(given.zero_point, is_filter))
             return "Berth takes several scales only for the outputs of weights";
+        inputs[berth_min(i, MOST_OPERANDS - 1)] = given.data;
     }
-    plain.inputs = (berth_value *[]){operand_input(node, 0, DATA), operand_input(node, 1, DATA)};
-    plain.input_count = 2;
+    plain.inputs = inputs;
+    plain.input_count = (int)berth_min(operand_count(node), MOST_OPERANDS);
     return plain.op->objection ? plain.op->objection(&plain) : NULL;
 }
 
@@ -87,111 +137,177 @@ static void lower_bias(berth_planner *planner, const berth_node *node) {
 
 static const berth_operator bias_operator = {"Mul", .lower = lower_bias};
 
-static berth_value *floats_like(berth_graph *graph, const berth_value *like) {
+static berth_value *value_like(berth_graph *graph, const berth_value *like, berth_element type) {
     berth_value *value = &graph->values[graph->value_count++];
-    *value = (berth_value){.name = like->name, .type = BERTH_F32, .rank = like->rank};
+    *value = (berth_value){.name = like->name, .type = type, .rank = like->rank};
     memcpy(value->dims, like->dims, sizeof value->dims);
     return value;
 }
 
-/* The node's list of inputs has room for its output. */
-static berth_value *append(berth_graph *graph, berth_node node, berth_value *output) {
-    node.outputs = node.inputs + node.input_count;
-    node.outputs[0] = output;
-    node.output_count = 1;
-    graph->nodes[graph->node_count++] = node;
-    return output;
+/* A constant, if it is given its data. */
+static berth_value *new_scalar(berth_graph *graph, const char *name, berth_element type,
+                               const void *data) {
+    berth_value *value = value_like(graph, &(berth_value){name}, type);
+    value->constant = data;
+    value->data = data;
+    return value;
 }
 
-/* Of a node with three inputs, and then its output. */
-typedef berth_value *edges[OPERAND_INPUTS + 1];
+/* Three inputs, and as many outputs. */
+typedef berth_value *edges[2 * OPERAND_INPUTS];
 
-static berth_node with_inputs(berth_node node, edges room, berth_value *first, berth_value *second,
-                              berth_value *third) {
-    room[0] = first;
-    room[1] = second;
-    room[2] = third;
-    node.inputs = room;
-    node.input_count = OPERAND_INPUTS;
+/* The nodes that are made for one, but for its plain operator. */
+typedef struct expansion {
+    berth_graph *graph;
+    berth_node conversion; /* has their name and attributes */
+    edges *room;
+} expansion;
+
+static berth_node *append(expansion *state, const char *type, operand_values from,
+                          berth_value *output) {
+    berth_node *node = &state->graph->nodes[state->graph->node_count++];
+    *node = plain_node(&state->conversion, type);
+    node->inputs = *state->room++;
+    node->inputs[0] = from.data;
+    node->inputs[1] = from.scale;
+    node->inputs[2] = from.zero_point;
+    node->input_count = from.scale ? OPERAND_INPUTS : 1;
+    node->outputs = node->inputs + OPERAND_INPUTS;
+    node->outputs[0] = output;
+    node->output_count = 1;
     return node;
 }
 
-static berth_status expand(berth_graph *graph, const berth_node *node) {
-    const signature *form = &signatures[node->op->variant];
-    const int operands = operand_count(node);
-    berth_node plain = plain_node(node, form->plain_type);
-    edges *room = berth_pool_allocate(&graph->pool, (size_t)operands + 2, sizeof *room);
-    plain.inputs = berth_pool_allocate(&graph->pool, (size_t)operands + 2, sizeof(berth_value *));
-    berth_attribute *axis = berth_pool_allocate(&graph->pool, 1, sizeof *axis);
-    if (!room || !plain.inputs || !axis)
-        return BERTH_OUT_OF_MEMORY;
+static operand_values quantize_dynamically(expansion *state, berth_value *x) {
+    const operand_values made = {value_like(state->graph, x, BERTH_U8),
+                                 new_scalar(state->graph, x->name, BERTH_F32, NULL),
+                                 new_scalar(state->graph, x->name, BERTH_U8, NULL), true};
+    berth_node *node = append(state, "DynamicQuantizeLinear", (operand_values){x}, made.data);
+    node->outputs[node->output_count++] = made.scale;
+    node->outputs[node->output_count++] = made.zero_point;
+    return made;
+}
+
+static berth_value *plain_input(expansion *state, const berth_node *node, int index) {
+    /* These cancel. With a scale of 1, the weights would look like those that models count with. */
+    static const float scales_of_sums[] = {256, 1.0F / 256};
+    const form kind = signature_of(node)->form;
+    operand_values given = operand_of(node, index);
+    if (kind == DYNAMIC_INPUT && index == 0)
+        given = quantize_dynamically(state, given.data);
+    if (kind == BARE_SUMS)
+        given.scale = new_scalar(state->graph, node->name, BERTH_F32, &scales_of_sums[index > 0]);
+    if (!given.data || !given.quantized)
+        return given.data;
+    return *append(state, "DequantizeLinear", given,
+                   value_like(state->graph, given.data, BERTH_F32))
+                ->outputs;
+}
+
+/* More than the nodes or the values that it makes. */
+static size_t room_for(const berth_node *node) {
+    return (size_t)operand_count(node) + 5;
+}
+
+/* `sums` gets the floats that stand in for bare sums. */
+static berth_status expand(berth_graph *graph, const berth_node *node, berth_value **sums) {
+    const signature *of = signature_of(node);
     /* Only weights have a scale for each entry of an axis: that of their outputs. */
     static const int64_t first_or_last[] = {0, -1};
-    const bool last = node->op->variant != CONV && !berth_node_int(node, "transB", 0);
-    *axis = (berth_attribute){"axis", BERTH_ATTRIBUTE_INTS, 1, &first_or_last[last]};
-    const berth_node conversion = {.name = node->name, .attributes = axis, .attribute_count = 1};
+    const bool last = !strstr(node->type, "Conv") && !berth_node_int(node, "transB", 0);
+    const berth_attribute axis = {"axis", BERTH_ATTRIBUTE_INTS, 1, &first_or_last[last]};
+    expansion state = {graph,
+                       {.name = node->name,
+                        .attributes = berth_pool_copy(&graph->pool, &axis, sizeof axis),
+                        .attribute_count = 1},
+                       berth_pool_allocate(&graph->pool, room_for(node), sizeof(edges))};
+    berth_node plain = plain_node(node, of->plain_type);
+    plain.inputs = berth_pool_allocate(&graph->pool, room_for(node), sizeof(berth_value *));
+    if (!state.room || !state.conversion.attributes || !plain.inputs)
+        return BERTH_OUT_OF_MEMORY;
 
-    for (int i = 0; i < operands; i++) {
-        berth_value *data = operand_input(node, i, DATA);
-        berth_node dequantize =
-            with_inputs(plain_node(&conversion, "DequantizeLinear"), *room++, data,
-                        operand_input(node, i, SCALE), operand_input(node, i, ZERO_POINT));
-        plain.inputs[plain.input_count++] = append(graph, dequantize, floats_like(graph, data));
-    }
-    berth_value *bias = form->bias ? berth_node_input(node, form->bias) : NULL;
+    for (int i = 0; i < operand_count(node); i++)
+        plain.inputs[plain.input_count++] = plain_input(&state, node, i);
+    berth_value *bias = of->bias ? berth_node_input(node, of->bias) : NULL;
     if (bias) {
-        berth_node scaling = with_inputs(plain_node(node, bias_operator.type), *room++, bias,
-                                         node->inputs[SCALE], node->inputs[SECOND_SCALE]);
-        scaling.op = &bias_operator;
-        plain.inputs[plain.input_count++] = append(graph, scaling, floats_like(graph, bias));
+        const operand_values factors = {bias, operand_of(node, 0).scale, operand_of(node, 1).scale};
+        berth_node *scaling = append(&state, "Mul", factors, value_like(graph, bias, BERTH_F32));
+        scaling->op = &bias_operator;
+        scaling->attributes = node->attributes;
+        scaling->attribute_count = node->attribute_count;
+        plain.inputs[plain.input_count++] = scaling->outputs[0];
     }
-    berth_value *output = node->outputs[0];
-    berth_value *scale = berth_node_input(node, form->output_scale);
-    berth_value *floats = append(graph, plain, scale ? floats_like(graph, output) : output);
-    if (scale)
-        append(graph,
-               with_inputs(plain_node(&conversion, "QuantizeLinear"), *room, floats, scale,
-                           berth_node_input(node, form->output_scale + 1)),
-               output);
+    operand_values result = {0};
+    if (of->form == QUANTIZED_OUTPUT)
+        result = (operand_values){NULL, berth_node_input(node, of->output_scale),
+                                  berth_node_input(node, of->output_scale + 1)};
+    plain.outputs = node->outputs;
+    plain.output_count = node->output_count;
+    if (result.scale || of->form == BARE_SUMS) {
+        plain.outputs = plain.inputs + plain.input_count;
+        plain.outputs[0] = result.data = value_like(graph, node->outputs[0], BERTH_F32);
+    }
+    graph->nodes[graph->node_count++] = plain;
+    if (result.data)
+        append(&state, result.scale ? "QuantizeLinear" : "Cast", result, node->outputs[0]);
+    *sums = of->form == BARE_SUMS ? result.data : NULL;
     return BERTH_OK;
 }
 
-berth_status berth_graph_expand_qlinear(berth_graph *graph) {
+static bool is_expanded(const berth_node *node, const berth_schedule_options *options) {
+    return node->op->flags & BERTH_QLINEAR ||
+           (node->op->flags & BERTH_INTEGER_PRODUCT &&
+            !(options->quantized_steps && berth_node_suits_integers(node)));
+}
+
+berth_status berth_graph_expand_qlinear(berth_graph *graph, const berth_schedule_options *options) {
     const berth_node *const nodes = graph->nodes;
     const berth_node *const end = nodes + graph->node_count;
     size_t more = 0;
     for (const berth_node *node = nodes; node < end; node++)
-        more += node->op->flags & BERTH_QLINEAR ? (size_t)operand_count(node) + 2 : 0;
+        more += is_expanded(node, options) ? room_for(node) : 0;
     if (more == 0)
         return BERTH_OK;
-    BERTH_TRY(berth_graph_begin_rewrite(graph, more));
-    for (const berth_node *node = nodes; node < end; node++)
-        if (node->op->flags & BERTH_QLINEAR)
-            BERTH_TRY(expand(graph, node));
+    berth_value **sums =
+        berth_pool_allocate(&graph->pool, graph->value_count, sizeof(berth_value *));
+    BERTH_TRY(sums ? berth_graph_begin_rewrite(graph, more) : BERTH_OUT_OF_MEMORY);
+    for (const berth_node *node = nodes; node < end; node++) {
+        berth_value *floats = sums[node->inputs[0] - graph->values];
+        if (floats && berth_node_is(node, "Cast") && node->outputs[0]->type == BERTH_F32)
+            node->inputs[0] = floats;
+        if (is_expanded(node, options))
+            BERTH_TRY(expand(graph, node, &sums[node->outputs[0] - graph->values]));
         else
             graph->nodes[graph->node_count++] = *node;
+    }
     return BERTH_OK;
 }
 
-#define QLINEAR(type, version, attributes, domain, form)                      \
-    {                                                                         \
-        type, version, attributes, BERTH_ANY_TYPE | BERTH_QLINEAR | (domain), \
-            .objection = objection_to_qlinear, .variant = (form)              \
+#define QLINEAR(type, version, attributes, flags)                            \
+    {                                                                        \
+        type, version, attributes, BERTH_ANY_TYPE | BERTH_QLINEAR | (flags), \
+            .objection = berth_qlinear_objection                             \
     }
+#define MICROSOFT(type, attributes) QLINEAR(type, 1, attributes, BERTH_MICROSOFT)
 
 const berth_operator berth_qlinear_operators[] = {
-    QLINEAR("QLinearConv", 10, "auto_pad dilations kernel_shape pads strides group", 0, CONV),
-    QLINEAR("QLinearMatMul", 10, "", 0, MATMUL),
-    QLINEAR("QGemm", 1, "alpha transA transB", BERTH_MICROSOFT, GEMM),
-    QLINEAR("QLinearAdd", 1, "", BERTH_MICROSOFT, ADD),
-    QLINEAR("QLinearMul", 1, "", BERTH_MICROSOFT, MUL),
-    QLINEAR("QLinearConcat", 1, "axis", BERTH_MICROSOFT, CONCAT),
-    QLINEAR("QLinearSigmoid", 1, "", BERTH_MICROSOFT, SIGMOID),
-    QLINEAR("QLinearLeakyRelu", 1, "alpha", BERTH_MICROSOFT, LEAKY_RELU),
-    QLINEAR("QLinearSoftmax", 1, "axis opset", BERTH_MICROSOFT, SOFTMAX),
-    QLINEAR("QLinearAveragePool", 1,
-            "auto_pad kernel_shape pads strides ceil_mode count_include_pad channels_last",
-            BERTH_MICROSOFT, POOL),
-    QLINEAR("QLinearGlobalAveragePool", 1, "channels_last", BERTH_MICROSOFT, GLOBAL_POOL),
+    QLINEAR("QLinearConv", 10, "auto_pad dilations kernel_shape pads strides group", 0),
+    QLINEAR("QLinearMatMul", 10, "", 0),
+    MICROSOFT("QGemm", "alpha transA transB"),
+    MICROSOFT("QLinearAdd", ""),
+    MICROSOFT("QLinearMul", ""),
+    MICROSOFT("QLinearConcat", "axis"),
+    MICROSOFT("QLinearSigmoid", ""),
+    MICROSOFT("QLinearLeakyRelu", "alpha"),
+    MICROSOFT("QLinearSoftmax", "axis opset"),
+    MICROSOFT("QLinearAveragePool",
+              "auto_pad kernel_shape pads strides ceil_mode count_include_pad channels_last"),
+    MICROSOFT("QLinearGlobalAveragePool", "channels_last"),
+    MICROSOFT("MatMulIntegerToFloat", ""),
+    MICROSOFT("DynamicQuantizeMatMul", ""),
+    MICROSOFT(
+        "QAttention",
+        "num_heads scale mask_filter_value unidirectional do_rotary past_present_share_buffer"),
+    QLINEAR("QEmbedLayerNormalization", 1, "epsilon", BERTH_MICROSOFT | BERTH_MANY_OUTPUTS),
     {0},
 };

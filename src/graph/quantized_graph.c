@@ -58,7 +58,8 @@ bool berth_node_suits_integers(const berth_node *node) {
                suits_filter(node, weights, berth_node_input(node, FILTER_ZERO_POINT));
     const berth_node *input = dequantizer_of(berth_node_input(node, 0));
     const berth_node *filter = dequantizer_of(weights);
-    if (!input || !filter || berth_word_index(node->type, "Conv MatMul Gemm") == BERTH_UNKNOWN ||
+    if (!input || !filter || node->input_count > BERTH_FILTER_SCALE_INPUT + 1 ||
+        berth_word_index(node->type, "Conv MatMul Gemm Attention") == BERTH_UNKNOWN ||
         !is_byte(input->inputs[DATA]) || !is_single(input->inputs[SCALE]) ||
         !is_single(berth_node_input(input, ZERO_POINT)))
         return false;
@@ -98,7 +99,7 @@ static berth_status fold_filter(berth_graph *graph, const berth_schedule_options
                                 berth_value *weights) {
     const berth_node *node = weights->producer;
     berth_operand floats = {0};
-    BERTH_TRY(berth_node_evaluate(graph, node, options, &graph->widened, &floats));
+    BERTH_TRY(berth_node_evaluate(node, options, &graph->widened, &floats));
     weights->constant = true;
     weights->data = floats.data;
     weights->rank = (int)floats.rank;

@@ -104,28 +104,46 @@ berth_status berth_schedule_build(const berth_graph *graph, const berth_operand 
     return planner.status;
 }
 
-static __attribute__((noinline)) void try_evaluating(berth_planner *planner, berth_tensor *result) {
-    if (setjmp(planner->failure) != 0)
-        return;
-    const berth_node *node = planner->node;
-    planner->tensors =
-        berth_planner_allocate(planner, planner->graph->value_count, sizeof(berth_tensor));
+/* In a graph of its own, so that the cost does not grow with the model's. */
+static void evaluate_alone(berth_planner *planner, berth_tensor *result) {
+    berth_node *node = berth_planner_allocate(planner, 1, sizeof *node);
+    berth_graph *graph = berth_planner_allocate(planner, 1, sizeof *graph);
+    *node = *planner->node;
+    const size_t count = (size_t)node->input_count + 1;
+    berth_value **edges = berth_planner_allocate(planner, count, sizeof(berth_value *));
+    graph->values = berth_planner_allocate(planner, count, sizeof(berth_value));
+    for (int i = 0; i <= node->input_count; i++) {
+        const berth_value *value = i < node->input_count ? node->inputs[i] : node->outputs[0];
+        if (value)
+            *(edges[i] = &graph->values[i]) = *value;
+    }
+    node->inputs = edges;
+    node->outputs = edges + node->input_count;
+    node->output_count = 1;
+    graph->values[node->input_count].producer = node;
+    planner->graph = graph;
+    planner->node = node;
+    planner->tensors = berth_planner_allocate(planner, count, sizeof(berth_tensor));
     node->op->lower(planner, node);
     *result = berth_planner_arrange(planner, berth_planner_tensor(planner, node->outputs[0]), NULL);
 }
 
-berth_status berth_node_evaluate(const berth_graph *graph, const berth_node *node,
-                                 const berth_schedule_options *options, berth_pool *pool,
-                                 berth_operand *result) {
+static __attribute__((noinline)) void try_evaluating(berth_planner *planner, berth_tensor *result) {
+    if (setjmp(planner->failure) == 0)
+        evaluate_alone(planner, result);
+}
+
+berth_status berth_node_evaluate(const berth_node *node, const berth_schedule_options *options,
+                                 berth_pool *pool, berth_operand *result) {
     berth_schedule schedule = {0};
     berth_planner planner = {
-        .graph = graph, .options = options, .schedule = &schedule, .node = node, .folding = true};
+        .options = options, .schedule = &schedule, .node = node, .folding = true};
     berth_tensor y = {0};
     try_evaluating(&planner, &y);
     if (y.buffer) {
+        const size_t bytes = (size_t)berth_tensor_count(&y) * berth_element_bytes(y.type);
         *result = (berth_operand){(size_t)y.rank, berth_pool_copy(pool, y.dims, sizeof y.dims),
-                                  berth_pool_copy(pool, berth_tensor_constant(&y),
-                                                  (size_t)berth_tensor_count(&y) * sizeof(float))};
+                                  berth_pool_copy(pool, berth_tensor_constant(&y), bytes)};
         planner.status = result->dims && result->data ? BERTH_OK : BERTH_OUT_OF_MEMORY;
     }
     berth_pool_free(&schedule.pool);

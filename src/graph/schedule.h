@@ -73,6 +73,7 @@ typedef struct berth_step {
     berth_function activation; /* applied last, by MAP, CONVOLVE and OVERLAP */
 
     berth_function function;
+    const uint8_t *table; /* optional: what a cast between bytes makes of each */
     berth_window window;
     bool planar; /* the image's rows are dense, and the output is row-major */
     berth_pooling pooling;
@@ -124,6 +125,8 @@ typedef struct berth_schedule_options {
     /* Its maps, its maximum pooling and its products of integers read and write bytes that have one
      * scale and one zero point. */
     bool quantized_steps;
+    /* Its products read weights that are quantised in blocks. */
+    bool block_products;
     /* Runs a step whose buffers are all constants, on the host. */
     berth_status (*evaluate)(const berth_step *step);
 } berth_schedule_options;
@@ -139,14 +142,15 @@ static inline const void *berth_tensor_constant(const berth_tensor *tensor) {
     return data ? data + tensor->offset * (int64_t)berth_element_bytes(tensor->type) : NULL;
 }
 
-/* Computes a node whose inputs are all constants. Its first output, as floats, is put in `pool`. */
-berth_status berth_node_evaluate(const berth_graph *graph, const berth_node *node,
-                                 const berth_schedule_options *options, berth_pool *pool,
-                                 berth_operand *result);
+/* Computes a node whose inputs are all constants. Its first output is put in `pool`. */
+berth_status berth_node_evaluate(const berth_node *node, const berth_schedule_options *options,
+                                 berth_pool *pool, berth_operand *result);
 
 /* Gives each scratch buffer a place that it shares with none that is alive at the same time. */
 void berth_schedule_place_scratch(berth_schedule *schedule);
 
+/* Whether it is of floats, and gives each channel a filter of its own. */
+bool berth_filter_is_depthwise(const berth_tensor *filter);
 /* Whether a convolution with this filter may be given its image in planes. All others get it with
  * the channels innermost. */
 bool berth_filter_takes_planes(const berth_tensor *filter);

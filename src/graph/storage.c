@@ -200,6 +200,7 @@ berth_status berth_graph_choose_storage(berth_graph *graph) {
             BERTH_TRY(widen(&graph->widened, value->type, (size_t)berth_value_count(value),
                             &value->data));
             value->file = NULL;
+            value->widened = true;
         }
         value->type = storage[value->type].stored;
     }

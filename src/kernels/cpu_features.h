@@ -13,6 +13,9 @@ enum {
     BERTH_CPU_AVX512 = 1 << 2, /* F, BW, DQ and VL */
     BERTH_CPU_AVX512_VNNI = 1 << 3,
     BERTH_CPU_AVX_VNNI = 1 << 4,
+    BERTH_CPU_AMX = 1 << 5, /* for bytes */
+    BERTH_CPU_DOT_PRODUCT = 1 << 6,
+    BERTH_CPU_I8MM = 1 << 7,
     BERTH_CPU_ALL_FEATURES = INT32_MAX,
 };
 

@@ -5,7 +5,7 @@
 #include "base/status.h"
 #include "kernels/gemm.h"
 
-enum { BERTH_MAX_GEMM_CONFIGS = 8 };
+enum { BERTH_MAX_GEMM_CONFIGS = 12 };
 
 typedef struct berth_cpu {
     const berth_kernels *kernels;
@@ -24,6 +24,9 @@ static inline const berth_gemm_config *berth_cpu_gemm(const berth_cpu *cpu, bert
 
 /* The features that a value of the option max_isa allows. */
 berth_status berth_cpu_parse_max_isa(const char *name, berth_cpu_features *allowed);
+
+/* berth_cpu_detect, and those that only the operating system knows of. */
+berth_cpu_features berth_cpu_usable_features(void);
 
 /* The best that this CPU runs with the allowed features. */
 berth_cpu berth_cpu_select(berth_cpu_features allowed);

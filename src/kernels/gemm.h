@@ -3,6 +3,7 @@
 #ifndef BERTH_KERNELS_GEMM_H
 #define BERTH_KERNELS_GEMM_H
 
+#include "base/blocks.h"
 #include "kernels/kernels.h"
 
 enum {
@@ -10,16 +11,6 @@ enum {
     BERTH_GEMM_COLUMNS = 64,
     BERTH_MAX_MR = 32,
 };
-
-/* What a product of integers needs besides. Its sums are scaled before the epilogue. */
-typedef struct berth_integer_terms {
-    int32_t a_zero_point;
-    const float *scales; /* optional */
-    bool scale_per_column;
-    /* BERTH_F32; BERTH_I32 for the bare sums; or BERTH_U8, with a clamp or a hard swish at most. */
-    berth_element c_type;
-    berth_affine c_affine;
-} berth_integer_terms;
 
 /* c = a b.
  *
@@ -34,12 +25,24 @@ typedef struct berth_gemm {
     int64_t c_stride;
     berth_epilogue epilogue;
     berth_integer_terms integers;
+    int64_t scale_block; /* of a `b` that is quantised in blocks */
 } berth_gemm;
+
+/* A packed column that is quantised in blocks has a scale and a zero point for each so many steps
+ * of the depth: a power of two within these limits. */
+enum { BERTH_LEAST_SCALE_BLOCK = 16, BERTH_MOST_SCALE_BLOCK = 256 };
+
+/* What those add to a column's b_bytes. */
+static inline int64_t berth_scale_bytes(int64_t depth, int64_t scale_block) {
+    return berth_round_up(berth_divide_up(depth, scale_block) * (int64_t)(sizeof(float) + 1), 4);
+}
 
 typedef struct berth_gemm_config {
     const char *name; /* for reports, and part of a packed weight's key */
     berth_cpu_features features;
+    berth_element input_type; /* of the layers that it serves */
     berth_element a_type, b_type, sum_type;
+    bool seven_bit_weights; /* it is exact only for those from -64 to 64 */
 
     /* The register tile, and the width that a short panel is rounded up to. */
     int64_t mr, nr, column_unit;
@@ -49,10 +52,13 @@ typedef struct berth_gemm_config {
     /* The size of a packed row of `a`, and of a column of `b`: a multiple of 4. */
     int64_t (*a_bytes)(int64_t depth);
     int64_t (*b_bytes)(int64_t depth);
-    /* From floats. NULL if the kernel reads rows of `a_type` where they lie, up to a_bytes. */
+    /* From `input_type`. NULL if it reads rows of `a_type` where they lie, up to a_bytes. */
     berth_pack_rows *pack_a;
     /* From a dense [depth, width] panel of floats. NULL if that is its packed form. */
     void (*pack_b)(const float *panel, int64_t depth, int64_t width, void *packed);
+    /* In its place, for a matrix that is quantised in blocks: the panel at this corner of it. */
+    void (*pack_blocks)(const berth_block_matrix *matrix, int64_t first_step, int64_t depth,
+                        int64_t first_column, int64_t scale_block, void *packed);
     void (*multiply)(const berth_gemm *gemm);
 
     /* For choosing among kernels. */

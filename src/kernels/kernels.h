@@ -22,15 +22,25 @@ typedef struct berth_epilogue {
     berth_function activation;
 } berth_epilogue;
 
-/* Packs rows of floats as the left side of a product, `packed_stride` bytes apart. Each is first
- * multiplied by the optional row `balance`. May work in place. */
-typedef void berth_pack_rows(const float *in, int64_t in_stride, int64_t rows, int64_t depth,
+/* Packs rows as the left side of a product, `packed_stride` bytes apart. Rows of floats are first
+ * multiplied by the optional row `balance`. Works in place for a product that Winograd uses. */
+typedef void berth_pack_rows(const void *in, int64_t in_stride, int64_t rows, int64_t depth,
                              const float *balance, void *packed, int64_t packed_stride);
 
 /* A quantised integer x stands for (x - zero_point) * scale. */
 typedef struct berth_affine {
     float scale, zero_point;
 } berth_affine;
+
+/* What a product of integers needs besides. Its sums are scaled before the epilogue. */
+typedef struct berth_integer_terms {
+    int32_t a_zero_point;
+    const float *scales; /* optional */
+    bool scale_per_column;
+    /* BERTH_F32; BERTH_I32 for the bare sums; or BERTH_U8, with a clamp or a hard swish at most. */
+    berth_element c_type;
+    berth_affine c_affine;
+} berth_integer_terms;
 
 typedef struct berth_matrix {
     void *data;
@@ -57,6 +67,7 @@ typedef struct berth_pixels {
         uint8_t *output_bytes;
     };
     int64_t output_stride;
+    const berth_affine *output_affine; /* optional: depthwise then writes unsigned bytes */
 } berth_pixels;
 
 /* The weights of up to BERTH_MOST_PLANES outputs lie side by side. With no outputs, the one result
@@ -179,6 +190,16 @@ typedef struct berth_kernels {
                                int64_t y, int64_t x, int64_t step, int64_t count, uint8_t padding,
                                uint8_t *out);
     void (*max_pool_bytes)(const berth_pixels *pixels);
+    /* As Winograd's transforms, for 3x3 windows with no dilation and tiles of up to six points.
+     * Transformed inputs are 16-bit integers, and their products 32-bit ones. One pass does all. */
+    void (*winograd_byte_input)(const berth_tiles *tiles, const berth_feature_map *image,
+                                uint8_t zero_point);
+    void (*winograd_byte_output)(const berth_tiles *tiles, void *image, int64_t channels,
+                                 int64_t pixel_stride, const berth_epilogue *epilogue,
+                                 const berth_integer_terms *terms);
+    void (*winograd_byte_weights)(const berth_tiles *tiles, const float *taps, int64_t count);
+    /* In a table of 256 bytes. May work in place. */
+    void (*look_up)(const uint8_t *from, int64_t count, const uint8_t *table, uint8_t *to);
 
     /* False if it divided an integer by zero. */
     bool (*map)(const berth_map *map);

@@ -34,6 +34,7 @@ add_library(berth_engine STATIC
   gpu/sequence.c
   gpu/tuning.c
   gpu/verify.c
+  integer_numerics.c
   numerics.c
   plan.c
   program.c
@@ -43,6 +44,7 @@ add_library(berth_engine STATIC
   ../graph/graph.c
   ../graph/layout.c
   ../graph/lower/attention.c
+  ../graph/lower/blocks.c
   ../graph/lower/convolution.c
   ../graph/lower/elementwise.c
   ../graph/lower/map.c
@@ -64,6 +66,7 @@ add_library(berth_engine STATIC
   ../graph/schedule.c
   ../graph/scratch.c
   ../graph/storage.c
+  ../graph/tables.c
   ../graph/tensor.c)
 target_link_libraries(berth_engine PUBLIC berth_kernels berth_weights)
 # Tables of operators leave out the fields that they have no use for.

@@ -276,8 +276,11 @@ static berth_status choose_for_filter(berth_graph *graph, berth_node *node, bool
         node->numerics.winograd_points = EXACT_TILE_POINTS;
         return BERTH_OK;
     }
-    if (filter.type != BERTH_F32)
+    if (filter.type != BERTH_F32) {
+        if (!node->filter_blocks)
+            berth_numerics_choose_for_integers(node, &filter);
         return BERTH_OK;
+    }
     const char *data = node->inputs[1]->data;
     bool averages = false;
     for (int64_t group = 0; group < filter.dims[BERTH_FILTER_GROUP]; group++) {

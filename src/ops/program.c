@@ -1,9 +1,11 @@
 /* A program's life, and its cache of plans. */
 #include "backends/gpu/device.h"
 #include "core/stream.h"
+#include "graph/lower/blocks.h"
 #include "graph/qlinear.h"
 #include "graph/quantized_graph.h"
 #include "graph/storage.h"
+#include "graph/tables.h"
 #include "ops/cpu/scheduler.h"
 #include "ops/numerics.h"
 #include "ops/plan.h"
@@ -27,16 +29,21 @@ berth_status berth_program_prepare_device(struct berth_device *device) {
 }
 
 static berth_status compile(berth_program *program, const berth_program_options *options) {
-    BERTH_TRY(berth_graph_choose_storage(program->graph));
-    BERTH_TRY(berth_graph_expand_qlinear(program->graph));
-    berth_graph_prune(program->graph);
-    program->schedule_options = program->engine->schedule_options(&program->cpu);
-    program->schedule_options.fusion = options->fusion;
-    program->schedule_options.evaluate = berth_step_evaluate;
-    BERTH_TRY(berth_graph_prepare_quantized(program->graph, &program->schedule_options));
-    berth_graph_prune(program->graph);
+    berth_graph *graph = program->graph;
+    berth_schedule_options *device = &program->schedule_options;
+    *device = program->engine->schedule_options(&program->cpu);
+    device->fusion = options->fusion;
+    device->evaluate = berth_step_evaluate;
+    BERTH_TRY(berth_graph_choose_storage(graph));
+    BERTH_TRY(berth_graph_prepare_blocks(graph, device));
+    BERTH_TRY(berth_graph_expand_qlinear(graph, device));
+    berth_graph_prune(graph);
+    BERTH_TRY(berth_graph_prepare_quantized(graph, device));
+    if (options->fusion && device->quantized_steps)
+        BERTH_TRY(berth_graph_make_tables(graph, device));
+    berth_graph_prune(graph);
     if (options->fusion)
-        BERTH_TRY(berth_graph_fuse(program->graph));
+        BERTH_TRY(berth_graph_fuse(graph));
     BERTH_TRY(berth_numerics_choose(program->graph, options,
                                     program->engine->has_16_bit_products(program)));
     return program->engine->load(program);

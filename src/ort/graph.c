@@ -155,6 +155,12 @@ static OrtStatus *claim(const OrtGraph *source, berth_graph *graph, berth_ort_ep
             placements[i].objection = "another provider has taken it";
         BERTH_ORT_TRY(add_nested_work(graph, nodes[i], &placements[i].nested_work));
     }
+    for (size_t i = 0; i < ep->results.count; i++) {
+        berth_value *result = bsearch(&ep->results.entries[i].name, graph->values,
+                                      graph->value_count, sizeof *result, berth_compare_names);
+        if (result)
+            result->is_output = true;
+    }
     BERTH_ORT_TRY(check_supplied(graph, ep, placements));
     for (size_t i = 0; i < graph->node_count && !ep->options.program.fusion; i++)
         BERTH_ORT_TRY(has_kernel(support, nodes[i], &graph->nodes[i], &placements[i].alone));

@@ -1,5 +1,6 @@
 /* A kernel is a region of one node. It starts with its weight as an ordinary input, and is built
- * again around the packed weight if ONNX Runtime asks it to pre-pack. */
+ * again around the packed weight if ONNX Runtime asks it to pre-pack. A quantised kernel needs its
+ * weight and its scales as constants, so it is built only once, with all of them. */
 #include "ort/kernel.h"
 
 #include "core/stream.h"
@@ -10,9 +11,33 @@
 #include "os/file.h"
 
 #include <stdlib.h>
+#include <string.h>
+
+typedef struct kernel_type {
+    const char *domain, *name;
+    int weight_input;
+    bool quantized;
+} kernel_type;
+
+static const kernel_type kernel_types[] = {
+    {"", "Conv", 1, false},
+    {"", "MatMul", 1, false},
+    {"", "Gemm", 1, false},
+    {"", "ConvInteger", 1, true},
+    {"", "MatMulInteger", 1, true},
+    {"", "QLinearConv", 3, true},
+    {"", "QLinearMatMul", 3, true},
+    {"com.microsoft", "DynamicQuantizeMatMul", 1, true},
+    {"com.microsoft", "MatMulIntegerToFloat", 1, true},
+    {"com.microsoft", "MatMulNBits", 1, true},
+    {"com.microsoft", "QGemm", 3, true},
+};
+
+enum { BIAS_INPUT = 2 };
 
 typedef struct kernel {
     OrtKernelImpl base;
+    const kernel_type *type;
     berth_ort_ep *ep;
     const OrtKernelInfo *info; /* ONNX Runtime keeps it beside the kernel */
     OrtNodeComputeInfo *region;
@@ -21,13 +46,13 @@ typedef struct kernel {
     size_t shared_bytes;
 } kernel;
 
-/* `constants` is NULL to leave the weight an input. */
 static OrtStatus *build(kernel *self, const berth_ort_kernel_constants *constants,
                         const berth_program_options *options) {
     berth_graph *graph = calloc(1, sizeof *graph);
     if (!graph)
         return berth_ort_error(BERTH_NO_MEMORY());
-    OrtStatus *status = berth_ort_read_kernel(self->info, constants, graph);
+    uint32_t skipped = 0;
+    OrtStatus *status = berth_ort_read_kernel(self->info, constants, graph, &skipped);
     if (status) {
         berth_graph_free(graph);
         return status;
@@ -36,8 +61,7 @@ static OrtStatus *build(kernel *self, const berth_ort_kernel_constants *constant
     berth_program *program = NULL;
     OrtNodeComputeInfo *region = NULL;
     BERTH_ORT_TRY(berth_ort_status(berth_program_create(graph, options, &program)));
-    BERTH_ORT_TRY(berth_ort_region_of_kernel(
-        self->ep, program, constants ? BERTH_ORT_WEIGHT_INPUT : SIZE_MAX, output, &region));
+    BERTH_ORT_TRY(berth_ort_region_of_kernel(self->ep, program, skipped, output, &region));
     berth_ort_region_release(self->region);
     self->region = region;
     return NULL;
@@ -104,34 +128,42 @@ static OrtStatus *view_on_host(const kernel *self, const OrtValue *tensor, host_
     return berth_ort_status(copied);
 }
 
-static OrtStatus *view_bias(const kernel *self, host_view *view, berth_operand *operand) {
-    const OrtValue *bias = NULL;
+/* NULL if the input is no constant. */
+static OrtStatus *find_constant(const kernel *self, int input, const OrtValue **tensor) {
     size_t inputs = 0;
     int constant = 0;
     BERTH_ORT_TRY(berth_ort->KernelInfo_GetInputCount(self->info, &inputs));
-    if (inputs > BERTH_ORT_BIAS_INPUT)
-        BERTH_ORT_TRY(berth_ort->KernelInfoGetConstantInput_tensor(self->info, BERTH_ORT_BIAS_INPUT,
-                                                                   &constant, &bias));
-    return constant ? view_on_host(self, bias, view, operand) : NULL;
+    if ((size_t)input < inputs)
+        BERTH_ORT_TRY(berth_ort->KernelInfoGetConstantInput_tensor(self->info, (size_t)input,
+                                                                   &constant, tensor));
+    *tensor = constant ? *tensor : NULL;
+    return NULL;
 }
 
-static OrtStatus *pack(kernel *self, const OrtValue *tensor, OrtAllocator *allocator,
+/* `weight` is optional for a quantised kernel, and `cache` for any. */
+static OrtStatus *pack(kernel *self, const OrtValue *weight, OrtAllocator *allocator,
                        OrtSharedPrePackedWeightCache *cache) {
     const berth_program_options *options = &self->ep->options.program;
-    const bool into_cache = cache && !self->ep->factory->device->has_streams &&
+    const bool quantized = self->type->quantized;
+    const bool into_cache = cache && !quantized && !self->ep->factory->device->has_streams &&
                             options->weights.sharing == BERTH_SHARING_SESSION &&
                             !*options->weights.cache_dir;
-    host_view weight = {0};
-    host_view bias = {0};
-    berth_ort_kernel_constants constants = {0};
-    OrtStatus *status = view_on_host(self, tensor, &weight, &constants.weight);
-    if (!status && options->precision == BERTH_PRECISION_FAST)
-        status = view_bias(self, &bias, &constants.bias);
+    host_view views[BERTH_ORT_KERNEL_INPUTS] = {0};
+    berth_ort_kernel_constants constants = {
+        .hints = !quantized && options->precision == BERTH_PRECISION_FAST ? 1U << BIAS_INPUT : 0};
+    OrtStatus *status = NULL;
+    for (int i = 1; i < BERTH_ORT_KERNEL_INPUTS && !status; i++) {
+        const OrtValue *tensor = i == self->type->weight_input ? weight : NULL;
+        if (!tensor && (quantized || constants.hints >> i & 1))
+            status = find_constant(self, i, &tensor);
+        if (tensor && !status)
+            status = view_on_host(self, tensor, &views[i], &constants.tensors[i]);
+    }
     if (!status)
         status = into_cache ? pack_into_cache(self, &constants, allocator, cache)
                             : build(self, &constants, options);
-    berth_os_pages_unmap(weight.copy, weight.bytes);
-    berth_os_pages_unmap(bias.copy, bias.bytes);
+    for (int i = 1; i < BERTH_ORT_KERNEL_INPUTS; i++)
+        berth_os_pages_unmap(views[i].copy, views[i].bytes);
     return status;
 }
 
@@ -141,11 +173,11 @@ static OrtStatus *ORT_API_CALL pre_pack_weight(OrtKernelImpl *base, const OrtVal
                                                bool *is_packed) {
     kernel *self = (kernel *)base;
     *is_packed = false;
-    if (input != BERTH_ORT_WEIGHT_INPUT)
+    if (input != self->type->weight_input)
         return NULL;
     size_t bytes = 0;
     BERTH_ORT_TRY(berth_ort->GetTensorSizeInBytes(tensor, &bytes));
-    if (bytes > 0)
+    if (bytes > 0 || self->type->quantized)
         BERTH_ORT_TRY(pack(self, tensor, allocator, cache));
     *is_packed = bytes > 0;
     /* Each original is freed once it is packed, but the C library keeps its pages. */
@@ -157,7 +189,7 @@ static OrtStatus *ORT_API_CALL pre_pack_weight(OrtKernelImpl *base, const OrtVal
 static OrtStatus *ORT_API_CALL set_shared_weight(OrtKernelImpl *base, const void *const *buffers,
                                                  const size_t *sizes, size_t count, int input) {
     kernel *self = (kernel *)base;
-    if (input != BERTH_ORT_WEIGHT_INPUT || !self->shared_address || count != 1 ||
+    if (input != self->type->weight_input || !self->shared_address || count != 1 ||
         sizes[0] != self->shared_bytes)
         return BERTH_ORT_FAIL(BERTH_INVALID_ARGUMENT,
                               "the shared weight for input %d is not the one that was packed",
@@ -178,40 +210,49 @@ static void ORT_API_CALL release(OrtKernelImpl *base) {
     free(base);
 }
 
-static OrtStatus *ORT_API_CALL create(void *factory, const OrtKernelInfo *info,
+static bool pre_packs(const berth_ort_ep *ep) {
+    char disabled[2] = "";
+    size_t size = sizeof disabled;
+    berth_ort->ReleaseStatus(berth_ort->GetSessionConfigEntry(
+        ep->session_options, "session.disable_prepacking", disabled, &size));
+    return strcmp(disabled, "1") != 0;
+}
+
+static OrtStatus *ORT_API_CALL create(void *type, const OrtKernelInfo *info,
                                       OrtKernelImpl **result) {
-    (void)factory;
     const OrtEp *ep = NULL;
-    const OrtValue *weight = NULL;
-    int constant = 0;
     BERTH_ORT_TRY(berth_ort_ep_api->KernelInfo_GetEp(info, &ep));
-    BERTH_ORT_TRY(berth_ort->KernelInfoGetConstantInput_tensor(info, BERTH_ORT_WEIGHT_INPUT,
-                                                               &constant, &weight));
     kernel *self = malloc(sizeof *self);
     if (!self)
         return berth_ort_error(BERTH_NO_MEMORY());
     *self = (kernel){
         .base = {BERTH_ORT_API_VERSION, .Compute = compute, .Release = release,
                  .PrePackWeight = pre_pack_weight, .SetSharedPrePackedWeight = set_shared_weight},
+        .type = type,
         .ep = (berth_ort_ep *)ep,
         .info = info,
     };
-    OrtStatus *status = build(self, NULL, &self->ep->options.program);
+    const OrtValue *weight = NULL;
+    OrtStatus *status = find_constant(self, self->type->weight_input, &weight);
+    if (!status && !self->type->quantized)
+        status = build(self, &(berth_ort_kernel_constants){0}, &self->ep->options.program);
+    else if (!status && !(weight && pre_packs(self->ep)))
+        status = pack(self, NULL, NULL, NULL);
     if (status) {
         release(&self->base);
         return status;
     }
     self->ep->region_count++;
-    self->ep->weights_to_pre_pack += constant != 0;
+    self->ep->weights_to_pre_pack += weight != NULL;
     *result = &self->base;
     return NULL;
 }
 
-static OrtStatus *define(OrtKernelDefBuilder *builder, const char *ep_name, const char *type,
+static OrtStatus *define(OrtKernelDefBuilder *builder, const char *ep_name, const kernel_type *type,
                          berth_ort_host_side host_side, OrtKernelDef **definition) {
     const OrtEpApi *api = berth_ort_ep_api;
-    BERTH_ORT_TRY(api->KernelDefBuilder_SetOperatorType(builder, type));
-    BERTH_ORT_TRY(api->KernelDefBuilder_SetDomain(builder, ""));
+    BERTH_ORT_TRY(api->KernelDefBuilder_SetOperatorType(builder, type->name));
+    BERTH_ORT_TRY(api->KernelDefBuilder_SetDomain(builder, type->domain));
     BERTH_ORT_TRY(api->KernelDefBuilder_SetSinceVersion(builder, 1, BERTH_NEWEST_OPSET));
     BERTH_ORT_TRY(api->KernelDefBuilder_SetExecutionProvider(builder, ep_name));
     if (host_side == BERTH_ORT_HOST_INPUT)
@@ -221,26 +262,32 @@ static OrtStatus *define(OrtKernelDefBuilder *builder, const char *ep_name, cons
     return api->KernelDefBuilder_Build(builder, definition);
 }
 
-OrtStatus *berth_ort_add_kernel(const berth_ort_factory *factory, OrtKernelRegistry *registry,
-                                const char *type, berth_ort_host_side host_side,
-                                OrtKernelCreateFunc create_kernel) {
+static OrtStatus *add(const berth_ort_factory *factory, OrtKernelRegistry *registry,
+                      const kernel_type *type, berth_ort_host_side host_side,
+                      OrtKernelCreateFunc create_kernel, const void *argument) {
     OrtKernelDefBuilder *builder = NULL;
     OrtKernelDef *definition = NULL;
     BERTH_ORT_TRY(berth_ort_ep_api->CreateKernelDefBuilder(&builder));
     OrtStatus *status = define(builder, factory->ep_name, type, host_side, &definition);
     if (!status)
         status = berth_ort_ep_api->KernelRegistry_AddKernel(registry, definition, create_kernel,
-                                                            (void *)factory);
+                                                            (void *)argument);
     berth_ort_ep_api->ReleaseKernelDef(definition);
     berth_ort_ep_api->ReleaseKernelDefBuilder(builder);
     return status;
 }
 
+OrtStatus *berth_ort_add_kernel(const berth_ort_factory *factory, OrtKernelRegistry *registry,
+                                const char *type, berth_ort_host_side host_side,
+                                OrtKernelCreateFunc create_kernel) {
+    return add(factory, registry, &(kernel_type){"", type, 0, false}, host_side, create_kernel,
+               factory);
+}
+
 OrtStatus *berth_ort_add_node_kernels(const berth_ort_factory *factory,
                                       OrtKernelRegistry *registry) {
-    static const char *const types[] = {"Conv", "MatMul", "Gemm"};
-    for (size_t i = 0; i < BERTH_COUNT_OF(types); i++)
-        BERTH_ORT_TRY(
-            berth_ort_add_kernel(factory, registry, types[i], BERTH_ORT_HOST_NEITHER, create));
+    for (const kernel_type *type = kernel_types; type < kernel_types + BERTH_COUNT_OF(kernel_types);
+         type++)
+        BERTH_ORT_TRY(add(factory, registry, type, BERTH_ORT_HOST_NEITHER, create, type));
     return NULL;
 }

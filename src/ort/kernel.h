@@ -1,4 +1,4 @@
-/* Conv, MatMul and Gemm as registered kernels, for a node that stands alone. */
+/* Products and convolutions as registered kernels, for a node that stands alone. */
 #ifndef BERTH_ORT_KERNEL_H
 #define BERTH_ORT_KERNEL_H
 

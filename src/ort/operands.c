@@ -14,12 +14,13 @@ static void set_operand(berth_ort_job *job, size_t index, void *address, size_t 
 
 static OrtStatus *gather_inputs(const berth_ort_region *self, berth_ort_run *run,
                                 berth_ort_job *job, const OrtKernelContext *context) {
-    for (size_t i = 0; i < job->inputs; i++) {
+    for (size_t i = 0, place = 0; i < job->inputs; i++, place++) {
+        while (place < 32 && self->skipped_inputs >> place & 1)
+            place++;
         const OrtValue *tensor = NULL;
         const void *data = NULL;
         berth_ort_shape shape;
-        BERTH_ORT_TRY(
-            berth_ort->KernelContext_GetInput(context, i + (i >= self->packed_input), &tensor));
+        BERTH_ORT_TRY(berth_ort->KernelContext_GetInput(context, place, &tensor));
         BERTH_ORT_TRY(berth_ort_shape_of(tensor, &shape));
         BERTH_ORT_TRY(berth_ort->GetTensorData(tensor, &data));
         size_t size = 0;

@@ -7,11 +7,21 @@ static const struct {
     const char *name;
     OrtOpAttrType type;
 } attributes[] = {
-    {"auto_pad", ORT_OP_ATTR_STRING}, {"dilations", ORT_OP_ATTR_INTS},
-    {"group", ORT_OP_ATTR_INT},       {"kernel_shape", ORT_OP_ATTR_INTS},
-    {"pads", ORT_OP_ATTR_INTS},       {"strides", ORT_OP_ATTR_INTS},
-    {"alpha", ORT_OP_ATTR_FLOAT},     {"beta", ORT_OP_ATTR_FLOAT},
-    {"transA", ORT_OP_ATTR_INT},      {"transB", ORT_OP_ATTR_INT},
+    {"auto_pad", ORT_OP_ATTR_STRING},
+    {"dilations", ORT_OP_ATTR_INTS},
+    {"group", ORT_OP_ATTR_INT},
+    {"kernel_shape", ORT_OP_ATTR_INTS},
+    {"pads", ORT_OP_ATTR_INTS},
+    {"strides", ORT_OP_ATTR_INTS},
+    {"alpha", ORT_OP_ATTR_FLOAT},
+    {"beta", ORT_OP_ATTR_FLOAT},
+    {"transA", ORT_OP_ATTR_INT},
+    {"transB", ORT_OP_ATTR_INT},
+    {"K", ORT_OP_ATTR_INT},
+    {"N", ORT_OP_ATTR_INT},
+    {"bits", ORT_OP_ATTR_INT},
+    {"block_size", ORT_OP_ATTR_INT},
+    {"accuracy_level", ORT_OP_ATTR_INT},
 };
 
 /* With no `data`, gives the count. Fails for an attribute that the node lacks. */
@@ -78,27 +88,29 @@ static void give_data(berth_value *value, const berth_operand *tensor) {
 }
 
 static OrtStatus *read_edges(const OrtKernelInfo *info, const berth_ort_kernel_constants *constants,
-                             berth_graph *graph, berth_node *node) {
+                             berth_graph *graph, berth_node *node, uint32_t *skipped) {
     size_t inputs = 0;
     BERTH_ORT_TRY(berth_ort->KernelInfo_GetInputCount(info, &inputs));
     BERTH_ORT_ALLOCATE(graph, graph->values, inputs + 1);
     BERTH_ORT_ALLOCATE(graph, graph->inputs, inputs);
     BERTH_ORT_ALLOCATE(graph, node->inputs, inputs + 1);
-    for (size_t i = 0; i < inputs; i++) {
+    node->input_count = (int)berth_min((int64_t)inputs, BERTH_ORT_KERNEL_INPUTS);
+    *skipped = 0;
+    for (int i = 0; i < node->input_count; i++) {
         berth_value *value = &graph->values[i];
-        READ_TEXT(graph, value->name, KernelInfo_GetInputName, info, i);
-        if (!*value->name)
-            break; /* only the last input is optional */
-        BERTH_ORT_TRY(read_type(info, false, i, value));
-        node->inputs[node->input_count++] = value;
-        value->constant = constants && i == BERTH_ORT_WEIGHT_INPUT;
-        if (value->constant)
-            give_data(value, &constants->weight);
-        else
+        READ_TEXT(graph, value->name, KernelInfo_GetInputName, info, (size_t)i);
+        const bool hint = constants->hints >> i & 1;
+        if (*value->name) {
+            BERTH_ORT_TRY(read_type(info, false, (size_t)i, value));
+            node->inputs[i] = value;
+        }
+        value->constant = constants->tensors[i].data && !hint;
+        if (constants->tensors[i].data && (!hint || value->type == BERTH_F32))
+            give_data(value, &constants->tensors[i]);
+        if (node->inputs[i] && !value->constant)
             graph->inputs[graph->input_count++] = value;
-        if (constants && i == BERTH_ORT_BIAS_INPUT && constants->bias.data &&
-            value->type == BERTH_F32)
-            give_data(value, &constants->bias);
+        else
+            *skipped |= 1U << i;
     }
     berth_value *output = &graph->values[node->input_count];
     READ_TEXT(graph, output->name, KernelInfo_GetOutputName, info, 0);
@@ -111,16 +123,17 @@ static OrtStatus *read_edges(const OrtKernelInfo *info, const berth_ort_kernel_c
 }
 
 OrtStatus *berth_ort_read_kernel(const OrtKernelInfo *info,
-                                 const berth_ort_kernel_constants *constants, berth_graph *graph) {
+                                 const berth_ort_kernel_constants *constants, berth_graph *graph,
+                                 uint32_t *skipped_inputs) {
     BERTH_ORT_ALLOCATE(graph, graph->nodes, 1);
     graph->node_count = 1;
     berth_node *node = graph->nodes;
-    node->domain = "";
+    READ_TEXT(graph, node->domain, KernelInfo_GetOperatorDomain, info);
     READ_TEXT(graph, node->type, KernelInfo_GetOperatorType, info);
     READ_TEXT(graph, node->name, KernelInfo_GetNodeName, info);
     BERTH_ORT_TRY(berth_ort->KernelInfo_GetOperatorSinceVersion(info, &node->version));
     BERTH_ORT_TRY(read_attributes(info, graph, node));
-    BERTH_ORT_TRY(read_edges(info, constants, graph, node));
+    BERTH_ORT_TRY(read_edges(info, constants, graph, node, skipped_inputs));
     node->name = *node->name ? node->name : node->outputs[0]->name;
     return berth_ort_resolve_claimed(graph);
 }

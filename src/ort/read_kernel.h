@@ -4,16 +4,20 @@
 
 #include "ort/read_graph.h"
 
-enum { BERTH_ORT_WEIGHT_INPUT = 1, BERTH_ORT_BIAS_INPUT };
+enum { BERTH_ORT_KERNEL_INPUTS = 9 };
 
 typedef struct berth_ort_kernel_constants {
-    berth_operand weight;
-    berth_operand bias; /* optional; it stays an input, and only helps to choose the precision */
+    /* With data, for each input whose values are known. */
+    berth_operand tensors[BERTH_ORT_KERNEL_INPUTS];
+    /* A bit for each of those that stays an input, and only helps to choose the precision. */
+    uint32_t hints;
 } berth_ort_kernel_constants;
 
-/* `graph` starts zeroed, and is the caller's to free, also on failure. Its inputs are the node's,
- * but for the weight if that is given, which is then a constant. */
+/* `graph` starts zeroed, and is the caller's to free, also on failure. `skipped_inputs` gets a bit
+ * for each of the node's inputs that is none of the graph's: a constant, or one that is left out.
+ */
 OrtStatus *berth_ort_read_kernel(const OrtKernelInfo *info,
-                                 const berth_ort_kernel_constants *constants, berth_graph *graph);
+                                 const berth_ort_kernel_constants *constants, berth_graph *graph,
+                                 uint32_t *skipped_inputs);
 
 #endif

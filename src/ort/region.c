@@ -38,7 +38,7 @@ static void log_weights(berth_ort_ep *ep, const berth_weight_stats *weights) {
 }
 
 /* Takes the program, also on failure. */
-static berth_ort_region *wrap(berth_ort_ep *ep, berth_program *program, size_t packed_input) {
+static berth_ort_region *wrap(berth_ort_ep *ep, berth_program *program, uint32_t skipped_inputs) {
     log_weights(ep, berth_program_weights(program));
     const char *dropped = berth_program_take_warning(program);
     if (dropped)
@@ -60,7 +60,7 @@ static berth_ort_region *wrap(berth_ort_ep *ep, berth_program *program, size_t p
         .program = program,
         .inputs = inputs,
         .outputs = outputs,
-        .packed_input = packed_input,
+        .skipped_inputs = skipped_inputs,
         .final_names = final_names,
     };
     for (size_t i = 0; i < inputs + outputs; i++)
@@ -81,7 +81,7 @@ OrtStatus *berth_ort_region_create(berth_ort_ep *ep, const OrtGraph *graph,
                                    const OrtNode *fused_node, OrtNodeComputeInfo **result) {
     berth_program *program = NULL;
     BERTH_ORT_TRY(berth_ort_build_program(graph, fused_node, ep, &program));
-    berth_ort_region *self = wrap(ep, program, SIZE_MAX);
+    berth_ort_region *self = wrap(ep, program, 0);
     if (!self)
         return berth_ort_error(BERTH_NO_MEMORY());
     return finish(self,
@@ -89,9 +89,10 @@ OrtStatus *berth_ort_region_create(berth_ort_ep *ep, const OrtGraph *graph,
                   result);
 }
 
-OrtStatus *berth_ort_region_of_kernel(berth_ort_ep *ep, berth_program *program, size_t packed_input,
-                                      const char *output_name, OrtNodeComputeInfo **result) {
-    berth_ort_region *self = wrap(ep, program, packed_input);
+OrtStatus *berth_ort_region_of_kernel(berth_ort_ep *ep, berth_program *program,
+                                      uint32_t skipped_inputs, const char *output_name,
+                                      OrtNodeComputeInfo **result) {
+    berth_ort_region *self = wrap(ep, program, skipped_inputs);
     if (!self)
         return berth_ort_error(BERTH_NO_MEMORY());
     return finish(self,

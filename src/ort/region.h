@@ -9,7 +9,7 @@ typedef struct berth_ort_region {
     berth_ort_ep *ep;
     berth_program *program;
     size_t inputs, outputs;
-    size_t packed_input;
+    uint32_t skipped_inputs;
     /* For each output, its name if it is a result of the model that no other node reads. */
     char **final_names;
     bool of_model[]; /* for each input and then each output: whether it is the model's too */
@@ -18,9 +18,10 @@ typedef struct berth_ort_region {
 OrtStatus *berth_ort_region_create(berth_ort_ep *ep, const OrtGraph *graph,
                                    const OrtNode *fused_node, OrtNodeComputeInfo **result);
 /* For a registered kernel to call. Takes the program, also on failure. The node has one output, and
- * the program's inputs with one more at `packed_input`, unless that is SIZE_MAX. */
-OrtStatus *berth_ort_region_of_kernel(berth_ort_ep *ep, berth_program *program, size_t packed_input,
-                                      const char *output_name, OrtNodeComputeInfo **result);
+ * the program's inputs with more between them: one for each bit of `skipped_inputs`. */
+OrtStatus *berth_ort_region_of_kernel(berth_ort_ep *ep, berth_program *program,
+                                      uint32_t skipped_inputs, const char *output_name,
+                                      OrtNodeComputeInfo **result);
 /* Accepts NULL. */
 void berth_ort_region_release(OrtNodeComputeInfo *base);
 

@@ -1,7 +1,8 @@
 berth_add_test(kernels
-  SOURCES elements.c functions.c main.c products.c quantized.c reference.c rows.c support.c windows.c winograd.c
+  SOURCES blocks.c elements.c functions.c main.c products.c quantized.c reference.c rows.c support.c windows.c winograd.c
   LIBRARIES berth_base berth_kernels)
-# AVX-512's vector width, tiles and layouts, on any CPU. Optimised or sanitized, it takes
-# minutes to compile; the tests' fences watch its buffers all the same.
-berth_add_kernel_variant(test_kernels wide SOURCES ${BERTH_KERNEL_SOURCES} gemm_i16
-  FLAGS -DBERTH_PORTABLE_LANES=16 -Og -fno-sanitize=all)
+# AVX-512's vector width, tiles and layouts, and AMX's loops, on any CPU. Optimised or sanitized, it
+# takes minutes to compile; the tests' fences watch its buffers all the same.
+berth_add_kernel_variant(test_kernels wide SOURCES ${BERTH_KERNEL_SOURCES} gemm_blocks_i8 gemm_i16 gemm_u8
+  FLAGS -DBERTH_PORTABLE_LANES=16 -Og -fno-sanitize=all
+        -include ${CMAKE_CURRENT_SOURCE_DIR}/matrices.h)

@@ -7,19 +7,12 @@
 #define NARROW_LENGTH 32000.0
 
 static bool is_i16(void) {
-    return config->a_type == BERTH_I16;
+    return config->input_type == BERTH_F32 && config->a_type == BERTH_I16;
 }
 
 /* From rows of floats. */
 static void multiply(berth_gemm gemm, const float *b) {
-    if (config->pack_a) {
-        int64_t stride = config->a_bytes(gemm.depth);
-        void *a = fenced(gemm.rows * stride, 1);
-        config->pack_a(gemm.a, gemm.a_stride / (int64_t)sizeof(float), gemm.rows, gemm.depth, NULL,
-                       a, stride);
-        gemm.a = a;
-        gemm.a_stride = stride;
-    }
+    pack_left_side(&gemm);
     gemm.b = packed_matrix(b, gemm.depth, gemm.columns);
     config->multiply(&gemm);
 }
@@ -30,7 +23,8 @@ void check_gemm_config(void) {
     assert_int_equal(BERTH_GEMM_COLUMNS % config->nr, 0);
     assert_int_equal(config->nr % config->column_unit, 0);
     for (int64_t depth = berth_max(config->min_depth, 1); depth < 300; depth++) {
-        assert_in_range(config->a_bytes(depth), 1, depth * sizeof(float));
+        if (config->max_winograd_points)
+            assert_in_range(config->a_bytes(depth), 1, depth * sizeof(float));
         assert_int_equal((config->a_bytes(depth) | config->b_bytes(depth)) % 4, 0);
     }
 }
@@ -55,7 +49,7 @@ static double rounding_of(double lengths, int64_t depth) {
 }
 
 void check_gemm(void) {
-    if (config->a_type == BERTH_U8)
+    if (config->input_type != BERTH_F32 || config->pack_blocks)
         skip();
     berth_gemm gemm = {.rows = between(1, 3 * config->mr + 2)};
     gemm.columns = one_in(3) ? config->column_unit * between(1, 9) : between(1, 140);
@@ -164,7 +158,7 @@ void check_i16_panel(void) {
 
 /* These make the largest integer sums, and one element alone makes the largest integer. */
 void check_gemm_of_parallel_vectors(void) {
-    if (!config->pack_a)
+    if (!is_i16())
         skip();
     int64_t depth = PICK(1, 2, 3, 64, 768, 4097, between(1, 2000));
     int64_t shape = between(0, 2);

@@ -3,13 +3,6 @@
 
 #include <string.h>
 
-static uint8_t *random_bytes(int64_t count) {
-    uint8_t *bytes = fenced(count, 1);
-    for (int64_t i = 0; i < count; i++)
-        bytes[i] = (uint8_t)PICK(0, 255, between(0, 255), between(0, 255));
-    return bytes;
-}
-
 /* Its scale is a power of two, so that ties are common. */
 static berth_affine random_affine(int64_t least) {
     return (berth_affine){ldexpf(1, (int)between(-2, 2)), (float)between(least, least + 255)};
@@ -23,13 +16,15 @@ void check_integer_gemm(void) {
     if (config->a_type != BERTH_U8)
         skip();
     const berth_element c_type = (berth_element)PICK(BERTH_I32, BERTH_F32, BERTH_U8);
-    berth_gemm gemm = {.rows = between(1, 3 * config->mr + 2)};
+    berth_gemm gemm = {.rows = between(1, berth_max(2 * config->mr + 2, 20))};
     gemm.columns = between(1, 140);
     gemm.depth = between(1, 150);
     gemm.a_stride = between(0, gemm.depth + 3);
     gemm.c_stride = gemm.columns + PICK(0, 5);
-    const uint8_t *a = gemm.a =
-        random_bytes((gemm.rows - 1) * gemm.a_stride + config->a_bytes(gemm.depth));
+    const int64_t a_stride = gemm.a_stride;
+    const uint8_t *a = gemm.a = random_bytes(
+        (gemm.rows - 1) * a_stride + (config->pack_a ? gemm.depth : config->a_bytes(gemm.depth)));
+    pack_left_side(&gemm);
     const uint8_t *weights = random_bytes(gemm.depth * gemm.columns);
     const uint8_t *zero_points = random_bytes(gemm.columns);
     const bool symmetric = one_in(2);
@@ -38,6 +33,8 @@ void check_integer_gemm(void) {
     float *bias = noise(gemm.columns);
     for (int64_t i = 0; i < gemm.depth * gemm.columns; i++)
         b[i] = (float)(weights[i] - (symmetric ? 128 : zero_points[i % gemm.columns]));
+    for (int64_t i = 0; i < gemm.depth * gemm.columns && config->seven_bit_weights; i++)
+        b[i] = fminf(fmaxf(b[i], -64), 64);
     for (int64_t j = 0; j < gemm.columns; j++) {
         scales[j] = ldexpf(1, (int)between(-10, -8));
         bias[j] = (float)between(-50, 50);
@@ -56,7 +53,7 @@ void check_integer_gemm(void) {
         for (int64_t j = 0; j < gemm.columns; j++) {
             int64_t total = 0;
             for (int64_t k = 0; k < gemm.depth; k++)
-                total += (a[r * gemm.a_stride + k] - gemm.integers.a_zero_point) *
+                total += (a[r * a_stride + k] - gemm.integers.a_zero_point) *
                          (int64_t)b[k * gemm.columns + j];
             float y = (float)total * scales[gemm.integers.scale_per_column ? j : 0] + bias[j];
             int64_t place = r * gemm.c_stride + j;
@@ -104,6 +101,16 @@ void check_add_bytes(void) {
     }
 }
 
+void check_look_up(void) {
+    const int64_t count = between(1, 600);
+    const uint8_t *table = random_bytes(256);
+    const uint8_t *from = random_bytes(count);
+    uint8_t *to = fenced(count, 1);
+    kernels->look_up(from, count, table, to);
+    for (int64_t i = 0; i < count; i++)
+        assert_int_equal(to[i], table[from[i]]);
+}
+
 static berth_feature_map random_byte_image(berth_window *window) {
     window->y = random_axis(between(1, 3), between(1, 2), PICK(1, 1, 2), 5);
     window->x = random_axis(between(1, 3), between(1, 2), PICK(1, 1, 2), 9);
@@ -142,7 +149,7 @@ void check_max_pool_bytes(void) {
     const int64_t count = window.y.output * window.x.output;
     uint8_t *out = fenced(count * image.channels, 1);
     kernels->max_pool_bytes(
-        &(berth_pixels){&window, image, 0, count, {.output_bytes = out}, image.channels});
+        &(berth_pixels){&window, image, 0, count, {.output_bytes = out}, image.channels, NULL});
     for (int64_t i = 0; i < count * image.channels; i++) {
         const int64_t pixel = i / image.channels;
         int64_t largest = 0;
@@ -152,5 +159,65 @@ void check_max_pool_bytes(void) {
             largest = berth_max(largest, byte_at(&image, y, x, i % image.channels, 0));
         }
         assert_int_equal(out[i], largest);
+    }
+}
+
+/* Transforms, multiplies and transforms back. `taps` are [x][y][channel][column]. */
+static void filter_by_winograd(berth_tiles tiles, const berth_feature_map *image, int zero_point,
+                               const float *taps, int64_t columns, int32_t *out) {
+    const int64_t points = (int64_t)tiles.points_y * tiles.points_x;
+    const int64_t depth = image->channels;
+    const int64_t width = config->column_unit;
+    berth_tiles filter = tiles;
+    berth_tiles products = tiles;
+    filter.points = noise(points * (filter.point_stride = depth * width));
+    kernels->winograd_byte_weights(&filter, taps, depth * width);
+    tiles.point_stride = berth_round_up(depth, BERTH_WIDEST_VECTOR);
+    tiles.points = noise(tiles.count * (tiles.tile_stride = points * tiles.point_stride));
+    kernels->winograd_byte_input(&tiles, image, (uint8_t)zero_point);
+    products.point_stride = width;
+    products.points = noise(tiles.count * (products.tile_stride = points * width));
+    const berth_integer_terms bare = {.c_type = BERTH_I32};
+    for (int64_t point = 0; point < points; point++)
+        config->multiply(
+            &(berth_gemm){tiles.count, width, depth, tiles.points + point * tiles.point_stride,
+                          tiles.tile_stride * (int64_t)sizeof(float),
+                          packed_matrix(filter.points + point * filter.point_stride, depth, width),
+                          products.points + point * width, products.tile_stride, .integers = bare});
+    kernels->winograd_byte_output(&products, out, columns, columns, &(berth_epilogue){0}, &bare);
+}
+
+void check_winograd_of_bytes(void) {
+    if (config->input_type != BERTH_U8 || !config->max_winograd_points)
+        skip();
+    const berth_window window = {random_axis(3, 1, 1, 7), random_axis(3, 1, 1, 9)};
+    const int64_t depth = between(1, 70);
+    const int64_t columns = between(1, config->column_unit);
+    const int zero_point = (int)PICK(0, 255, between(0, 255));
+    const berth_feature_map image = {
+        {.bytes = random_bytes(window.y.input * window.x.input * depth)},
+        depth,
+        window.x.input * depth,
+        depth,
+        1};
+    float *taps = noise(9 * depth * config->column_unit);
+    for (int64_t i = 0; i < 9 * depth * config->column_unit; i++)
+        taps[i] = (float)PICK(-227, 227, between(-128, 127));
+    berth_tiles tiles = {&window, .points_x = (int)PICK(4, 6, 6)};
+    tiles.points_y = (int)PICK(4, tiles.points_x);
+    tiles.count =
+        berth_tiles_along(&window.y, tiles.points_y) * berth_tiles_along(&window.x, tiles.points_x);
+    const int64_t count = window.y.output * window.x.output * columns;
+    int32_t *out = fenced(count, sizeof *out);
+    filter_by_winograd(tiles, &image, zero_point, taps, columns, out);
+    for (int64_t i = 0; i < count; i++) {
+        int64_t total = 0;
+        for (int64_t k = 0; k < 9 * depth; k++) {
+            int64_t y = tap_place(&window.y, i / columns / window.x.output, k / depth % 3);
+            int64_t x = tap_place(&window.x, i / columns % window.x.output, k / depth / 3);
+            total += (byte_at(&image, y, x, k % depth, zero_point) - zero_point) *
+                     (int64_t)taps[k * config->column_unit + i % columns];
+        }
+        assert_int_equal(out[i], total);
     }
 }

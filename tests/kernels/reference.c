@@ -133,6 +133,24 @@ double widened(const float *words, int64_t stride, int64_t depth, int64_t k) {
     return (double)pair[k % 2] * words[(i16_words(depth) - 1) * stride];
 }
 
+uint8_t *random_bytes(int64_t count) {
+    uint8_t *bytes = fenced(count, 1);
+    for (int64_t i = 0; i < count; i++)
+        bytes[i] = (uint8_t)PICK(0, 255, between(0, 255), between(0, 255));
+    return bytes;
+}
+
+void pack_left_side(berth_gemm *gemm) {
+    if (!config->pack_a)
+        return;
+    const int64_t stride = config->a_bytes(gemm->depth);
+    void *a = fenced(gemm->rows * stride, 1);
+    config->pack_a(gemm->a, gemm->a_stride / (int64_t)berth_element_bytes(config->input_type),
+                   gemm->rows, gemm->depth, NULL, a, stride);
+    gemm->a = a;
+    gemm->a_stride = stride;
+}
+
 const void *packed_matrix(const float *b, int64_t depth, int64_t columns) {
     int64_t padded = berth_round_up(columns, config->column_unit);
     char *panels = fenced(config->b_bytes(depth) * padded, 1);

@@ -43,6 +43,11 @@ static inline int64_t i16_words(int64_t depth) {
     return (depth + 1) / 2 + 1;
 }
 
+/* Fenced. Half of them are 0 or 255. */
+uint8_t *random_bytes(int64_t count);
+
+/* Packs the rows of `a`, if the product under test needs that. */
+void pack_left_side(berth_gemm *gemm);
 /* A dense [depth, columns] matrix, in the panels of the product under test. */
 const void *packed_matrix(const float *b, int64_t depth, int64_t columns);
 

@@ -6,7 +6,7 @@
 #include <unistd.h>
 
 /* As a float it is NaN, so that reading it spoils a result. */
-enum { SLACK = 0xFF, MOST_BUFFERS = 32 };
+enum { SLACK = 0xFF, MOST_BUFFERS = 96 };
 #define ANYTHING (-1.0)
 
 typedef struct buffer {

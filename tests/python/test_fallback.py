@@ -87,8 +87,7 @@ def test_nothing_is_claimed_when_most_of_the_work_is_foreign(rng):
     assert claimed == []
 
 
-@pytest.mark.parametrize("lacking", ["integer kernels", "an operator"])
-def test_a_quantised_graph_is_left_whole(lacking, rng):
+def test_a_quantised_graph_with_an_operator_that_we_lack_is_left_whole(rng):
     """Claiming the float Conv would stop ORT from fusing it into an integer one."""
     graph, scale = GraphBuilder(), np.array(0.0625, np.float32)
 
@@ -101,15 +100,14 @@ def test_a_quantised_graph_is_left_whole(lacking, rng):
         weight = rng.integers(-2, 3, (32, 32, 3, 3), np.int8)
         weight = graph.op("DequantizeLinear", weight, scale, np.array(0, np.int8))
         x = round_trip(graph.op("Conv", x, weight, pads=[1] * 4))
-    graph.output(round_trip(graph.op("Sign", x)) if lacking == "an operator" else x)
-    options = {"max_isa": "portable" if lacking == "an operator" else "avx2"}
-    claimed, left = check(graph, {"x": noise(rng, *SHAPE)}, **options)
+    graph.output(round_trip(graph.op("Sign", x)))
+    claimed, left = check(graph, {"x": noise(rng, *SHAPE)})
     assert claimed == []
     assert left.count("Conv") == 2
 
     # A stream device takes whatever it can, but not at the price of another result.
     graph.output(graph.op("Neg", graph.op("Neg", "x")))
-    session = berth_session(graph.serialize(), 1, options, device="cpu-stream")
+    session = berth_session(graph.serialize(), device="cpu-stream")
     assert placement(session)[1].count("Conv") == 2
 
 

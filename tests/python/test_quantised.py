@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from onnxruntime.quantization import QuantFormat, QuantType
 
-from checks import noise, whole_session
+from checks import assert_matches_cpu, noise, whole_session
 from devkit.builder import GraphBuilder
 from devkit.gpu_layers import layers_of
 from devkit.models import model_path
@@ -19,10 +19,9 @@ from devkit.variants import in_int8
 from random_graphs import ImageGraph, SequenceGraph, TensorGraph
 
 ON_CPU = DEVICE.startswith("cpu")
-# Without VNNI, only the portable kernels take these models.
 CPU_FLAGS = Path("/proc/cpuinfo").read_text().split() if ON_CPU else []
-VNNI_FLAGS = {"avx-vnni": "avx_vnni", "avx512": "avx512_vnni"}
-ISAS = ["portable", *(isa for isa, flag in VNNI_FLAGS.items() if flag in CPU_FLAGS)]
+ISA_FLAGS = {"avx2": "avx2", "avx-vnni": "avx_vnni", "avx512": "avx512_vnni", "amx": "amx_int8"}
+ISAS = ["portable", *(isa for isa, flag in ISA_FLAGS.items() if flag in CPU_FLAGS)]
 isas = pytest.mark.parametrize("max_isa", ISAS)
 on_cpu = pytest.mark.skipif(not ON_CPU, reason="a GPU has no integer kernels")
 seeds = pytest.mark.parametrize("seed", range(40 if ON_CPU else 8))
@@ -83,15 +82,131 @@ def test_integer_sums_are_exact(seed, max_isa):
 
 @on_cpu
 @isas
-def test_the_largest_products_do_not_saturate(max_isa):
+@pytest.mark.parametrize("extremes", [(127, -128), (64, -64), (65, -64), (64, -65)])
+def test_the_largest_products_do_not_saturate(extremes, max_isa):
     depth = 1 << 15
-    weights, graph = np.tile(np.array([127, -128], np.int8), (depth, 1)), GraphBuilder()
+    weights, graph = np.tile(np.array(extremes, np.int8), (depth, 1)), GraphBuilder()
     graph.output(
         graph.op("MatMulInteger", graph.input("x", [1, depth], np.uint8), weights), dtype="i4"
     )
     session = whole_session(graph.serialize(), max_isa=max_isa)
     (ours,) = session.run(None, {"x": np.full((1, depth), 255, np.uint8)})
-    assert ours.tolist() == [[255 * 127 * depth, -255 * 128 * depth]]
+    assert ours.tolist() == [[255 * weight * depth for weight in extremes]]
+
+
+@on_cpu
+@pytest.mark.skipif("avx2" not in ISAS, reason="Winograd needs 16-bit products")
+@pytest.mark.parametrize(("channels", "weight"), [(112, 127), (128, -128), (24, 255), (1000, 255)])
+def test_winograd_is_exact_at_the_limits_of_its_range(channels, weight, rng):
+    graph, shape = GraphBuilder(), (1, channels, 24, 24)
+    zero = np.array(0 if weight > 0 else 128, np.uint8)
+    weights = np.full((64, channels, 3, 3), weight + int(zero), np.uint8)
+    graph.output(
+        graph.op("ConvInteger", graph.input("x", shape, np.uint8), weights, None, zero), dtype="i4"
+    )
+    feed = {"x": np.full(shape, 255, np.uint8)}
+    feed["x"][..., 12:] = integers(rng, np.uint8, 24, 12)
+    (ours,) = whole_session(graph.serialize(), max_isa="avx2").run(None, feed)
+    windows = np.lib.stride_tricks.sliding_window_view(np.int64(feed["x"][0, 0]), (3, 3))
+    np.testing.assert_array_equal(ours[0, 63], windows.sum(axis=(2, 3)) * channels * weight)
+    (layer,) = (x for x in layers_of(graph.serialize(), feed, max_isa="avx2") if "int8" in x.kernel)
+    assert ("winograd" in layer.kernel) == (channels < 1000)
+
+
+@isas
+@pytest.mark.parametrize("dtype", [np.uint8, np.int8])
+def test_activations_by_table_match_their_nodes(dtype, max_isa, rng):
+    graph, middle = GraphBuilder(), np.iinfo(dtype).min + 128
+
+    def round_trip(x, scale):
+        parameters = np.array(scale, "f4"), np.array(middle - 20, dtype)
+        return graph.op("DequantizeLinear", graph.op("QuantizeLinear", x, *parameters), *parameters)
+
+    x = round_trip(graph.op("Transpose", graph.input("x", [2, 37, 19])), 0.05)
+    gate = round_trip(graph.op("HardSigmoid", graph.op("Mul", x, np.array([1.7], "f4"))), 1 / 99)
+    graph.output(round_trip(graph.op("Mul", x, gate), 0.031))
+    graph.output(round_trip(graph.op("Add", x, noise(rng, 2)), 0.043))
+    model, feed = graph.serialize(), {"x": 4 * noise(rng, 2, 37, 19)}
+    ours = whole_session(model, 1, False, max_isa=max_isa).run(None, feed)
+    for y, expected in zip(ours, cpu_session(model, optimize=False).run(None, feed), strict=True):
+        np.testing.assert_array_equal(y, expected)
+    if ON_CPU:
+        assert (
+            sum(x.kernel.startswith("table") for x in layers_of(model, feed, max_isa=max_isa)) == 1
+        )
+
+
+@isas
+@pytest.mark.parametrize(("channels", "taps", "stride"), [(5, 3, 1), (37, 3, 2), (32, 4, 1)])
+def test_a_depthwise_layer_writes_bytes(channels, taps, stride, max_isa, rng):
+    graph, shape = GraphBuilder(), (2, channels, 11, 17)
+    of_x, of_y = ((np.array(scale, "f4"), np.array(99, np.uint8)) for scale in (0.5, 128))
+    w = integers(rng, np.uint8, channels, 1, taps, taps)
+    operands = graph.input("x", shape, np.uint8), *of_x, w, *of_x, *of_y
+    y = graph.op("QLinearConv", *operands, group=channels, strides=[stride] * 2, pads=[1] * 4)
+    graph.output(y, dtype=np.uint8)
+    model, feed = graph.serialize(), {"x": integers(rng, np.uint8, *shape)}
+    assert_matches_cpu(whole_session(model, 2, max_isa=max_isa), model, feed)
+
+
+@isas
+@pytest.mark.parametrize("kind", ["Conv", "MatMul"])
+def test_floats_stand_in_for_sums_that_only_become_floats(kind, max_isa, rng):
+    """No integer kernel takes a depthwise filter, or weights that are an input."""
+    graph, zeros = GraphBuilder(), (np.array(77, np.uint8), np.array(140, np.uint8))
+    feed = {"x": integers(rng, np.uint8, 1, 20, 9, 9), "w": integers(rng, np.uint8, 9, 5)}
+    x, w = (graph.input(name, value.shape, np.uint8) for name, value in feed.items())
+    if kind == "Conv":
+        w = integers(rng, np.uint8, 20, 1, 3, 3)
+        y = graph.op("ConvInteger", x, w, *zeros, group=20, pads=[1] * 4)
+    else:
+        y = graph.op("MatMulInteger", x, w, *zeros)
+    graph.output(graph.op("Cast", y, to=1))
+    (ours,) = whole_session(graph.serialize(), max_isa=max_isa).run(None, feed)
+    np.testing.assert_array_equal(ours, cpu_session(graph.serialize()).run(None, feed)[0])
+    graph.output(y, dtype=np.int32)
+    assert f"{kind}Integer" in placement(berth_session(graph.serialize()))[1]
+
+
+@isas
+@pytest.mark.parametrize("per_column", [False, True])
+@pytest.mark.parametrize("kind", ["DynamicQuantizeMatMul", "MatMulIntegerToFloat", "QAttention"])
+def test_the_products_of_optimised_files(kind, per_column, max_isa, rng):
+    graph, shape, columns = GraphBuilder(), (2, 7, 32), [96] * per_column
+    # With unsigned weights, ORT's own sums don't saturate.
+    w, w_zero = integers(rng, np.uint8, 32, 96), np.array(rng.integers(99, 150, columns), "u1")
+    w_scale, bias = np.array(rng.uniform(1e-3, 2e-3, columns), "f4"), noise(rng, 96)
+    x_scale, x_zero = np.array(0.01, "f4"), np.array(120, np.uint8)
+    dynamic = kind == "DynamicQuantizeMatMul"
+    feed = {"x": noise(rng, *shape) if dynamic else integers(rng, np.uint8, *shape)}
+    others, attributes = {
+        "DynamicQuantizeMatMul": ([w_scale, w_zero, bias], {}),
+        "MatMulIntegerToFloat": ([x_scale, w_scale, x_zero, w_zero, bias], {}),
+        "QAttention": (
+            [bias, x_scale, w_scale, np.array([7, 4], np.int32), x_zero, w_zero],
+            {"num_heads": 4},
+        ),
+    }[kind]
+    x = graph.input("x", shape, feed["x"].dtype)
+    graph.output(graph.op(f"com.microsoft.{kind}", x, w, *others, **attributes))
+    model = graph.serialize()
+    assert_matches_cpu(whole_session(model, max_isa=max_isa), model, feed)
+    if ON_CPU:
+        assert any("int8" in layer.kernel for layer in layers_of(model, feed, max_isa=max_isa))
+
+
+@isas
+def test_quantised_embeddings(max_isa, rng):
+    graph, shapes = GraphBuilder(), [(50, 24), (9, 24), (2, 24), (24,), (24,)]
+    feed = {name: rng.integers(0, top, (3, 7), "i4") for name, top in [("ids", 50), ("kinds", 2)]}
+    ids, kinds = (graph.input(name, (3, 7), np.int32) for name in feed)
+    operands = [ids, kinds, *(integers(rng, np.uint8, *shape) for shape in shapes), kinds]
+    operands += [np.array(0.01 + i / 99, "f4") for i in range(5)]
+    operands += [np.array(100 + 9 * i, np.uint8) for i in range(5)]
+    y, lengths = graph.multi_op("com.microsoft.QEmbedLayerNormalization", 2, *operands)
+    graph.output(y)
+    graph.output(lengths, dtype=np.int32)
+    assert_matches_cpu(whole_session(graph.serialize(), max_isa=max_isa), graph.serialize(), feed)
 
 
 @isas
@@ -257,11 +372,13 @@ def assert_as_good_as_ort(session, model, original, feed):
 
 def quantised_somehow(case, seed):
     types, per_channel = (QuantType.QUInt8, QuantType.QInt8), seed % 2 == 0
+    # Without VNNI, ORT's own sums of unsigned and signed bytes saturate unless weights have 7 bits.
+    options = {"per_channel": per_channel, "reduce_range": True}
     if seed % 4 == 3:
-        return in_int8(case.model, per_channel=per_channel, weight_type=types[seed % 8 == 3])
+        return in_int8(case.model, weight_type=types[seed % 8 == 3], **options)
     form = QuantFormat.QOperator if seed % 4 == 2 else QuantFormat.QDQ
     activations = types[seed % 3 == 0 and form == QuantFormat.QDQ]
-    options = {"activation_type": activations, "quant_format": form, "per_channel": per_channel}
+    options |= {"activation_type": activations, "quant_format": form}
     return in_int8(case.model, case.feeds[0], **options)
 
 

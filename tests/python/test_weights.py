@@ -1,5 +1,6 @@
 """Pre-packing and the sharing of weights, through ONNX Runtime."""
 
+import json
 import multiprocessing
 import os
 import re
@@ -97,6 +98,47 @@ def test_three_modes_give_the_same_results(log, name, device):
     for unpacked, *mode in run(config=NO_PRE_PACKING), run(*lone_node(name, weight_as_input=True)):
         assert mode == [False, 0]
         np.testing.assert_allclose(unpacked, stored, rtol=1e-4, atol=1e-4)
+
+
+def lone_quantised_node(name):
+    """Unseeded, so that its weights are shared with no other run of the tests."""
+    rng, graph = np.random.default_rng(), GraphBuilder()
+    affine = np.array(0.25, "f4"), np.array(100, np.uint8)
+    feed = {"x": rng.integers(0, 200, (1, 4, 6, 32), np.uint8)}
+    matrix, filters = (rng.integers(90, 110, s, np.uint8) for s in [(32, 40), (8, 4, 3, 3)])
+    operands, attributes, dtype = {
+        "MatMulInteger": ([matrix, None, affine[1]], {}, np.int32),
+        "QLinearConv": ([*affine, filters, *affine, affine[0] * 64, affine[1]], {}, np.uint8),
+        "com.microsoft.MatMulNBits": (
+            [matrix.reshape(40, 2, 16), noise(rng, 40, 2), None, None, noise(rng, 40)],
+            {"K": 32, "N": 40, "bits": 8, "block_size": 16},
+            np.float32,
+        ),
+    }[name]
+    if dtype == np.float32:
+        feed["x"] = noise(rng, 3, 32)
+    operands = [x if x is None else np.asarray(x) for x in operands]
+    x = graph.input("x", feed["x"].shape, feed["x"].dtype)
+    graph.output(graph.op(name, x, *operands, **attributes), dtype=dtype)
+    return graph.serialize(), feed
+
+
+@devices
+@pytest.mark.parametrize("config", [None, NO_PRE_PACKING])
+@pytest.mark.parametrize("name", ["MatMulInteger", "QLinearConv", "com.microsoft.MatMulNBits"])
+def test_a_lone_quantised_node_is_a_kernel_that_packs_once(log, name, config, device, tmp_path):
+    model, feed = lone_quantised_node(name)
+    options = {"max_isa": "portable"}
+    first = berth_session(model, 1, options, device=device, config=config, profile=tmp_path / "p")
+    packed, found = account(log())
+    second = berth_session(model, 1, options, device=device, config=config)
+    assert packed > 0
+    assert account(log()) == (0, packed + found)
+    for session in first, second:
+        assert_matches_cpu(session, model, feed)
+    # A fused region would be named after the provider.
+    events = json.loads(Path(first.end_profiling()).read_text())
+    assert name.split(".")[-1] in {event["args"].get("op_name") for event in events}
 
 
 def test_ort_cache_gives_equal_weights_one_address(log):

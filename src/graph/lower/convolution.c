@@ -72,6 +72,12 @@ berth_window berth_node_likely_window(const berth_node *node, const berth_tensor
     return window;
 }
 
+bool berth_filter_is_depthwise(const berth_tensor *filter) {
+    return filter->type == BERTH_F32 && filter->dims[BERTH_FILTER_GROUP] > 1 &&
+           berth_tensor_span(filter, BERTH_FILTER_SPREAD, BERTH_FILTER_Y) == 1 &&
+           filter->dims[BERTH_FILTER_INPUT] == 1;
+}
+
 bool berth_filter_takes_planes(const berth_tensor *filter) {
     return filter->dims[BERTH_FILTER_INPUT] <= BERTH_MOST_PLANES ||
            filter->dims[BERTH_FILTER_OUTPUT] <= BERTH_MOST_PLANES ||
@@ -164,9 +170,10 @@ berth_tensor berth_lower_convolve(berth_planner *planner, berth_tensor image, be
                  "its input has %" PRId64 " channels or columns, but its weights take %" PRId64,
                  image.dims[1], inputs);
     bias = berth_planner_vector(planner, bias, outputs);
-    if (filter.type != BERTH_F32)
+    const bool floats = filter.type == BERTH_F32;
+    if (!floats && !planner->node->filter_blocks)
         return convolve_integers(planner, image, filter, bias, window);
-    bool planar = convolves_planes(planner, &image, &filter, window);
+    bool planar = floats && convolves_planes(planner, &image, &filter, window);
     berth_tensor output =
         new_image(planner, image.dims[0], outputs, window->y.output, window->x.output, planar);
     if (inputs == 0) {
@@ -178,7 +185,8 @@ berth_tensor berth_lower_convolve(berth_planner *planner, berth_tensor image, be
         return output;
     }
     image = berth_planner_innermost(
-        planner, image, planar || gathers_planes(planner, &image, &filter, window) ? 3 : 1);
+        planner, image,
+        planar || (floats && gathers_planes(planner, &image, &filter, window)) ? 3 : 1);
     return berth_planner_emit(planner,
                               &(berth_step){.kind = BERTH_STEP_CONVOLVE,
                                             BERTH_INPUTS(image, filter, bias, BERTH_ABSENT),

@@ -159,7 +159,10 @@ static bool can_store(const berth_step *step, berth_element type,
     if (step->kind == BERTH_STEP_MAP)
         return step->function.kind != BERTH_IDENTITY && step->function.kind <= BERTH_MULTIPLY_ADD;
     const berth_function_kind activation = step->activation.kind;
-    return step->kind == BERTH_STEP_CONVOLVE && step->sum_type == BERTH_I32 && type == BERTH_U8 &&
+    return step->kind == BERTH_STEP_CONVOLVE && !step->planar &&
+           (step->sum_type == BERTH_I32 ||
+            berth_filter_is_depthwise(&step->inputs[BERTH_CONVOLVE_FILTER])) &&
+           type == BERTH_U8 &&
            (activation == BERTH_IDENTITY || activation == BERTH_CLAMP ||
             activation == BERTH_HARD_SWISH);
 }
@@ -184,6 +187,19 @@ berth_tensor berth_lower_store_quantized(berth_planner *planner, berth_tensor x,
     berth_planner_touch(step, step->outputs);
     x.buffer->last_write = step->index;
     return x;
+}
+
+berth_tensor berth_lower_table(berth_planner *planner, berth_tensor x, berth_element type,
+                               const uint8_t *table) {
+    const berth_order order = berth_tensor_order(&x);
+    x = berth_planner_arrange(planner, x, &order);
+    berth_tensor y = owns_buffer(&x) ? x : berth_planner_new(planner, type, x.rank, x.dims, &order);
+    y.type = type;
+    return berth_planner_emit(planner, &(berth_step){.kind = BERTH_STEP_MAP,
+                                                     BERTH_INPUTS(x),
+                                                     BERTH_OUTPUTS(y),
+                                                     .function = {.kind = BERTH_CAST},
+                                                     .table = table});
 }
 
 berth_tensor berth_lower_cast(berth_planner *planner, berth_tensor x, berth_element type) {

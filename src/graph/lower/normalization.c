@@ -117,7 +117,7 @@ static void lower_embedding(berth_planner *planner, const berth_node *node) {
                      positions.dims[0]);
         positions = berth_tensor_slice(positions, 0, 0, ids.dims[1], 1);
     }
-    berth_tensor x = berth_lower_lookup(planner, berth_planner_input(planner, WORDS), 0, ids);
+    berth_tensor x = berth_planner_rows(planner, WORDS, ids);
     x = berth_lower_add(planner, x, positions);
     if (berth_node_input(node, SEGMENT_IDS))
         x = berth_lower_add(planner, x,

@@ -22,16 +22,8 @@ berth_tensor berth_lower_folded(berth_planner *planner, berth_function_kind kind
     return berth_tensor_shared(a);
 }
 
-/* A scale or a zero point, as a view that broadcasts to x. */
-static berth_tensor spread(berth_planner *planner, berth_tensor given, const berth_tensor *x) {
-    if (berth_tensor_count(&given) == 1)
-        return berth_planner_reshape(planner, given, 0, NULL);
-    const int axis = berth_planner_axis(planner, berth_node_int(planner->node, "axis", 1), x->rank);
-    const int64_t block = berth_node_int(planner->node, "block_size", 0);
-    if (block <= 0) {
-        int64_t dims[BERTH_MAX_RANK] = {x->dims[axis], 1, 1, 1, 1, 1, 1, 1};
-        return berth_planner_reshape(planner, given, x->rank - axis, dims);
-    }
+berth_tensor berth_lower_blocks(berth_planner *planner, berth_tensor given, const berth_tensor *x,
+                                int axis, int64_t block) {
     const int64_t length = x->dims[axis];
     BERTH_EXPECT(planner,
                  given.rank == x->rank &&
@@ -43,6 +35,18 @@ static berth_tensor spread(berth_planner *planner, berth_tensor given, const ber
         blocks[i] = i / block;
     return berth_lower_lookup(planner, given, axis,
                               berth_planner_constant(planner, BERTH_I64, 1, &length, blocks));
+}
+
+/* A scale or a zero point, as a view that broadcasts to x. */
+static berth_tensor spread(berth_planner *planner, berth_tensor given, const berth_tensor *x) {
+    if (berth_tensor_count(&given) == 1)
+        return berth_planner_reshape(planner, given, 0, NULL);
+    const int axis = berth_planner_axis(planner, berth_node_int(planner->node, "axis", 1), x->rank);
+    const int64_t block = berth_node_int(planner->node, "block_size", 0);
+    if (block > 0)
+        return berth_lower_blocks(planner, given, x, axis, block);
+    int64_t dims[BERTH_MAX_RANK] = {x->dims[axis], 1, 1, 1, 1, 1, 1, 1};
+    return berth_planner_reshape(planner, given, x->rank - axis, dims);
 }
 
 const berth_quantization *berth_lower_quantization(berth_planner *planner, const berth_tensor *x,

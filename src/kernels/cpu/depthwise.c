@@ -1,4 +1,5 @@
 /* Convolution of each channel with its own filter. Vectors run along the channels. */
+#include "kernels/cpu/bytes.h"
 #include "kernels/cpu/window.h"
 
 /* Pixels in a register tile: with a row of up to seven weights, they fit in 16 registers. */
@@ -15,6 +16,8 @@ typedef struct depthwise_tile {
     int64_t count;  /* of pixels */
     float *output;
     int64_t offset, output_stride;
+    bool to_bytes;
+    float inverse_scale, zero_point; /* of those */
 } depthwise_tile;
 
 /* How much of a tile may lie outside the row. */
@@ -85,6 +88,14 @@ INLINE void filter_vector(const depthwise_tile *t, int taps, int stride, overhan
                 sums[i] += load_some(t->epilogue.addend + offset + i * t->output_stride, left);
     }
     activate_now(sums, WIDTH, &t->epilogue.activation);
+    if (t->to_bytes) {
+        UNROLL
+        for (int i = 0; i < WIDTH; i++)
+            if (outside == AT_ENDS || i < t->count)
+                store_bytes((uint8_t *)t->output + offset + i * t->output_stride,
+                            round_to_bytes(sums[i] * t->inverse_scale, t->zero_point, 0), left);
+        return;
+    }
     UNROLL
     for (int i = 0; i < WIDTH; i++)
         if (outside == AT_ENDS || i < t->count)
@@ -131,6 +142,11 @@ void KERNEL(depthwise)(const berth_pixels *pixels, const float *weights,
                         *epilogue,
                         .output = pixels->output,
                         .output_stride = pixels->output_stride};
+    if (pixels->output_affine) {
+        t.to_bytes = true;
+        t.inverse_scale = 1 / pixels->output_affine->scale;
+        t.zero_point = pixels->output_affine->zero_point;
+    }
     filter_function *special = special_filter(&window->x);
     FOR_EACH_ROW(row, pixels, window->x.output) {
         t.y = span_of(&window->y, row.y);

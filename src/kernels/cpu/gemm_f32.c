@@ -16,7 +16,7 @@ INLINE vec first_sum(const strip *s, int v) {
     return s->bias[v];
 }
 
-INLINE void end_sums(const strip *s, vec *sums, int rows, int vectors) {
+INLINE void end_sums(strip *s, vec *sums, int rows, int vectors) {
     (void)s, (void)sums, (void)rows, (void)vectors;
 }
 
@@ -31,6 +31,7 @@ static void multiply_f32(const berth_gemm *gemm) {
 const berth_gemm_config OWN_KERNEL(gemm_f32) = {
     .name = VARIANT_NAME,
     .features = REQUIRED_FEATURES,
+    .input_type = BERTH_F32,
     .a_type = BERTH_F32,
     .b_type = BERTH_F32,
     .sum_type = BERTH_F32,

@@ -1,7 +1,9 @@
 /* Products of floats as scaled 16-bit integers, two steps of the depth to a word.
  *
  * Each row and each column is scaled to a Euclidean length just under 2^15. No element can then
- * exceed 16 bits, and by the Cauchy-Schwarz inequality no sum of products can exceed 31. */
+ * exceed 16 bits, and by the Cauchy-Schwarz inequality no sum of products can exceed 31.
+ *
+ * A second product takes whole numbers as they are, and gives their sums modulo 2^32. */
 #include "kernels/cpu/functions.h"
 #include "kernels/cpu/join.h"
 
@@ -9,7 +11,7 @@ enum { FLOAT_SUMS = false, EXTRA_COLUMN_WORDS = 1, BYTE_RESULTS = false };
 #define multiply_words dot_pairs
 
 typedef struct panel_terms {
-    const float *column_scales;
+    const float *column_scales; /* NULL for bare sums */
 } panel_terms;
 
 #include "kernels/cpu/gemm_tiles.h"
@@ -128,7 +130,7 @@ INLINE void pack_each_row(const float *in, int64_t in_stride, int64_t rows, int6
     }
 }
 
-static void pack_rows(const float *in, int64_t in_stride, int64_t rows, int64_t depth,
+static void pack_rows(const void *in, int64_t in_stride, int64_t rows, int64_t depth,
                       const float *balance, void *packed, int64_t packed_stride) {
     const int64_t stride = packed_stride / (int64_t)sizeof(word);
     if (balance)
@@ -137,8 +139,18 @@ static void pack_rows(const float *in, int64_t in_stride, int64_t rows, int64_t 
         pack_each_row(in, in_stride, rows, depth, NULL, packed, stride);
 }
 
+/* A vector of columns. */
+INLINE void pack_columns(const float *in, int64_t depth, int64_t width, vec factors, vec scales,
+                         word *out) {
+    for (int64_t k = 0; k < depth; k += 2) {
+        const float *pair = in + k * width;
+        uvec high = k + 1 < depth ? rounded(load(pair + width), factors) << 16 : (uvec){0};
+        store(out + k / 2 * width, (vec)(high | (rounded(load(pair), factors) & 0xFFFF)));
+    }
+    store(out + words_of(depth) * width, scales);
+}
+
 static void pack_panel(const float *in, int64_t depth, int64_t width, void *packed) {
-    word *out = packed;
     for (int64_t column = 0; column < width; column += LANES) {
         vec squares = splat(0);
         for (int64_t k = 0; k < depth; k++) {
@@ -146,21 +158,20 @@ static void pack_panel(const float *in, int64_t depth, int64_t width, void *pack
             squares = fma_vec(x, x, squares);
         }
         vec lengths = lengths_of(squares, in + column, LANES, 1, depth, width, NULL);
-        vec factors = scaled_length / lengths;
-        for (int64_t k = 0; k < depth; k += 2) {
-            const float *pair = in + k * width + column;
-            uvec high = k + 1 < depth ? rounded(load(pair + width), factors) << 16 : (uvec){0};
-            store(out + k / 2 * width + column,
-                  (vec)(high | (rounded(load(pair), factors) & 0xFFFF)));
-        }
-        store(out + words_of(depth) * width + column, lengths * (1 / scaled_length));
+        pack_columns(in + column, depth, width, scaled_length / lengths,
+                     lengths * (1 / scaled_length), (word *)packed + column);
     }
+}
+
+static void pack_whole_panel(const float *in, int64_t depth, int64_t width, void *packed) {
+    for (int64_t column = 0; column < width; column += LANES)
+        pack_columns(in + column, depth, width, splat(1), splat(1), (word *)packed + column);
 }
 
 INLINE void begin_panel(strip *s, const berth_gemm *gemm, int64_t column, int64_t vectors,
                         const word *extra) {
-    (void)gemm, (void)column, (void)vectors;
-    s->terms.column_scales = extra;
+    (void)column, (void)vectors;
+    s->terms.column_scales = gemm->integers.c_type == BERTH_I32 ? NULL : extra;
 }
 
 INLINE vec first_sum(const strip *s, int v) {
@@ -168,7 +179,9 @@ INLINE vec first_sum(const strip *s, int v) {
     return splat(0);
 }
 
-INLINE void end_sums(const strip *s, vec *sums, int rows, int vectors) {
+INLINE void end_sums(strip *s, vec *sums, int rows, int vectors) {
+    if (!s->terms.column_scales)
+        return;
     const char *row_scales = s->a + words_of(s->depth) * (int64_t)sizeof(word);
     const int64_t stride = opaque(s->a_stride);
     UNROLL
@@ -182,24 +195,27 @@ static void multiply_i16(const berth_gemm *gemm) {
     multiply(gemm, words_of(gemm->depth));
 }
 
+#define COMMON_FIELDS                                                          \
+    .features = REQUIRED_FEATURES, .a_type = BERTH_I16, .b_type = BERTH_I16,   \
+    .sum_type = BERTH_I32, .mr = TILE_ROWS, .nr = PANEL, .column_unit = LANES, \
+    .max_block_depth = 768, .a_bytes = line_bytes, .b_bytes = line_bytes,      \
+    .multiply = multiply_i16, .units_per_cycle = 3.1, .max_winograd_points = 6
+
 const berth_gemm_config OWN_KERNEL(gemm_i16) = {
     .name = "int16 " VARIANT_NAME,
-    .features = REQUIRED_FEATURES,
-    .a_type = BERTH_I16,
-    .b_type = BERTH_I16,
-    .sum_type = BERTH_I32,
-    .mr = TILE_ROWS,
-    .nr = PANEL,
-    .column_unit = LANES,
-    .max_block_depth = 768,
-    .a_bytes = line_bytes,
-    .b_bytes = line_bytes,
+    COMMON_FIELDS,
+    .input_type = BERTH_F32,
     .pack_a = pack_rows,
     .pack_b = pack_panel,
-    .multiply = multiply_i16,
-    .units_per_cycle = 3.1,
     .packing_cycles = 2,
     .min_columns = 64,
     .min_depth = 32,
-    .max_winograd_points = 6,
+};
+
+const berth_gemm_config OWN_KERNEL(gemm_whole_i16) = {
+    .name = "int8 in 16 bits " VARIANT_NAME,
+    COMMON_FIELDS,
+    .input_type = BERTH_U8,
+    .pack_b = pack_whole_panel,
+    .min_depth = 8,
 };

@@ -1,7 +1,8 @@
 /* The loops of a product whose rows and columns are runs of 32-bit words. A panel holds word 0 of
  * each column, then word 1, and so on. The file that includes this first defines:
  *
- *   multiply_words(a, b, sum)  adds the product of each lane's two words to the sum
+ *   multiply_words(a, b, sum)  adds the product of each lane's two words to the sum; or else its
+ *                              own multiply_step, with the constants that describe it
  *   FLOAT_SUMS                 whether sums are floats, and not integers
  *   EXTRA_COLUMN_WORDS         that follow a column's own in a panel
  *   BYTE_RESULTS               whether it may be asked for them
@@ -11,18 +12,34 @@
 #ifndef BERTH_KERNELS_CPU_GEMM_TILES_H
 #define BERTH_KERNELS_CPU_GEMM_TILES_H
 
-#include "kernels/cpu/bytes.h"
+#include "kernels/cpu/gemm_rows.h"
 
-/* Any 32 bits. Its type is the one that vectors are loaded from. */
-typedef float word;
-
+#if defined(multiply_words)
 enum {
     TILE_ROWS = 6,
+    ROW_UNIT = 1,       /* rows whose sums share registers */
+    ROW_STEP_BYTES = 4, /* that a step reads of each row */
+    COLUMN_STEP_WORDS = 1,
+};
+
+INLINE void multiply_step(vec *sums, int rows, int vectors, tile_rows a, const word *b) {
+    vec weights[PANEL_VECTORS];
+    UNROLL
+    for (int v = 0; v < vectors; v++)
+        weights[v] = load(b + v * LANES);
+    UNROLL
+    for (int i = 0; i < rows * vectors; i++)
+        sums[i] = multiply_words(splat_word(row_at(a, i / vectors)), weights[i % vectors], sums[i]);
+}
+#endif
+
+enum {
     STEPS = 4, /* of the depth, in each turn of the inner loop */
     LINE = 64,
     /* Enough for two tiles to fetch all of the next panel. A short tile is often alone, and does
        twice as many; a single row reads straight on, which the hardware foresees. */
-    PREFETCHES = (STEPS * PANEL * sizeof(float) / 2 + LINE - 1) / LINE,
+    TURN_BYTES = STEPS * COLUMN_STEP_WORDS * PANEL * sizeof(word),
+    PREFETCHES = (TURN_BYTES / 2 + LINE - 1) / LINE,
 };
 
 /* A walk down one panel, tile by tile. */
@@ -51,32 +68,10 @@ INLINE void begin_panel(strip *s, const berth_gemm *gemm, int64_t column, int64_
 /* What the sums of a tile's vector v start from. */
 INLINE vec first_sum(const strip *s, int v);
 /* Turns a tile's sums into floats that include the bias. */
-INLINE void end_sums(const strip *s, vec *sums, int rows, int vectors);
+INLINE void end_sums(strip *s, vec *sums, int rows, int vectors);
 
 INLINE int64_t result_bytes(const strip *s) {
     return BYTE_RESULTS && s->to_bytes ? 1 : (int64_t)sizeof(float);
-}
-
-/* A row of bytes need not be aligned. */
-INLINE vec splat_word(const char *from) {
-    word x = 0;
-    memcpy(&x, from, sizeof x);
-    return splat(x);
-}
-
-/* Rows are reached from two pointers, which leaves registers for the rest. */
-INLINE void multiply_step(vec *sums, int rows, int vectors, const char *upper, const char *lower,
-                          int64_t stride, const word *b) {
-    vec weights[PANEL_VECTORS];
-    UNROLL
-    for (int v = 0; v < vectors; v++)
-        weights[v] = load(b + v * LANES);
-    UNROLL
-    for (int i = 0; i < rows * vectors; i++) {
-        int row = i / vectors;
-        sums[i] = multiply_words(splat_word((row < 3 ? upper : lower) + row % 3 * stride),
-                                 weights[i % vectors], sums[i]);
-    }
 }
 
 INLINE void prefetch_tile(const float *row, int64_t stride, int rows, int vectors, bool write) {
@@ -107,11 +102,18 @@ INLINE void finish_tile(const strip *s, vec *sums, int rows, int vectors, int64_
     }
     activate_now(sums, rows * vectors, &s->activation);
     if (result_bytes(s) == 1) {
+        const float factor = s->inverse_scale;
+        const float zero_point = s->zero_point;
+        const bool in_twos = vectors % 2 == 0 && last == LANES;
         UNROLL
-        for (int i = 0; i < rows * vectors; i++)
-            store_bytes((uint8_t *)c + i / vectors * stride + i % vectors * LANES,
-                        round_to_bytes(sums[i] * s->inverse_scale, s->zero_point, 0),
-                        (i + 1) % vectors ? LANES : last);
+        for (int i = 0; i < rows * vectors; i += 1 + in_twos) {
+            uint8_t *to = (uint8_t *)c + i / vectors * stride + i % vectors * LANES;
+            if (in_twos)
+                round_two_to_bytes(to, sums[i] * factor, sums[i + 1] * factor, zero_point);
+            else
+                store_bytes(to, round_to_bytes(sums[i] * factor, zero_point, 0),
+                            (i + 1) % vectors ? LANES : last);
+        }
         return;
     }
     UNROLL
@@ -135,22 +137,21 @@ INLINE vec add_sums(vec a, vec b) {
 }
 
 INLINE void multiply_tile(strip *s, int rows, int vectors) {
+    const int count = (rows + ROW_UNIT - 1) / ROW_UNIT * ROW_UNIT * vectors;
     /* Too few sums would each wait for its own last result, so steps take turns among copies. */
-    const int copies = rows * vectors > 6 ? 1 : rows * vectors > 2 ? 2 : 4;
+    const int copies = 4 * count <= 8 ? 4 : 2 * count <= 2 * TILE_ROWS ? 2 : 1;
     vec sums[TILE_ROWS * PANEL_VECTORS];
     UNROLL
-    for (int i = 0; i < copies * rows * vectors; i++)
-        sums[i] = i < rows * vectors ? first_sum(s, i % vectors) : splat(0);
+    for (int i = 0; i < copies * count; i++)
+        sums[i] = i < count ? first_sum(s, i % vectors) : splat(0);
     if (result_bytes(s) > 1)
         prefetch_tile((const float *)s->c, opaque(s->c_stride), rows, vectors, true);
     if (s->addend)
         prefetch_tile(s->addend, opaque(s->c_stride), rows, vectors, false);
 
-    const int64_t stride = s->a_stride;
-    const char *upper = s->a;
-    const char *lower = rows > 3 ? upper + 3 * stride : upper;
+    tile_rows a = rows_from(s->a, s->a_stride, rows);
     const word *b = s->b;
-    const int prefetches = rows == 1 ? 0 : rows <= 4 ? 2 * PREFETCHES : PREFETCHES;
+    const int prefetches = rows == 1 ? 0 : rows <= TILE_ROWS - 2 ? 2 * PREFETCHES : PREFETCHES;
     uintptr_t ahead = s->ahead;
     for (int64_t turns = s->whole_turns; turns > 0; turns--) {
         UNROLL
@@ -158,19 +159,21 @@ INLINE void multiply_tile(strip *s, int rows, int vectors) {
             __builtin_prefetch((const void *)(ahead + (uintptr_t)i * LINE), 0, 2);
         ahead += s->ahead_step;
         UNROLL
-        for (int i = 0; i < STEPS;
-             i++, b += vectors * LANES, upper += sizeof(word), lower += sizeof(word))
-            multiply_step(sums + i % copies * rows * vectors, rows, vectors, upper, lower, stride,
-                          b);
+        for (int i = 0; i < STEPS; i++) {
+            multiply_step(sums + i % copies * count, rows, vectors, a, b);
+            a = rows_after(a, ROW_STEP_BYTES);
+            b += COLUMN_STEP_WORDS * vectors * LANES;
+        }
     }
     s->ahead = ahead;
     UNROLL
-    for (int i = rows * vectors; i < copies * rows * vectors; i++)
-        sums[i % (rows * vectors)] = add_sums(sums[i % (rows * vectors)], sums[i]);
-    _Pragma("GCC unroll 1") for (int64_t k = s->last_steps; k > 0; k--, b += vectors * LANES,
-                                                                   upper += sizeof(word),
-                                                                   lower += sizeof(word))
-        multiply_step(sums, rows, vectors, upper, lower, stride, b);
+    for (int i = count; i < copies * count; i++)
+        sums[i % count] = add_sums(sums[i % count], sums[i]);
+    _Pragma("GCC unroll 1") for (int64_t k = s->last_steps; k > 0; k--) {
+        multiply_step(sums, rows, vectors, a, b);
+        a = rows_after(a, ROW_STEP_BYTES);
+        b += COLUMN_STEP_WORDS * vectors * LANES;
+    }
 
     end_sums(s, sums, rows, vectors);
     if (s->columns == vectors * LANES) {
@@ -196,11 +199,12 @@ INLINE void multiply_tiles(strip *s, int64_t count, int rows, int vectors) {
 
 typedef void tile_function(strip *s, int64_t count);
 
-/* Widths past the panel's are never called, and compile to nothing. */
-#define DEFINE_TILE(rows, vectors)                                                      \
-    static void tile_##rows##_##vectors(strip *s, int64_t count) {                      \
-        if ((vectors) <= PANEL_VECTORS)                                                 \
-            multiply_tiles(s, count, rows, (vectors) <= PANEL_VECTORS ? (vectors) : 1); \
+/* Tiles that are too wide or too high are never called, and compile to nothing. */
+#define DEFINE_TILE(rows, vectors)                                             \
+    static void tile_##rows##_##vectors(strip *s, int64_t count) {             \
+        const bool fits = (vectors) <= PANEL_VECTORS && (rows) <= TILE_ROWS;   \
+        if (fits)                                                              \
+            multiply_tiles(s, count, fits ? (rows) : 1, fits ? (vectors) : 1); \
     }
 #define NAME_TILE(rows, vectors) tile_##rows##_##vectors,
 /* clang-format off */
@@ -211,48 +215,58 @@ typedef void tile_function(strip *s, int64_t count);
 
 EACH_TILE(DEFINE_TILE)
 
-/* `words` of each row and column are multiplied. */
-static void multiply(const berth_gemm *gemm, int64_t words) {
-    static tile_function *const tiles[] = {EACH_TILE(NAME_TILE)};
-    const int64_t panel_words = words + EXTRA_COLUMN_WORDS;
-    /* Tiles are of nearly equal height: a short one can't keep the multipliers busy. */
-    const int64_t count = berth_divide_up(gemm->rows, TILE_ROWS);
-    const int64_t height = gemm->rows / count;
-    const int64_t taller = gemm->rows % count;
+INLINE void begin_strip(strip *s, const berth_gemm *gemm, int64_t steps) {
+    s->a_stride = gemm->a_stride;
+    s->depth = gemm->depth;
+    s->to_bytes = BYTE_RESULTS && gemm->integers.c_type == BERTH_U8;
+    s->inverse_scale = s->to_bytes ? 1 / gemm->integers.c_affine.scale : 1;
+    s->zero_point = gemm->integers.c_affine.zero_point;
+    s->c_stride = gemm->c_stride;
+    s->whole_turns = steps / STEPS;
+    s->last_steps = steps % STEPS;
+    s->activation = gemm->epilogue.activation;
+    s->ahead_step = (uintptr_t)berth_divide_up(TURN_BYTES, berth_divide_up(gemm->rows, TILE_ROWS));
+}
+
+/* Goes to the top of the panel that starts at this column. */
+INLINE void enter_panel(strip *s, const berth_gemm *gemm, int64_t column, int64_t steps) {
     const berth_epilogue *epilogue = &gemm->epilogue;
+    const int64_t words = steps * COLUMN_STEP_WORDS;
+    s->columns = berth_min(gemm->columns - column, PANEL);
+    const int64_t vectors = berth_divide_up(s->columns, LANES);
+    for (int64_t v = 0; v < vectors; v++)
+        s->bias[v] = epilogue->bias
+                         ? load_some(epilogue->bias + column + v * LANES, s->columns - v * LANES)
+                         : splat(0);
+    s->b = (const word *)gemm->b + column * (words + EXTRA_COLUMN_WORDS);
+    begin_panel(s, gemm, column, vectors, s->b + words * vectors * LANES);
+    s->ahead = (uintptr_t)(s->b + (words + EXTRA_COLUMN_WORDS) * vectors * LANES);
+    s->a = gemm->a;
+    s->c = (char *)gemm->c + column * result_bytes(s);
+    s->addend = epilogue->addend ? epilogue->addend + column : NULL;
+}
+
+/* Tiles are of nearly equal height: a short one can't keep the multipliers busy. */
+INLINE void multiply_rows(strip *s, int64_t rows) {
+    static tile_function *const tiles[][6] = {{EACH_HEIGHT(NAME_TILE, 1)},
+                                              {EACH_HEIGHT(NAME_TILE, 2)},
+                                              {EACH_HEIGHT(NAME_TILE, 3)},
+                                              {EACH_HEIGHT(NAME_TILE, 4)}};
+    tile_function *const *of_width = tiles[(s->columns - 1) / LANES];
+    const int64_t count = berth_divide_up(rows, TILE_ROWS);
+    if (rows % count)
+        of_width[rows / count](s, rows % count);
+    of_width[rows / count - 1](s, count - rows % count);
+}
+
+INLINE void multiply(const berth_gemm *gemm, int64_t steps) {
     strip s;
-    s.b = gemm->b;
-    s.a_stride = gemm->a_stride;
-    s.depth = gemm->depth;
-    s.to_bytes = BYTE_RESULTS && gemm->integers.c_type == BERTH_U8;
-    s.inverse_scale = s.to_bytes ? 1 / gemm->integers.c_affine.scale : 1;
-    s.zero_point = gemm->integers.c_affine.zero_point;
-    s.c_stride = gemm->c_stride;
-    s.whole_turns = words / STEPS;
-    s.last_steps = words % STEPS;
-    s.activation = epilogue->activation;
-    s.ahead_step = (uintptr_t)berth_divide_up(STEPS * PANEL * sizeof(float), count);
+    begin_strip(&s, gemm, steps);
     for (int64_t column = 0; column < gemm->columns; column += PANEL) {
-        s.columns = berth_min(gemm->columns - column, PANEL);
-        int64_t vectors = berth_divide_up(s.columns, LANES);
-        for (int64_t v = 0; v < vectors; v++)
-            s.bias[v] = epilogue->bias
-                            ? load_some(epilogue->bias + column + v * LANES, s.columns - v * LANES)
-                            : splat(0);
-        begin_panel(&s, gemm, column, vectors, s.b + words * vectors * LANES);
-        const word *next_panel = s.b + panel_words * vectors * LANES;
-        s.ahead = (uintptr_t)next_panel;
-        s.a = gemm->a;
-        s.c = (char *)gemm->c + column * result_bytes(&s);
-        s.addend = epilogue->addend ? epilogue->addend + column : NULL;
-        tile_function *const *of_width = tiles + (vectors - 1) * TILE_ROWS;
-        if (taller)
-            of_width[height](&s, taller);
-        of_width[height - 1](&s, count - taller);
-        s.b = next_panel;
+        enter_panel(&s, gemm, column, steps);
+        multiply_rows(&s, gemm->rows);
     }
-    if (activates_later(epilogue->activation))
-        KERNEL(activate)(epilogue->activation, gemm->c, gemm->rows, gemm->columns, gemm->c_stride);
+    activate_afterwards(gemm);
 }
 
 #endif

@@ -1,60 +1,83 @@
-/* Products of unsigned bytes and signed weights, four steps of the depth to a word, with exact
- * 32-bit sums.
+/* Products of unsigned bytes and 8-bit weights, with exact 32-bit sums.
  *
  * The sum of (a - za) w is wanted, where w is a weight less its zero point. A column whose w don't
- * fit a signed byte is stored as w - shift. Two more words follow each column: the sum of its w,
- * and its shift. The result is then the stored product, less za times the first, plus the row's sum
- * times the second. */
-#include "kernels/cpu/bytes.h"
+ * fit the instruction's bytes is stored as w - shift. Three more words follow each column: the sum
+ * of its w, its shift, and its surplus. The result is the stored product, less za times the first,
+ * plus the row's sum times the second, less the third.
+ *
+ * The header for each kind of instruction defines the step that gemm_tiles.h asks for, and:
+ *
+ *   row_bytes, PACK_ROWS, UNITS_PER_CYCLE    for the kernel's config
+ *   arrange_step(quads)      turns a step's words, four weights to each, into the stored ones
+ *   step_surplus(weights)    what a step adds to each column's sum besides the product
+ *   tidy_sums                leaves a tile's products in order, with no surplus of its rows
+ *   sum_of_row */
+#include "kernels/cpu/gemm_rows.h"
 
-enum { FLOAT_SUMS = false, EXTRA_COLUMN_WORDS = 2, BYTE_RESULTS = true };
-#define multiply_words dot_quads
+#if defined(__ARM_FEATURE_MATMUL_INT8)
+#include "kernels/cpu/gemm_u8/squares.h"
+#elif defined(dot_quads)
+#include "kernels/cpu/gemm_u8/quads.h"
+#else
+#include "kernels/cpu/gemm_u8/pairs.h"
+#endif
+
+enum { FLOAT_SUMS = false, BYTE_RESULTS = true };
+enum { TOTAL, SHIFT, SURPLUS, EXTRA_COLUMN_WORDS };
 
 typedef struct panel_terms {
     ivec start[PANEL_VECTORS], shift[PANEL_VECTORS];
     vec scale[PANEL_VECTORS];
     bool shifted, scaled;
+    const ivec *head_start; /* optional: rows of a panel's width, to add to the sums */
 } panel_terms;
 
 #include "kernels/cpu/gemm_tiles.h"
 
-static int64_t words_of(int64_t depth) {
-    return berth_divide_up(depth, 4);
-}
+enum { STEP_DEPTH = 4 * COLUMN_STEP_WORDS };
 
-static int64_t row_bytes(int64_t depth) {
-    return words_of(depth) * (int64_t)sizeof(word);
+static int64_t steps_of(int64_t depth) {
+    return berth_divide_up(depth, STEP_DEPTH);
 }
 
 static int64_t column_bytes(int64_t depth) {
-    return row_bytes(depth) + EXTRA_COLUMN_WORDS * (int64_t)sizeof(word);
+    return (steps_of(depth) * COLUMN_STEP_WORDS + EXTRA_COLUMN_WORDS) * (int64_t)sizeof(word);
+}
+
+/* A vector of columns. */
+static void pack_columns(const float *in, int64_t depth, int64_t width, word *out) {
+    vec least = splat(0);
+    vec most = splat(0);
+    ivec total = {0};
+    for (int64_t k = 0; k < depth; k++) {
+        vec w = load(in + k * width);
+        least = min_vec(least, w);
+        most = max_vec(most, w);
+        total += __builtin_convertvector(w, ivec);
+    }
+    const vec shift = max_vec(most - (float)(LEAST_WEIGHT + 255), splat(0)) +
+                      min_vec(least - (float)LEAST_WEIGHT, splat(0));
+    ivec surplus = {0};
+    for (int64_t first = 0; first < depth; first += STEP_DEPTH) {
+        ivec weights[STEP_DEPTH] = {0};
+        uvec quads[COLUMN_STEP_WORDS] = {0};
+        for (int k = 0; k < berth_min(STEP_DEPTH, depth - first); k++) {
+            weights[k] = __builtin_convertvector(load(in + (first + k) * width) - shift, ivec);
+            quads[k / 4] |= ((uvec)weights[k] & 0xff) << (uint32_t)(k % 4 * 8);
+        }
+        surplus += step_surplus(weights);
+        arrange_step(quads);
+        for (int i = 0; i < COLUMN_STEP_WORDS; i++, out += width)
+            store(out, (vec)quads[i]);
+    }
+    store(out + TOTAL * width, (vec)total);
+    store(out + SHIFT * width, (vec) __builtin_convertvector(shift, ivec));
+    store(out + SURPLUS * width, (vec)surplus);
 }
 
 static void pack_panel(const float *in, int64_t depth, int64_t width, void *packed) {
-    word *out = packed;
-    for (int64_t column = 0; column < width; column += LANES) {
-        vec least = splat(0);
-        vec most = splat(0);
-        ivec total = {0};
-        for (int64_t k = 0; k < depth; k++) {
-            vec w = load(in + k * width + column);
-            least = min_vec(least, w);
-            most = max_vec(most, w);
-            total += __builtin_convertvector(w, ivec);
-        }
-        vec shift = max_vec(most - 127, splat(0)) + min_vec(least + 128, splat(0));
-        for (int64_t first = 0; first < depth; first += 4) {
-            uvec quad = {0};
-            for (int64_t k = first; k < berth_min(first + 4, depth); k++) {
-                ivec w = __builtin_convertvector(load(in + k * width + column) - shift, ivec);
-                quad |= ((uvec)w & 0xff) << (uint32_t)(8 * (k - first));
-            }
-            store(out + first / 4 * width + column, (vec)quad);
-        }
-        store(out + words_of(depth) * width + column, (vec)total);
-        store(out + (words_of(depth) + 1) * width + column,
-              (vec) __builtin_convertvector(shift, ivec));
-    }
+    for (int64_t column = 0; column < width; column += LANES)
+        pack_columns(in + column, depth, width, (word *)packed + column);
 }
 
 INLINE void begin_panel(strip *s, const berth_gemm *gemm, int64_t column, int64_t vectors,
@@ -62,36 +85,37 @@ INLINE void begin_panel(strip *s, const berth_gemm *gemm, int64_t column, int64_
     const berth_integer_terms *terms = &gemm->integers;
     s->terms.scaled = terms->c_type != BERTH_I32;
     s->terms.shifted = false;
+    s->terms.head_start = NULL;
     for (int64_t v = 0; v < vectors; v++) {
-        uvec total = (uvec)load(extra + v * LANES);
-        s->terms.start[v] = (ivec)(0 - total * (uint32_t)terms->a_zero_point);
-        s->terms.shift[v] = (ivec)load(extra + (vectors + v) * LANES);
+        const uvec total = (uvec)load(extra + (TOTAL * vectors + v) * LANES);
+        const uvec surplus = (uvec)load(extra + (SURPLUS * vectors + v) * LANES);
+        s->terms.start[v] = (ivec)(0 - total * (uint32_t)terms->a_zero_point - surplus);
+        s->terms.shift[v] = (ivec)load(extra + (SHIFT * vectors + v) * LANES);
         s->terms.shifted |=
             max_lanes(abs_vec(__builtin_convertvector(s->terms.shift[v], vec)))[0] > 0;
-        s->terms.scale[v] = terms->scale_per_column ? load_some(terms->scales + column + v * LANES,
-                                                                s->columns - v * LANES)
-                                                    : splat(terms->scales ? *terms->scales : 1);
+        s->terms.scale[v] = scales_of(terms, column + v * LANES, s->columns - v * LANES);
     }
 }
 
+/* Sums that are not yet in order get their start at the end. */
 INLINE vec first_sum(const strip *s, int v) {
-    return (vec)s->terms.start[v];
+    return ROW_UNIT == 1 ? (vec)s->terms.start[v] : splat(0);
 }
 
-static __attribute__((noinline)) uint32_t sum_of_row(const char *row, int64_t depth) {
-    uint32_t sum = 0;
-    int64_t k = 0;
-    vec sums = splat(0);
-    for (; k + (int64_t)sizeof(vec) <= depth; k += sizeof(vec))
-        sums = dot_quads(load(row + k), (vec)((uvec){0} + 0x01010101), sums);
-    for (int i = 0; i < LANES; i++)
-        sum += ((uvec)sums)[i];
-    for (; k < depth; k++)
-        sum += (uint8_t)row[k];
-    return sum;
-}
-
-INLINE void end_sums(const strip *s, vec *sums, int rows, int vectors) {
+INLINE void end_sums(strip *s, vec *sums, int rows, int vectors) {
+    tidy_sums(sums, rows, vectors, rows_from(s->a, s->a_stride, rows), s->depth);
+    UNROLL
+    for (int i = 0; i < (ROW_UNIT > 1 ? rows * vectors : 0); i++)
+        sums[i] = add_sums(sums[i], (vec)s->terms.start[i % vectors]);
+#if defined(multiply_matrices)
+    if (s->terms.head_start) {
+        UNROLL
+        for (int i = 0; i < rows * vectors; i++)
+            sums[i] = add_sums(sums[i],
+                               (vec)s->terms.head_start[i / vectors * PANEL_VECTORS + i % vectors]);
+        s->terms.head_start += rows * PANEL_VECTORS;
+    }
+#endif
     if (__builtin_expect(s->terms.shifted, 0)) {
         uint32_t row_sums[TILE_ROWS];
         for (int r = 0; r < rows; r++)
@@ -109,24 +133,35 @@ INLINE void end_sums(const strip *s, vec *sums, int rows, int vectors) {
                   s->bias[i % vectors];
 }
 
+#if defined(multiply_matrices)
+#include "kernels/cpu/gemm_u8/matrices.h"
+#else
+enum { ROWS_TOGETHER = TILE_ROWS, SPEED_UP = 1 };
+
 static void multiply_u8(const berth_gemm *gemm) {
-    multiply(gemm, words_of(gemm->depth));
+    multiply(gemm, steps_of(gemm->depth));
 }
+#endif
 
 const berth_gemm_config OWN_KERNEL(gemm_u8) = {
     .name = "int8 " VARIANT_NAME,
     .features = REQUIRED_FEATURES,
+    .input_type = BERTH_U8,
     .a_type = BERTH_U8,
     .b_type = BERTH_I8,
     .sum_type = BERTH_I32,
-    .mr = TILE_ROWS,
+#if defined(BERTH_SEVEN_BIT_WEIGHTS)
+    .seven_bit_weights = true,
+#endif
+    .mr = ROWS_TOGETHER,
     .nr = PANEL,
     .column_unit = LANES,
     /* Its sums stay exact only within one block. */
     .max_block_depth = BERTH_MAX_INTEGER_DEPTH,
     .a_bytes = row_bytes,
     .b_bytes = column_bytes,
+    .pack_a = PACK_ROWS,
     .pack_b = pack_panel,
     .multiply = multiply_u8,
-    .units_per_cycle = 8,
+    .units_per_cycle = UNITS_PER_CYCLE * SPEED_UP,
 };

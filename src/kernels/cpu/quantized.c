@@ -2,20 +2,6 @@
 #include "kernels/cpu/bytes.h"
 #include "kernels/cpu/window.h"
 
-/* Whole vectors, and then what is left, with no test of which it is in the body. */
-#define FOR_EACH_VECTOR(count, body)                                       \
-    do {                                                                   \
-        int64_t i = 0;                                                     \
-        _Pragma("GCC unroll 4") for (; i + LANES <= (count); i += LANES) { \
-            const int64_t left = LANES;                                    \
-            body;                                                          \
-        }                                                                  \
-        if (i < (count)) {                                                 \
-            const int64_t left = (count)-i;                                \
-            body;                                                          \
-        }                                                                  \
-    } while (0)
-
 /* With its top bit flipped, a signed byte is an unsigned one that is 128 larger. */
 INLINE vec load_centered(const uint8_t *from, int64_t left, bool is_signed, float zero_point) {
     ivec whole = load_bytes(from, left) ^ (is_signed ? 128 : 0);
@@ -25,37 +11,82 @@ INLINE vec load_centered(const uint8_t *from, int64_t left, bool is_signed, floa
 void KERNEL(dequantize)(const void *from, berth_element type, int64_t count, berth_affine affine,
                         float *to) {
     const uint8_t *bytes = from;
-    FOR_EACH_VECTOR(count,
-                    store_some(to + i,
-                               load_centered(bytes + i, left, type == BERTH_I8, affine.zero_point) *
-                                   affine.scale,
-                               left));
+    const bool is_signed = type == BERTH_I8;
+    int64_t i = 0;
+    _Pragma("GCC unroll 4") for (; i + LANES <= count; i += LANES)
+        store(to + i, load_centered(bytes + i, LANES, is_signed, affine.zero_point) * affine.scale);
+    if (i < count)
+        store_first(to + i,
+                    load_centered(bytes + i, count - i, is_signed, affine.zero_point) *
+                        affine.scale,
+                    (int)(count - i));
 }
 
 void KERNEL(quantize)(const float *from, int64_t count, berth_affine affine, berth_element type,
                       void *to) {
-    const float least = type == BERTH_I8 ? -128 : 0;
     uint8_t *bytes = to;
-    FOR_EACH_VECTOR(count, store_bytes(bytes + i,
-                                       round_to_bytes(load_some(from + i, left) / affine.scale,
-                                                      affine.zero_point, least),
-                                       left));
+    int64_t i = 0;
+    for (; i + 2 * LANES <= count && type == BERTH_U8; i += 2 * LANES)
+        round_two_to_bytes(bytes + i, load(from + i) / affine.scale,
+                           load(from + i + LANES) / affine.scale, affine.zero_point);
+    for (; i < count; i += LANES)
+        store_bytes(bytes + i,
+                    round_to_bytes(load_some(from + i, count - i) / affine.scale, affine.zero_point,
+                                   type == BERTH_I8 ? -128 : 0),
+                    count - i);
+}
+
+/* A term of a sum, in steps of that sum. */
+typedef struct term {
+    const uint8_t *bytes;
+    float factor, zero_point;
+} term;
+
+INLINE vec sum_at(term a, term b, int64_t i, int64_t left) {
+    return load_centered(a.bytes + i, left, false, a.zero_point) * a.factor +
+           load_centered(b.bytes + i, left, false, b.zero_point) * b.factor;
 }
 
 void KERNEL(add_bytes)(const uint8_t *a, const uint8_t *b, int64_t count,
                        const berth_affine affines[3], uint8_t *sum) {
-    const berth_affine of_a = affines[0];
-    const berth_affine of_b = affines[1];
-    const berth_affine of_sum = affines[2];
-    const float a_factor = of_a.scale / of_sum.scale;
-    const float b_factor = of_b.scale / of_sum.scale;
-    FOR_EACH_VECTOR(
-        count, store_bytes(
-                   sum + i,
-                   round_to_bytes(load_centered(a + i, left, false, of_a.zero_point) * a_factor +
-                                      load_centered(b + i, left, false, of_b.zero_point) * b_factor,
-                                  of_sum.zero_point, 0),
-                   left));
+    const term first = {a, affines[0].scale / affines[2].scale, affines[0].zero_point};
+    const term second = {b, affines[1].scale / affines[2].scale, affines[1].zero_point};
+    const float zero_point = affines[2].zero_point;
+    int64_t i = 0;
+    for (; i + 2 * LANES <= count; i += 2 * LANES)
+        round_two_to_bytes(sum + i, sum_at(first, second, i, LANES),
+                           sum_at(first, second, i + LANES, LANES), zero_point);
+    for (; i < count; i += LANES)
+        store_bytes(sum + i, round_to_bytes(sum_at(first, second, i, count - i), zero_point, 0),
+                    count - i);
+}
+
+/* In each half of the table, an index visits the rows of 16 entries from its own down to the first,
+ * so each row is kept as its difference from the one before. */
+void KERNEL(look_up)(const uint8_t *from, int64_t count, const uint8_t *table, uint8_t *to) {
+    typedef uint8_t bvec __attribute__((vector_size(sizeof(vec))));
+    enum { ROW = 16, HALF = 128 };
+    uint8_t changes[2 * HALF];
+    for (int i = 0; i < 2 * HALF; i += HALF) {
+        memcpy(changes + i, table + i, ROW);
+        for (int j = i + ROW; j < i + HALF; j++)
+            changes[j] = table[j] ^ table[j - ROW];
+    }
+    int64_t done = 0;
+    for (; done + (int64_t)sizeof(vec) <= count; done += sizeof(vec)) {
+        const bvec x = (bvec)load(from + done);
+        bvec index = x & (HALF - 1);
+        bvec low = {0};
+        bvec high = {0};
+        UNROLL
+        for (int i = 0; i < HALF; i += ROW, index -= ROW) {
+            low ^= (bvec)shuffle_bytes(changes + i, (vec)index);
+            high ^= (bvec)shuffle_bytes(changes + HALF + i, (vec)index);
+        }
+        store(to + done, select_vec((ivec)(x < HALF), (vec)low, (vec)high));
+    }
+    for (; done < count; done++)
+        to[done] = table[from[done]];
 }
 
 /* In pieces of `size` bytes, of which the last may overlap the one before. */

@@ -35,8 +35,12 @@
  *   max_vec(a, b), min_vec   NaN if b is
  *   load_first, store_first  of fewer than LANES floats; the other lanes load as zeros
  *   widen_bytes(from)        LANES unsigned bytes, one to a lane; narrow_to_bytes(to, x) undoes it
+ *   widen_to_shorts(from)    twice as many, in 16 bits each
+ *   shuffle_bytes(table, x)  each byte of x picks one of 16, or gives 0 if its top bit is set
  *   dot_quads(a, b, sum)     where it is exact and fast: adds each lane's four products of a's
- *                            unsigned bytes and b's signed ones
+ *                            unsigned bytes and b's, whose range starts at LEAST_OF_QUAD
+ *   dot_codes(a, b, sum)     where it is fast: the same for codes of CODE_BITS bits and signed
+ *                            bytes, up to eight times over; code_sums(sum) gives the lanes' totals
  *   dot_pairs(a, b, sum)     where 16-bit products are faster: takes the lanes' bits as integers,
  * and adds the two products in each */
 #if defined(BERTH_PORTABLE_LANES)

@@ -12,6 +12,7 @@
     X(gemv) X(gather_strips) X(filter_planes)                                                \
     X(depthwise) X(pool) X(overlap) X(winograd_input) X(winograd_output) X(winograd_weights) \
     X(dequantize) X(quantize) X(add_bytes) X(gather_byte_strips) X(max_pool_bytes)           \
+    X(winograd_byte_input) X(winograd_byte_output) X(winograd_byte_weights) X(look_up)       \
     X(map) X(copy) X(reduce) X(blend) X(softmax) X(log_softmax) X(normalize)
 /* clang-format on */
 
@@ -63,6 +64,17 @@ INLINE void activate_now(vec *values, int count, const berth_function *function)
         for (int i = 0; i < count; i++)
             values[i] *= hard_sigmoid(values[i], *function);
     }
+}
+
+/* The epilogue of `left` results from this channel on, but for an activation that comes later. */
+INLINE vec finish_vector(vec x, const berth_epilogue *epilogue, int64_t channel, int64_t offset,
+                         int64_t left) {
+    if (epilogue->bias)
+        x += load_some(epilogue->bias + channel, left);
+    if (epilogue->addend)
+        x += load_some(epilogue->addend + offset, left);
+    activate_now(&x, 1, &epilogue->activation);
+    return x;
 }
 
 #endif

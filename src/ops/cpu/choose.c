@@ -12,8 +12,8 @@ static const double input_transform_cycles = 3.5;
 static const double output_transform_cycles = 3;
 static const double cycles_per_packed_float = 2;
 
-static berth_packing matrix_packing(const berth_gemm_config *gemm, const berth_tensor *filter,
-                                    const berth_window *window) {
+static berth_packing matrix_packing(const berth_gemm_config *gemm, const berth_node *node,
+                                    const berth_tensor *filter, const berth_window *window) {
     berth_packing packing = {
         .gemm = gemm,
         .form = BERTH_FORM_MATRIX,
@@ -21,9 +21,12 @@ static berth_packing matrix_packing(const berth_gemm_config *gemm, const berth_t
         .columns = berth_tensor_span(filter, BERTH_FILTER_SPREAD, BERTH_FILTER_Y),
         .depth = berth_tensor_span(filter, BERTH_FILTER_Y, BERTH_FILTER_RANK),
     };
+    if (gemm->pack_blocks)
+        packing.scale_block = berth_min(node->filter_blocks->block & -node->filter_blocks->block,
+                                        BERTH_MOST_SCALE_BLOCK);
     int64_t blocks = berth_divide_up(packing.depth, gemm->max_block_depth);
-    packing.block_depth =
-        berth_round_up(berth_divide_up(packing.depth, blocks), BERTH_WIDEST_VECTOR);
+    packing.block_depth = berth_round_up(berth_divide_up(packing.depth, blocks),
+                                         berth_max(packing.scale_block, BERTH_WIDEST_VECTOR));
     /* A dilated window, or one over a single pixel, may lie mostly in the padding, which blocks
      * within one tap can skip. */
     bool dilated = window->y.dilation > 1 || window->x.dilation > 1 ||
@@ -109,6 +112,9 @@ static void consider_winograd(search *state, berth_packing packing, const berth_
     if (window->y.stride != 1 || window->x.stride != 1 || channels < packing.gemm->min_depth ||
         berth_filter_takes_planes(state->filter))
         return;
+    if (packing.gemm->input_type == BERTH_U8 &&
+        (window->y.taps != 3 || window->y.dilation > 1 || window->x.dilation > 1))
+        return;
     for (const tile_shape *shape = tile_shapes; shape < tile_shapes + BERTH_COUNT_OF(tile_shapes);
          shape++) {
         packing.form = BERTH_FORM_WINOGRAD;
@@ -122,23 +128,26 @@ static void consider_winograd(search *state, berth_packing packing, const berth_
     }
 }
 
-static bool allows(const berth_numerics *numerics, const berth_gemm_config *gemm,
+static bool allows(const berth_node *node, const berth_gemm_config *gemm,
                    const berth_tensor *filter) {
+    if (node->filter_blocks || gemm->pack_blocks)
+        return node->filter_blocks && gemm->pack_blocks && gemm->b_type == filter->type &&
+               (gemm->a_type == BERTH_F32 || node->numerics.input_in_8_bits);
+    if (filter->type != BERTH_F32 || gemm->input_type == BERTH_U8)
+        return filter->type != BERTH_F32 && gemm->input_type == BERTH_U8 &&
+               (!gemm->seven_bit_weights || node->numerics.filter_in_7_bits);
     /* The kernels for images in planes read a filter of floats. */
     bool few_outputs =
         berth_tensor_span(filter, BERTH_FILTER_SPREAD, BERTH_FILTER_Y) <= BERTH_MOST_PLANES;
-    if (filter->type != BERTH_F32 || gemm->a_type == BERTH_U8)
-        return filter->type != BERTH_F32 && gemm->a_type == BERTH_U8;
-    return gemm->b_type == BERTH_F32 || (numerics->filter_in_16_bits && !few_outputs);
+    return gemm->b_type == BERTH_F32 || (node->numerics.filter_in_16_bits && !few_outputs);
 }
 
-double berth_packing_choose(const berth_cpu *cpu, const berth_numerics *numerics,
+double berth_packing_choose(const berth_cpu *cpu, const berth_node *node,
                             const berth_tensor *filter, const berth_window *window, bool each_run,
                             double byte_price, berth_packing *packing) {
     const int64_t channels = filter->dims[BERTH_FILTER_INPUT];
-    *packing = matrix_packing(cpu->kernels->gemm_f32, filter, window);
-    if (filter->type == BERTH_F32 && packing->groups > 1 && packing->columns == 1 &&
-        channels == 1) {
+    *packing = matrix_packing(cpu->kernels->gemm_f32, node, filter, window);
+    if (berth_filter_is_depthwise(filter)) {
         packing->form = BERTH_FORM_DEPTHWISE;
         return each_run ? INFINITY : 0;
     }
@@ -151,12 +160,14 @@ double berth_packing_choose(const berth_cpu *cpu, const berth_numerics *numerics
                     INFINITY};
     for (int i = 0; i < cpu->gemm_count; i++) {
         const berth_gemm_config *gemm = cpu->gemms[i];
-        if (!allows(numerics, gemm, filter))
+        if (!allows(node, gemm, filter))
             continue;
-        const berth_packing matrix = matrix_packing(gemm, filter, window);
-        if (matrix.columns >= gemm->min_columns && matrix.depth >= gemm->min_depth)
+        const berth_packing matrix = matrix_packing(gemm, node, filter, window);
+        /* Otherwise only a transform can make its rows. */
+        const bool takes_input = gemm->pack_a || gemm->a_type == gemm->input_type;
+        if (takes_input && matrix.columns >= gemm->min_columns && matrix.depth >= gemm->min_depth)
             consider(&state, matrix);
-        consider_winograd(&state, matrix, window, numerics->winograd_points);
+        consider_winograd(&state, matrix, window, node->numerics.winograd_points);
     }
     *packing = state.best;
     return state.least_cycles;

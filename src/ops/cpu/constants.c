@@ -18,6 +18,7 @@ typedef struct filter_use {
     struct {
         berth_packing packing; /* without its pointer */
         int64_t type, dims[BERTH_FILTER_RANK], strides[BERTH_FILTER_RANK];
+        int64_t source_block;
         char kernels[32], gemm[32];
     } recipe;
     berth_tensor filter;
@@ -63,11 +64,11 @@ static berth_status find_filters(const berth_cpu *cpu, loader *state) {
 static size_t choose_form(filter_use *use, double byte_price) {
     berth_packing *packing = &use->packing;
     berth_packing passing;
-    double cycles = berth_packing_choose(use->cpu, &use->node->numerics, &use->filter, &use->window,
-                                         false, byte_price, packing);
+    double cycles = berth_packing_choose(use->cpu, use->node, &use->filter, &use->window, false,
+                                         byte_price, packing);
     /* A small filter on a large image loses next to nothing by being expanded for each run. */
-    use->each_run = berth_packing_choose(use->cpu, &use->node->numerics, &use->filter, &use->window,
-                                         true, byte_price, &passing) < cycles &&
+    use->each_run = berth_packing_choose(use->cpu, use->node, &use->filter, &use->window, true,
+                                         byte_price, &passing) < cycles &&
                     passing.form == BERTH_FORM_WINOGRAD;
     return use->each_run ? bytes_of(use->node->inputs[1]) : berth_packing_bytes(packing);
 }
@@ -94,7 +95,8 @@ static berth_status pack_filter(const berth_weight *weight, void *packed) {
     const filter_use *use = weight->context;
     const berth_packing *packing = &use->packing;
     const berth_filter_data data = {weight->sources[0].data, weight->sources[1].data,
-                                    weight->sources[2].data, weight->sources[2].bytes > 1};
+                                    weight->sources[2].data, weight->sources[2].bytes > 1,
+                                    use->node->filter_blocks};
     float *scratch = malloc(berth_packing_scratch_bytes(packing));
     if (!scratch)
         return BERTH_NO_MEMORY();
@@ -104,7 +106,13 @@ static berth_status pack_filter(const berth_weight *weight, void *packed) {
     return BERTH_OK;
 }
 
-static berth_weight_source balance_of(const filter_use *use) {
+/* Those that the packed bytes depend on. */
+static berth_weight_source scales_of(const filter_use *use) {
+    const berth_block_matrix *blocks = use->node->filter_blocks;
+    if (blocks)
+        return (berth_weight_source){blocks->scales,
+                                     (size_t)(blocks->columns * berth_blocks_in_column(blocks)) *
+                                         sizeof(float)};
     const float *balance = use->packing.gemm->pack_a ? use->node->numerics.balance : NULL;
     int64_t count =
         use->packing.groups * berth_tensor_span(&use->filter, BERTH_FILTER_Y, BERTH_FILTER_RANK);
@@ -115,6 +123,7 @@ static void write_recipe(filter_use *use) {
     use->recipe.packing = use->packing;
     use->recipe.packing.gemm = NULL;
     use->recipe.type = use->filter.type;
+    use->recipe.source_block = use->node->filter_blocks ? use->node->filter_blocks->block : 0;
     memcpy(use->recipe.dims, use->filter.dims, sizeof use->recipe.dims);
     memcpy(use->recipe.strides, use->filter.strides, sizeof use->recipe.strides);
     (void)snprintf(use->recipe.kernels, sizeof use->recipe.kernels, "%s", use->cpu->kernels->name);
@@ -128,7 +137,8 @@ static berth_status list_filter(loader *state, filter_use *use) {
     uses->packed_readers++;
     const berth_value *zero = use->node->filter_zero_point;
     const berth_weight_source zero_points = {zero ? zero->data : NULL, zero ? bytes_of(zero) : 0};
-    if (uses->packed_by && uses->packed_by->node->filter_zero_point == zero &&
+    if (uses->packed_by && !use->node->filter_blocks &&
+        uses->packed_by->node->filter_zero_point == zero &&
         memcmp(&uses->packed_by->recipe, &use->recipe, sizeof use->recipe) == 0) {
         use->node->packed = uses->packed_by->node->packed;
         return BERTH_OK;
@@ -140,7 +150,7 @@ static berth_status list_filter(loader *state, filter_use *use) {
     use->node->packed = packed;
     uses->packed_by = use;
     state->list[state->count++] = (berth_weight){
-        .sources = {{value->data, bytes_of(value)}, balance_of(use), zero_points},
+        .sources = {{value->data, bytes_of(value)}, scales_of(use), zero_points},
         .recipe = &use->recipe,
         .recipe_bytes = sizeof use->recipe,
         .packed_bytes = berth_packing_bytes(&packed->packing),

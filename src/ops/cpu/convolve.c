@@ -23,8 +23,7 @@ int berth_prepare_convolve(const berth_cpu *cpu, berth_job *jobs) {
         job->shared_offset = job->first_band->shared_offset;
     } else {
         const berth_step *whole = step->whole ? step->whole : step;
-        berth_packing_choose(cpu, &step->node->numerics, filter, &whole->window, true, 0,
-                             &job->packing);
+        berth_packing_choose(cpu, step->node, filter, &whole->window, true, 0, &job->packing);
         job->shared_offset = job->shared_end;
         job->shared_end += berth_packing_bytes(&job->packing);
         *++job = *jobs;

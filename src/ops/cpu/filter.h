@@ -22,6 +22,7 @@ typedef struct berth_packing {
     int64_t points_y, points_x; /* of a Winograd tile */
     int64_t groups, columns, depth;
     int64_t block_depth;
+    int64_t scale_block; /* 0 unless it is quantised in blocks */
 } berth_packing;
 
 typedef struct berth_packed_filter {
@@ -31,7 +32,7 @@ typedef struct berth_packed_filter {
 
 /* The form that takes the least time, when each byte of it counts as `byte_price` more cycles.
  * With `each_run`, it is packed anew for every run. Returns the cycles, that price included. */
-double berth_packing_choose(const berth_cpu *cpu, const berth_numerics *numerics,
+double berth_packing_choose(const berth_cpu *cpu, const berth_node *node,
                             const berth_tensor *filter, const berth_window *window, bool each_run,
                             double byte_price, berth_packing *packing);
 
@@ -40,6 +41,8 @@ static inline int64_t berth_packing_block_depth(const berth_packing *packing, in
     return berth_min(packing->block_depth, packing->depth - first);
 }
 
+/* Of one column of a block that is this deep. */
+int64_t berth_packing_column_bytes(const berth_packing *packing, int64_t depth);
 /* The bytes of all blocks of one row that the filter is multiplied with. */
 int64_t berth_packing_row_bytes(const berth_packing *packing);
 size_t berth_packing_bytes(const berth_packing *packing);
@@ -52,6 +55,7 @@ typedef struct berth_filter_data {
     const float *balance;    /* optional, as in berth_numerics */
     const void *zero_points; /* optional, of the weights' type */
     bool zero_point_per_output;
+    const berth_block_matrix *blocks; /* optional, in place of all the above */
 } berth_filter_data;
 
 /* Packing comes in parts, which may be done at the same time. */

@@ -30,6 +30,22 @@ berth_epilogue berth_epilogue_at(const berth_job *job, const berth_worker *worke
                             step->activation};
 }
 
+berth_integer_terms berth_integer_terms_at(const berth_step *step, const berth_worker *worker,
+                                           int64_t channel) {
+    const berth_tensor *scale = &step->inputs[BERTH_CONVOLVE_SCALE];
+    berth_integer_terms terms = {
+        .a_zero_point = (int32_t)berth_worker_affine(worker, step->inputs).zero_point,
+        .scales = berth_worker_address(worker, scale),
+        .scale_per_column = scale->buffer && berth_tensor_distinct_count(scale) > 1,
+        .c_type = step->outputs->type,
+    };
+    if (terms.scale_per_column)
+        terms.scales += channel;
+    if (step->outputs->quantization)
+        terms.c_affine = berth_worker_affine(worker, step->outputs);
+    return terms;
+}
+
 const void *berth_packed_weights(const berth_job *job, const berth_worker *worker) {
     const berth_packed_filter *packed = job->step->node->packed;
     return packed ? packed->data : worker->shared + job->shared_offset;

@@ -27,6 +27,9 @@ berth_feature_map berth_input_image(const berth_job *job, const berth_worker *wo
 /* A convolution's epilogue for the output element at `offset`, which is in this channel. */
 berth_epilogue berth_epilogue_at(const berth_job *job, const berth_worker *worker, int64_t offset,
                                  int64_t channel);
+/* The same for what a product of integers needs besides. */
+berth_integer_terms berth_integer_terms_at(const berth_step *step, const berth_worker *worker,
+                                           int64_t channel);
 /* The step's packed filter. */
 const void *berth_packed_weights(const berth_job *job, const berth_worker *worker);
 

@@ -48,6 +48,14 @@ berth_status berth_map_apply(const berth_step *step, const berth_kernels *kernel
                       berth_element_bytes(map->output_type));
         return BERTH_OK;
     }
+    if (step->table) {
+        const berth_matrix from = map->inputs[0];
+        for (int64_t row = 0; row < map->rows; row++)
+            kernels->look_up((const uint8_t *)from.data + row * from.row_stride, map->columns,
+                             step->table,
+                             (uint8_t *)map->output.data + row * map->output.row_stride);
+        return BERTH_OK;
+    }
     map->function = step->function;
     if (!kernels->map(map))
         return BERTH_FAIL(BERTH_INVALID_ARGUMENT, "an integer is divided by zero");
@@ -132,5 +140,8 @@ void berth_prepare_map(berth_job *job) {
         BERTH_TASK_ELEMENTS / (job->rows.largest * job->columns.largest));
     job->tasks = job->outer.parts * job->rows.parts * job->columns.parts;
     job->run = run_map;
-    berth_job_name(job, !copies ? "map" : transposes ? "transpose" : "copy");
+    berth_job_name(job, job->step->table ? "table"
+                        : !copies        ? "map"
+                        : transposes     ? "transpose"
+                                         : "copy");
 }

@@ -132,8 +132,9 @@ static row_run pack_rows(const berth_job *job, const berth_product_part *part, c
         char *out = (char *)room + (run->first - part->rows.first) * stride;
         for (int64_t k = 0; k < packing->depth; k += packing->block_depth) {
             int64_t depth = berth_packing_block_depth(packing, k);
-            job->gemm->pack_a((const float *)run->data + k, run->stride / FLOAT_BYTES, run->count,
-                              depth, balance ? balance + k : NULL, out, run->step * stride);
+            job->gemm->pack_a((const char *)run->data + k * element_bytes(job),
+                              run->stride / element_bytes(job), run->count, depth,
+                              balance ? balance + k : NULL, out, run->step * stride);
             out += job->gemm->a_bytes(depth);
         }
     }
@@ -170,22 +171,6 @@ static void multiply_unpadded(const berth_job *job, const berth_gemm *gemm, bert
     }
 }
 
-static berth_integer_terms integer_terms(const berth_step *step, const berth_worker *worker,
-                                         int64_t channel) {
-    const berth_tensor *scale = &step->inputs[BERTH_CONVOLVE_SCALE];
-    berth_integer_terms terms = {
-        .a_zero_point = (int32_t)berth_worker_affine(worker, step->inputs).zero_point,
-        .scales = berth_worker_address(worker, scale),
-        .scale_per_column = scale->buffer && berth_tensor_distinct_count(scale) > 1,
-        .c_type = step->outputs->type,
-    };
-    if (terms.scale_per_column)
-        terms.scales += channel;
-    if (step->outputs->quantization)
-        terms.c_affine = berth_worker_affine(worker, step->outputs);
-    return terms;
-}
-
 /* The first block takes the bias and the addend, and the last the activation. Where blocks skip
  * rows, products of no depth do that. */
 static void multiply_chunk(const berth_job *job, const berth_worker *worker, const row_run *run,
@@ -206,9 +191,10 @@ static void multiply_chunk(const berth_job *job, const berth_worker *worker, con
              offset * (int64_t)berth_element_bytes(output->type),
         .c_stride = run->step * channels,
         .epilogue = berth_epilogue_at(job, worker, offset, channel),
+        .scale_block = packing->scale_block,
     };
     if (job->step->sum_type == BERTH_I32)
-        gemm.integers = integer_terms(job->step, worker, channel);
+        gemm.integers = berth_integer_terms_at(job->step, worker, channel);
     gemm.epilogue.activation = (berth_function){0};
     if (job->skips_padding)
         worker->kernels->gemm_f32->multiply(&gemm);
@@ -222,7 +208,7 @@ static void multiply_chunk(const berth_job *job, const berth_worker *worker, con
             job->gemm->multiply(&gemm);
         int64_t width = berth_round_up(gemm.columns, job->gemm->column_unit);
         gemm.a = (const char *)gemm.a + job->gemm->a_bytes(gemm.depth);
-        gemm.b = (const char *)gemm.b + job->gemm->b_bytes(gemm.depth) * width;
+        gemm.b = (const char *)gemm.b + berth_packing_column_bytes(packing, gemm.depth) * width;
         gemm.epilogue.bias = NULL;
         gemm.epilogue.addend = gemm.c;
     }
@@ -272,7 +258,8 @@ static void choose_source(berth_job *job) {
                          strip_length(job) / window->y.taps % job->packing.block_depth == 0 &&
                          share_inside(&window->y) * share_inside(x) < 0.8;
     /* A kernel may read a row up to its last whole word. */
-    bool whole_words = job->packing.depth * element_bytes(job) % FLOAT_BYTES == 0;
+    bool whole_words = job->gemm->pack_a || berth_packing_row_bytes(&job->packing) ==
+                                                job->packing.depth * element_bytes(job);
     if (dense && whole_words && is_pointwise(&window->y) && is_pointwise(x) &&
         berth_tensor_reshape(&rows, 2, dims)) {
         job->source = BERTH_ROWS_IN_PLACE;

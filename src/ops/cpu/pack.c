@@ -3,19 +3,29 @@
 
 #include <string.h>
 
-static int64_t bytes_of_blocks(const berth_packing *packing, int64_t (*bytes)(int64_t depth)) {
+int64_t berth_packing_column_bytes(const berth_packing *packing, int64_t depth) {
+    return packing->gemm->b_bytes(depth) +
+           (packing->scale_block ? berth_scale_bytes(depth, packing->scale_block) : 0);
+}
+
+static int64_t row_bytes(const berth_packing *packing, int64_t depth) {
+    return packing->gemm->a_bytes(depth);
+}
+
+static int64_t bytes_of_blocks(const berth_packing *packing,
+                               int64_t (*bytes)(const berth_packing *packing, int64_t depth)) {
     int64_t whole_blocks = (packing->depth - 1) / packing->block_depth;
-    return whole_blocks * bytes(packing->block_depth) +
-           bytes(packing->depth - whole_blocks * packing->block_depth);
+    return whole_blocks * bytes(packing, packing->block_depth) +
+           bytes(packing, packing->depth - whole_blocks * packing->block_depth);
 }
 
 int64_t berth_packing_row_bytes(const berth_packing *packing) {
-    return bytes_of_blocks(packing, packing->gemm->a_bytes);
+    return bytes_of_blocks(packing, row_bytes);
 }
 
 int64_t berth_packing_chunk_offset(const berth_packing *packing, int64_t group, int64_t column) {
     return (group * berth_round_up(packing->columns, packing->gemm->column_unit) + column) *
-           bytes_of_blocks(packing, packing->gemm->b_bytes);
+           bytes_of_blocks(packing, berth_packing_column_bytes);
 }
 
 size_t berth_packing_bytes(const berth_packing *packing) {
@@ -151,16 +161,21 @@ static void pack_panel(const source *from, int64_t offset, int64_t chunk_width, 
             .points = gemm->pack_b ? points : (float *)chunk + offset * block_depth,
             .point_stride = block_depth * (gemm->pack_b ? from->width : chunk_width),
         };
-        from->kernels->winograd_weights(&tiles, scratch, block_depth * from->width);
+        (gemm->input_type == BERTH_U8
+             ? from->kernels->winograd_byte_weights
+             : from->kernels->winograd_weights)(&tiles, scratch, block_depth * from->width);
     }
     for (int64_t k = 0; k < packing->depth; k += block_depth) {
         int64_t depth = berth_packing_block_depth(packing, k);
-        void *panel = chunk + offset * gemm->b_bytes(depth);
-        if (!winograd)
+        void *panel = chunk + offset * berth_packing_column_bytes(packing, depth);
+        if (gemm->pack_blocks)
+            gemm->pack_blocks(from->data->blocks, k, depth, from->column, packing->scale_block,
+                              panel);
+        else if (!winograd)
             read_rows(from, k, depth, gemm->pack_b ? points : panel);
         if (gemm->pack_b)
             gemm->pack_b(points + (winograd ? k * from->width : 0), depth, from->width, panel);
-        chunk += gemm->b_bytes(depth) * chunk_width;
+        chunk += berth_packing_column_bytes(packing, depth) * chunk_width;
     }
 }
 

@@ -9,6 +9,9 @@ static berth_status run_window(const berth_job *job, berth_worker *worker, int64
     int64_t groups = step->kind == BERTH_STEP_OVERLAP ? step->inputs->dims[1] : 1;
     uint8_t *output = berth_worker_address(worker, step->outputs);
     const int64_t bytes = (int64_t)berth_element_bytes(step->outputs->type);
+    const bool quantized = step->outputs->quantization;
+    const berth_affine affine =
+        quantized ? berth_worker_affine(worker, step->outputs) : (berth_affine){0};
     BERTH_FOR_EACH_PIECE(piece, range, berth_tensor_span(step->outputs, 2, 4)) {
         for (int64_t group = 0; group < groups; group++) {
             int64_t channel = group * (channels / groups);
@@ -18,9 +21,10 @@ static berth_status run_window(const berth_job *job, berth_worker *worker, int64
                                    piece.first,
                                    piece.count,
                                    {.output_bytes = output + offset * bytes},
-                                   channels};
+                                   channels,
+                                   quantized ? &affine : NULL};
             berth_epilogue epilogue = berth_epilogue_at(job, worker, offset, channel);
-            if (step->outputs->quantization)
+            if (step->kind == BERTH_STEP_POOL && quantized)
                 kernels->max_pool_bytes(&pixels);
             else if (step->kind == BERTH_STEP_POOL)
                 kernels->pool(&pixels, step->pooling);

@@ -79,19 +79,42 @@ static void transform_inputs(const berth_job *job, const berth_worker *worker, i
         berth_tiles tiles = piece_of(block->inputs, *run);
         berth_feature_map image =
             berth_input_image(job, worker, run->image, group, job->packing.groups);
-        worker->kernels->winograd_input(&tiles, &image);
+        if (job->step->sum_type == BERTH_I32)
+            worker->kernels->winograd_byte_input(
+                &tiles, &image, (uint8_t)berth_worker_affine(worker, job->step->inputs).zero_point);
+        else
+            worker->kernels->winograd_input(&tiles, &image);
+    }
+}
+
+static void transform_outputs(const berth_job *job, const berth_worker *worker,
+                              const tile_block *block, int64_t channel, int64_t columns) {
+    const berth_tensor *output = job->step->outputs;
+    for (const berth_piece *run = block->runs; run < block->runs + block->run_count; run++) {
+        const berth_tiles tiles = piece_of(block->products, *run);
+        const int64_t offset = run->image * berth_tensor_span(output, 1, 4) + channel;
+        const berth_epilogue epilogue = berth_epilogue_at(job, worker, offset, channel);
+        void *image = (char *)berth_worker_address(worker, output) +
+                      offset * (int64_t)berth_element_bytes(output->type);
+        if (job->step->sum_type == BERTH_F32) {
+            worker->kernels->winograd_output(&tiles, image, columns, output->dims[1], &epilogue);
+            continue;
+        }
+        const berth_integer_terms terms = berth_integer_terms_at(job->step, worker, channel);
+        worker->kernels->winograd_byte_output(&tiles, image, columns, output->dims[1], &epilogue,
+                                              &terms);
     }
 }
 
 static void multiply_block(const berth_job *job, const berth_worker *worker,
                            const berth_product_part *part, const tile_block *block) {
     const berth_packing *packing = &job->packing;
-    const berth_tensor *output = job->step->outputs;
     berth_gemm gemm = {
         .rows = block->inputs.count,
         .depth = packing->block_depth,
         .a_stride = block->inputs.tile_stride * (int64_t)sizeof(float),
         .c_stride = block->products.tile_stride,
+        .integers.c_type = job->step->sum_type,
     };
     const char *weights = (const char *)berth_packed_weights(job, worker) +
                           berth_packing_chunk_offset(packing, part->group, part->columns.first);
@@ -106,15 +129,8 @@ static void multiply_block(const berth_job *job, const berth_worker *worker,
             gemm.c = block->products.points + point * block->products.point_stride;
             job->gemm->multiply(&gemm);
         }
-        int64_t channel = part->group * packing->columns + part->columns.first + done;
-        for (const berth_piece *run = block->runs; run < block->runs + block->run_count; run++) {
-            berth_tiles tiles = piece_of(block->products, *run);
-            int64_t offset = run->image * berth_tensor_span(output, 1, 4) + channel;
-            berth_epilogue epilogue = berth_epilogue_at(job, worker, offset, channel);
-            worker->kernels->winograd_output(&tiles,
-                                             (float *)berth_worker_address(worker, output) + offset,
-                                             columns, output->dims[1], &epilogue);
-        }
+        transform_outputs(job, worker, block,
+                          part->group * packing->columns + part->columns.first + done, columns);
     }
 }
 
@@ -159,6 +175,8 @@ static berth_status run_winograd(const berth_job *job, berth_worker *worker, int
     berth_tile_pass later_passes[MOST_BLOCK_TILES];
     for (;;) {
         multiply_block(job, worker, &part, &block);
+        if (job->step->sum_type == BERTH_I32)
+            return BERTH_OK;
         keep_unfinished(&block, later_passes);
         if (block.run_count == 0)
             return BERTH_OK;

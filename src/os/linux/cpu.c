@@ -1,11 +1,32 @@
 #include "os/cpu.h"
 
 #include <sched.h>
+#include <sys/auxv.h>
 #include <sys/mman.h>
+#include <sys/syscall.h>
 #include <sys/sysinfo.h>
+#include <unistd.h>
+
+#if defined(__x86_64__)
+#include <asm/prctl.h>
+#endif
 
 size_t berth_os_cpu_count(void) {
     return (size_t)get_nprocs();
+}
+
+berth_os_cpu_extensions berth_os_cpu_find_extensions(void) {
+    berth_os_cpu_extensions found = {0};
+#if defined(__x86_64__)
+    enum { TILE_DATA = 18 };
+    unsigned long permitted = 0;
+    (void)syscall(SYS_arch_prctl, ARCH_GET_XCOMP_PERM, &permitted);
+    found.amx = permitted >> TILE_DATA & 1;
+#elif defined(__aarch64__)
+    found.dot_product = getauxval(AT_HWCAP) & HWCAP_ASIMDDP;
+    found.i8mm = getauxval(AT_HWCAP2) & HWCAP2_I8MM;
+#endif
+    return found;
 }
 
 void berth_os_yield(void) {

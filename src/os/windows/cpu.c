@@ -6,6 +6,10 @@ size_t berth_os_cpu_count(void) {
     return GetActiveProcessorCount(ALL_PROCESSOR_GROUPS);
 }
 
+berth_os_cpu_extensions berth_os_cpu_find_extensions(void) {
+    return (berth_os_cpu_extensions){0};
+}
+
 void berth_os_yield(void) {
     SwitchToThread();
 }

@@ -56,13 +56,59 @@ INLINE vec dot_pairs(vec a, vec b, vec sum) {
 }
 
 #if defined(__AVXVNNI__)
-INLINE vec dot_quads(vec a, vec b, vec sum) {
+INLINE vec dot_codes(vec a, vec b, vec sum) {
     __asm__ volatile("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sum) : "x"(a), "x"(b));
     return sum;
 }
+
+enum { CODE_BITS = 8, LEAST_OF_QUAD = -128 };
+#define code_sums(sum) ((ivec)(sum))
+#define dot_quads dot_codes
+#else
+INLINE vec dot_codes(vec a, vec b, vec sum) {
+    vec product;
+    __asm__ volatile("vpmaddubsw %3, %2, %1\n\tvpaddw %1, %0, %0"
+                     : "+x"(sum), "=x"(product)
+                     : "x"(a), "x"(b));
+    return sum;
+}
+
+enum { CODE_BITS = 4 };
+#define code_sums(sum) ((ivec)_mm256_madd_epi16((__m256i)(sum), _mm256_set1_epi16(1)))
 #endif
 
+#if defined(BERTH_SEVEN_BIT_WEIGHTS)
+/* Sums of two products saturate at 16 bits, which such weights can't reach. */
+INLINE vec dot_quads(vec a, vec b, vec sum) {
+    static const int16_t ones[2 * LANES]
+        __attribute__((aligned(sizeof(vec)))) = {1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1};
+    vec product;
+    __asm__ volatile("vpmaddubsw %3, %2, %1\n\tvpmaddwd %4, %1, %1\n\tvpaddd %1, %0, %0"
+                     : "+x"(sum), "=&x"(product)
+                     : "x"(a), "x"(b), "xm"(*(const __m256i *)ones));
+    return sum;
+}
+
+enum { LEAST_OF_QUAD = -128 };
+#define dot_quads dot_quads
+#endif
+
+#define shuffle_bytes(table, x)                                                                    \
+    ((vec)_mm256_shuffle_epi8(_mm256_broadcastsi128_si256(_mm_loadu_si128((const void *)(table))), \
+                              (__m256i)(x)))
+#define widen_to_shorts(from) ((vec)_mm256_cvtepu8_epi16(_mm_loadu_si128((const void *)(from))))
 #define widen_bytes(from) ((ivec)_mm256_cvtepu8_epi32(_mm_loadu_si64(from)))
+
+/* Saturating packs take far fewer steps than narrowing each vector alone. */
+#define round_two_to_bytes round_two_to_bytes
+INLINE void round_two_to_bytes(uint8_t *to, vec a, vec b, float zero_point) {
+    const vec most = splat(INT16_MAX);
+    __m256i x = _mm256_packs_epi32(_mm256_cvtps_epi32(min_vec(most, a)),
+                                   _mm256_cvtps_epi32(min_vec(most, b)));
+    x = _mm256_adds_epi16(x, _mm256_set1_epi16((int16_t)zero_point));
+    x = _mm256_permutevar8x32_epi32(_mm256_packus_epi16(x, x), (__m256i)(ivec){0, 4, 1, 5});
+    _mm_storeu_si128((void *)to, _mm256_castsi256_si128(x));
+}
 
 INLINE void narrow_to_bytes(uint8_t *to, ivec x) {
     __m256i quads = _mm256_shuffle_epi8((__m256i)x, _mm256_set1_epi32(0x0c080400));

@@ -24,6 +24,13 @@ INLINE ivec widen_bytes(const uint8_t *from) {
     return __builtin_convertvector(bytes, ivec);
 }
 
+INLINE vec widen_to_shorts(const uint8_t *from) {
+    typedef uint16_t shorts __attribute__((vector_size(sizeof(vec))));
+    uint8_t bytes __attribute__((vector_size(2 * LANES)));
+    memcpy(&bytes, from, sizeof bytes);
+    return (vec) __builtin_convertvector(bytes, shorts);
+}
+
 INLINE void narrow_to_bytes(uint8_t *to, ivec x) {
     lane_bytes bytes = __builtin_convertvector(x, lane_bytes);
     memcpy(to, &bytes, sizeof bytes);

@@ -1,8 +1,15 @@
-/* AArch64's NEON: 32 registers of 4 floats. */
+/* AArch64's NEON, with or without the dot product and i8mm: 32 registers of 4 floats. */
 #include <arm_neon.h>
 
 DECLARE_VECTORS(4);
-enum { PANEL_VECTORS = 4, REQUIRED_FEATURES = BERTH_CPU_NEON };
+enum { PANEL_VECTORS = 4 };
+#if defined(__ARM_FEATURE_MATMUL_INT8)
+enum { REQUIRED_FEATURES = BERTH_CPU_NEON | BERTH_CPU_DOT_PRODUCT | BERTH_CPU_I8MM };
+#elif defined(__ARM_FEATURE_DOTPROD)
+enum { REQUIRED_FEATURES = BERTH_CPU_NEON | BERTH_CPU_DOT_PRODUCT };
+#else
+enum { REQUIRED_FEATURES = BERTH_CPU_NEON };
+#endif
 
 #define splat(x) ((vec)vdupq_n_f32(x))
 #define fma_vec(a, b, sum) ((vec)vfmaq_f32(sum, a, b))
@@ -13,5 +20,15 @@ enum { PANEL_VECTORS = 4, REQUIRED_FEATURES = BERTH_CPU_NEON };
 #define min_vec(a, b) ((vec)vminq_f32(a, b))
 
 #include "kernels/cpu/simd/by_lane.h"
+
+#define shuffle_bytes(table, x) ((vec)vqtbl1q_u8(vld1q_u8(table), (uint8x16_t)(x)&0x8f))
+
+#if defined(__ARM_FEATURE_DOTPROD)
+/* Both sides of its products have the same signedness. */
+enum { CODE_BITS = 4, LEAST_OF_QUAD = 0 };
+#define dot_quads(a, b, sum) ((vec)vdotq_u32((uint32x4_t)(sum), (uint8x16_t)(a), (uint8x16_t)(b)))
+#define dot_codes(a, b, sum) ((vec)vdotq_s32((int32x4_t)(sum), (int8x16_t)(a), (int8x16_t)(b)))
+#define code_sums(sum) ((ivec)(sum))
+#endif
 
 /* No dot_pairs: its widening 16-bit multiply-add does four products, no more than the float one. */

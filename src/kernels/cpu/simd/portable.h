@@ -44,9 +44,22 @@ INLINE vec dot_pairs(vec a, vec b, vec sum) {
     return (vec)((uvec)sum + (uvec)low + (uvec)(((ivec)a >> 16) * ((ivec)b >> 16)));
 }
 
-INLINE vec dot_quads(vec a, vec b, vec sum) {
+INLINE vec dot_codes(vec a, vec b, vec sum) {
     uvec total = (uvec)sum;
     for (int shift = 0; shift < 32; shift += 8)
         total += ((uvec)a >> shift & 0xff) * (uvec)((ivec)((uvec)b << (24 - shift)) >> 24);
     return (vec)total;
+}
+
+enum { CODE_BITS = 8, LEAST_OF_QUAD = -128 };
+#define code_sums(sum) ((ivec)(sum))
+#define dot_quads dot_codes
+
+INLINE vec shuffle_bytes(const uint8_t *table, vec x) {
+    uint8_t bytes[sizeof x];
+    memcpy(bytes, &x, sizeof x);
+    for (size_t i = 0; i < sizeof x; i++)
+        bytes[i] = bytes[i] & 0x80 ? 0 : table[bytes[i] & 0xF];
+    memcpy(&x, bytes, sizeof x);
+    return x;
 }

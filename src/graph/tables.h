@@ -1,0 +1,11 @@
+/* A quantised activation is a function of one byte, however many nodes spell it out. */
+#ifndef BERTH_GRAPH_TABLES_H
+#define BERTH_GRAPH_TABLES_H
+
+#include "graph/schedule.h"
+
+/* Replaces each QuantizeLinear that ends such a function with a look-up in a table. The graph is
+ * then to be pruned. */
+berth_status berth_graph_make_tables(berth_graph *graph, const berth_schedule_options *options);
+
+#endif

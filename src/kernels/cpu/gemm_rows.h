@@ -1,0 +1,41 @@
+/* What all kernels for products have in common. */
+#ifndef BERTH_KERNELS_CPU_GEMM_ROWS_H
+#define BERTH_KERNELS_CPU_GEMM_ROWS_H
+
+#include "kernels/cpu/bytes.h"
+
+/* Any 32 bits. Its type is the one that vectors are loaded from. */
+typedef float word;
+
+/* Up to six rows are reached from two pointers, which leaves registers for the rest. */
+typedef struct tile_rows {
+    const char *upper, *lower;
+    int64_t stride;
+} tile_rows;
+
+INLINE tile_rows rows_from(const char *first, int64_t stride, int rows) {
+    return (tile_rows){first, rows > 3 ? first + 3 * stride : first, stride};
+}
+
+INLINE tile_rows rows_after(tile_rows a, int64_t bytes) {
+    return (tile_rows){a.upper + bytes, a.lower + bytes, a.stride};
+}
+
+INLINE const char *row_at(tile_rows a, int row) {
+    return (row < 3 ? a.upper : a.lower) + row % 3 * a.stride;
+}
+
+/* A row of bytes need not be aligned. */
+INLINE vec splat_word(const char *from) {
+    word x = 0;
+    memcpy(&x, from, sizeof x);
+    return splat(x);
+}
+
+INLINE void activate_afterwards(const berth_gemm *gemm) {
+    const berth_function function = gemm->epilogue.activation;
+    if (activates_later(function))
+        KERNEL(activate)(function, gemm->c, gemm->rows, gemm->columns, gemm->c_stride);
+}
+
+#endif
