@@ -6,3 +6,7 @@ berth_add_test(kernels
 berth_add_kernel_variant(test_kernels wide SOURCES ${BERTH_KERNEL_SOURCES} gemm_blocks_i8 gemm_i16 gemm_u8
   FLAGS -DBERTH_PORTABLE_LANES=16 -Og -fno-sanitize=all
         -include ${CMAKE_CURRENT_SOURCE_DIR}/matrices.h)
+# qemu then has every extension that a kernel may need.
+if(CMAKE_SYSTEM_PROCESSOR STREQUAL aarch64 AND CMAKE_CROSSCOMPILING)
+  set_property(TARGET test_kernels APPEND PROPERTY CROSSCOMPILING_EMULATOR -cpu max,pauth=off)
+endif()
