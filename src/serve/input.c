@@ -81,7 +81,8 @@ static berth_status read_tensor(const berth_wire_input *header, const berth_tens
         BERTH_TRY(berth_room_check(room, declared->name, tensor->size, "input_capacity"));
     BERTH_TRY(BERTH_IN_CONTEXT(berth_memory_map(input->memory, offset, tensor->size, &tensor->data),
                                "\"%s\"", declared->name));
-    input->needs_copy = input->memory->dma_buf || offset % berth_element_bytes(tensor->type) != 0;
+    bool aligned = (offset & (berth_element_bytes(tensor->type) - 1)) == 0;
+    input->needs_copy = input->memory->dma_buf || !aligned;
     return BERTH_OK;
 }
 
