@@ -15,6 +15,7 @@ import sys
 import threading
 import time
 from pathlib import Path
+from tempfile import TemporaryFile
 
 import numpy as np
 import onnxruntime_ep_berth as berth
@@ -202,6 +203,44 @@ def test_a_client_of_the_first_release_is_served(save, socket_path):
             np.testing.assert_array_equal(y, 2 * number * x)
         gray = ask(4, struct.pack("72xIII", 1, 16, 8), bytes([51]) * 128)
         np.testing.assert_allclose(gray, 0.4, rtol=1e-5)
+
+
+def test_a_query_that_is_wrong_is_refused(save, socket_path):
+    def call(kind=None):
+        link = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+        link.connect(str(socket_path))
+        key = link.recv(1 << 16)[24:40]
+        if kind is not None:
+            link.send(struct.pack("QQ", 0x7972657571687472, kind))
+        return link, key
+
+    def share(key, file, number=1, size=4096, gpu=b""):
+        with call(2)[0] as link:
+            socket.send_fds(
+                link, [struct.pack("128s16sQQ", gpu, key, number, size)], [file.fileno()]
+            )
+            return link.recv(1 << 16)
+
+    memory, ring = berth.Memory.create(4096), berth.Memory.create(5 * 4096)
+    with serve(save(small_models.doubling((1, 256))), socket_path), TemporaryFile() as unsealed:
+        unsealed.truncate(4096)
+        owner, key = call()
+        owner.send(struct.pack("QQ", 1, 1))
+        files = [ring, berth.Semaphore.create(), berth.Semaphore.create()]
+        offer = struct.pack("8sIIQQ", b"berthchn", 1, 1, 5120, 5120)
+        socket.send_fds(owner, [offer], [file.fileno() for file in files])
+        assert owner.recv(1 << 16)[:8] == share(key, memory)[:8] == bytes(8)
+        with call(9)[0] as link:
+            assert link.recv(1) == b""
+        assert share(bytes(16), memory) == b""
+        assert b"from 1 to 64" in share(key, memory, number=0)
+        assert b"from 1 to 64" in share(key, memory, number=65)
+        assert b"holds 4096 bytes" in share(key, memory, size=8192)
+        assert b"--max-bytes" in share(key, memory, size=1 << 40)
+        assert b"not sealed" in share(key, unsealed)
+        assert b"runs on cpu" in share(key, memory, gpu=b"x" * 128)
+        owner.close()
+        assert berth.connect(socket_path).run(rows(1, 1))["y"].sum() == 512
 
 
 def test_clients_that_stall_scribble_or_die_harm_no_other(save, socket_path):

@@ -193,7 +193,9 @@ static berth_status test_client(void) {
     EXPECT(!berth_os_listener_open(path, 0600, &listener));
     EXPECT(!pthread_create(&server, NULL, play_server, &listener));
     berth_client *client = NULL;
-    berth_client_desc desc = {sizeof desc, 1, CAPACITY, .output_capacity = CAPACITY};
+    /* As a program built for 0.1.0 has it, with something else after its end. */
+    berth_client_desc desc = {
+        offsetof(berth_client_desc, model), 1, CAPACITY, CAPACITY, "other", .flags = UINT64_MAX};
     berth_status status = berth_client_connect(path, &desc, 0, &client);
     if (status == BERTH_OK)
         status = make_request(client);

@@ -211,13 +211,15 @@ def test_a_server_answers_and_stops_at_control_c(folder):
     with serve(model) as server:
         for _ in range(3):
             send(folder, expected)
+        berth("send", "--socket", "modèle.sock", "--model", "modèle", "x.npy")
+        assert berth("status", "--socket", "modèle.sock")["models"][0]["requests"] == 4
         second = berth("serve", model, "--socket", "modèle.sock", succeeds=False)
         assert "another program is listening" in second["error"]
         too_large = ["--input-capacity", "2G", "x.npy"]
         refusal = berth("send", "--socket", "modèle.sock", *too_large, succeeds=False)
         assert "--max-bytes" in refusal["error"]
         server.send_signal(signal.SIGINT)
-        assert json.loads(server.communicate(timeout=60)[0])["requests"] == 3
+        assert json.loads(server.communicate(timeout=60)[0])["requests"] == 4
     assert not (folder / "modèle.sock").exists()
 
 
