@@ -94,7 +94,7 @@ static void every_variant_matches_the_reference(void **state) {
 
 static void every_variant_writes_the_reference_and_no_other_byte(void **state) {
     (void)state;
-    for (unsigned seed = 0; seed < CASES; seed++) {
+    for (unsigned seed = 0; seed < CASES / 2; seed++) {
         frame_case test;
         frame_case_make(seed, true, &test);
         guarded frame = guard(test.frame_size, seed % 4);

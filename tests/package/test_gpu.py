@@ -44,6 +44,22 @@ def test_a_frame_goes_through_the_devices_own_memory(device, queued):
     assert x.__dlpack_device__() == (2 if device.startswith("cuda") else 10, int(device[-1]))
 
 
+def test_crops_become_a_batch_and_go_back_to_an_image(device):
+    host = berth.Memory.create(1 << 16)
+    shared = berth.Memory.from_fd(host, device=device, handle_type="raw-fd")
+    host.tensor((4, 4), "uint8").numpy()[:] = pixels = np.arange(16).reshape(4, 4) * 17
+    own, stream = berth.Memory.create(4096, device), berth.Stream.create(device)
+    frame, crops = shared.image("r8", 4, 4), [(0, 0, 2, 2), (3, 2, 2, 2)]
+    frame.to_tensor(own.tensor((2, 3, 2, 2), "float16"), crop=crops, stream=stream)
+    second = own.tensor((3, 2, 2), "float16", offset=24)
+    shared.image("rgba8", 2, 2, offset=256, pitch=64).from_tensor(second, stream=stream)
+    stream.synchronize()
+    written = host.image("rgba8", 2, 2, offset=256, pitch=64).plane().numpy()
+    assert written[..., 1].tolist() == [[pixels[2, 3], 0], [pixels[3, 3], 0]]
+    with pytest.raises(ValueError, match="a GPU needs"):
+        frame.to_tensor(np.empty((3, 2, 2), np.float32))
+
+
 def test_the_hosts_arrays_are_copied_on_each_run(device):
     session = berth.session(small_models.doubling(), device)
     x, y = np.zeros((2, 256), np.float32), np.zeros((2, 256), np.float32)

@@ -36,10 +36,14 @@ INLINE vec color(const channel *self, int c, bool mixes, const row_samples *samp
 INLINE void put_floats(const berth_frame_job *job, int c, bool mixes, const row_samples *samples,
                        int64_t count, float *to) {
     channel self = channel_of(job, c, mixes);
+    size_t row_size = job->tensor.width * sizeof *to;
     int64_t i = 0;
 #pragma GCC unroll 2
-    for (; i + LANES <= count; i += LANES)
+    for (; i + LANES <= count; i += LANES) {
+        /* A batch outgrows the cache. This fetches the next row while that is being sampled. */
+        __builtin_prefetch((const void *)((uintptr_t)(to + i) + row_size), 1);
         store(to + i, color(&self, c, mixes, samples, i));
+    }
     if (i < count)
         store_first(to + i, color(&self, c, mixes, samples, i), (int)(count - i));
 }
