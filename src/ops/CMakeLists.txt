@@ -32,6 +32,7 @@ add_library(berth_engine STATIC
   gpu/plan_benchmark.c
   gpu/product.c
   gpu/sequence.c
+  gpu/tensor_maps.c
   gpu/tuning.c
   gpu/verify.c
   integer_numerics.c

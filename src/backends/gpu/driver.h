@@ -129,6 +129,10 @@ enum {
     BERTH_CUDA_DEPENDENT_LAUNCH = 6,
     BERTH_CUDA_DEPENDENT_PORT = 1,
     BERTH_CUDA_DEPENDENT_EDGE = 1,
+
+    BERTH_CUDA_MAP_OF_HALVES = 6,
+    BERTH_CUDA_SWIZZLE_128 = 3,
+    BERTH_CUDA_FETCH_128 = 2,
 };
 
 typedef struct berth_cuda_mipmap_desc {
@@ -282,6 +286,8 @@ typedef struct berth_hip_properties {
     X(word_wait, cuStreamWaitValue32_v2, , void *, void *, uint32_t, unsigned) \
     X(function_set, cuFuncSetAttribute, , void *, int, int) \
     X(launch_with, cuLaunchKernelEx, , const berth_cuda_launch_config *, void *, void **, void **) \
+    X(tensor_map_encode, cuTensorMapEncodeTiled, , void *, int, uint32_t, void *, \
+      const uint64_t *, const uint64_t *, const uint32_t *, const uint32_t *, int, int, int, int) \
     X(node_set, cuGraphKernelNodeSetAttribute, , void *, int, const void *) \
     X(graph_create, cuGraphCreate, , void **, unsigned) \
     X(graph_add, cuGraphAddKernelNode_v2, , \

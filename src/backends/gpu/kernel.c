@@ -2,6 +2,8 @@
 
 #include "backends/gpu/vendor.h"
 
+enum { HOPPER = 90 };
+
 const berth_gpu_kernel_desc *berth_gpu_kernel_desc_of(berth_gpu_kernel kernel) {
 #define DESC(name, module, ...) {"berth_" #name, BERTH_GPU_##module##_MODULE, __VA_ARGS__},
     static const berth_gpu_kernel_desc descs[] = {BERTH_GPU_KERNELS(DESC)};
@@ -9,11 +11,13 @@ const berth_gpu_kernel_desc *berth_gpu_kernel_desc_of(berth_gpu_kernel kernel) {
 }
 
 bool berth_gpu_supports(const berth_gpu *gpu, const berth_gpu_kernel_desc *desc) {
-    return desc->architecture <= gpu->architecture && desc->shared_bytes <= gpu->shared_bytes;
+    return (desc->architecture == HOPPER ? berth_gpu_is_hopper(gpu)
+                                         : desc->architecture <= gpu->architecture) &&
+           desc->shared_bytes <= gpu->shared_bytes;
 }
 
 bool berth_gpu_is_hopper(const berth_gpu *gpu) {
-    return gpu->architecture == 90;
+    return gpu->architecture == HOPPER;
 }
 
 bool berth_gpu_may_use(const berth_gpu *gpu, berth_gpu_kernel kernel) {

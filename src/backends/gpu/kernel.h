@@ -33,7 +33,9 @@ typedef struct berth_gpu_kernel_desc {
     uint32_t threads;         /* of a block */
     uint32_t resident_blocks; /* that one processor must have the registers for */
     uint32_t shared_bytes;    /* of dynamic shared memory, for each block */
-    int architecture;         /* the least, as 80 is for sm_80. With 0 it runs on AMD's GPUs too. */
+    /* The least, as 80 is for sm_80. With 0 it runs on AMD's GPUs too, and with 90 on Hopper alone.
+     */
+    int architecture;
     /* It may start before the kernel ahead has finished, since it waits for that one itself. Only
      * code for Hopper does, so this is ignored elsewhere. */
     bool dependent_launch;

@@ -55,9 +55,12 @@ static berth_status retire_finished(berth_gpu_queue *queue) {
         note(queue, berth_gpu_check(gpu, result, "event_query"));
         uint32_t fault = atomic_exchange(&queue->words->fault, BERTH_GPU_NO_FAULT);
         if (fault != BERTH_GPU_NO_FAULT)
-            note(queue, BERTH_FAIL(BERTH_FAILED, fault == BERTH_GPU_BAD_INDEX
-                                                     ? "an index of a Gather is outside its axis"
-                                                     : "an integer is divided by zero"));
+            note(queue,
+                 BERTH_FAIL(BERTH_FAILED, fault == BERTH_GPU_BAD_INDEX
+                                              ? "an index of a Gather is outside its axis"
+                                          : fault == BERTH_GPU_COPY_TIMEOUT
+                                              ? "a kernel waited in vain for the GPU's copy engine"
+                                              : "an integer is divided by zero"));
         berth_gpu_submission *done = queue->first;
         queue->first = done->next;
         if (!queue->first)

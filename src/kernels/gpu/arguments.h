@@ -20,6 +20,7 @@ typedef enum berth_gpu_fault {
     BERTH_GPU_NO_FAULT,
     BERTH_GPU_BAD_INDEX,
     BERTH_GPU_DIVISION_BY_ZERO,
+    BERTH_GPU_COPY_TIMEOUT,
 } berth_gpu_fault;
 
 /* Division as a multiplication, for dividends below 2^31. */
@@ -91,6 +92,14 @@ enum {
     BERTH_GPU_MOST_TILED_SLICES = 8,
 };
 
+/* How its image gets there: in stages by each thread's copies, or by the copy engine; or as a
+ * square patch of pixels with its halo. */
+typedef enum berth_gpu_loading {
+    BERTH_GPU_STAGED,
+    BERTH_GPU_COPIED,
+    BERTH_GPU_PATCH
+} berth_gpu_loading;
+
 typedef enum berth_gpu_layout { BERTH_GPU_FLOAT_PANELS, BERTH_GPU_HALF_PANELS } berth_gpu_layout;
 
 typedef struct berth_gpu_pack {
@@ -123,11 +132,23 @@ typedef struct berth_gpu_product {
     bool constant_filter;
     bool image_in_halves; /* it will be, if such a kernel is chosen */
     float least_mean_sum; /* of a row's magnitudes, below which halves may have been too faint */
+    uint32_t matrix_step; /* between rows, where the image is one plain matrix; else 0 */
     berth_gpu_divisor patches_across, patches_down;
     /* A patch's halo: its pixels in a line, its 16-byte chunks, and the bytes between pixels. */
     berth_gpu_divisor halo_width, pixel_chunks;
     uint32_t halo_chunks, halo_pitch;
 } berth_gpu_product;
+
+/* The driver fills this in. */
+typedef struct __attribute__((aligned(64))) berth_gpu_tensor_map {
+    uint64_t opaque[16];
+} berth_gpu_tensor_map;
+
+/* For a kernel that uses the copy engine. */
+typedef struct berth_gpu_mapped_product {
+    berth_gpu_product product;
+    berth_gpu_tensor_map rows, columns;
+} berth_gpu_mapped_product;
 
 /* Bias, addend and activation, for a dense output that holds the bare sums. */
 typedef struct berth_gpu_finish {

@@ -1,7 +1,7 @@
 /* The instructions of NVIDIA's GPUs that feed the tensor cores from shared memory. A build for the
  * host supplies these names itself. An `address` is a place in shared memory, as PTX counts it.
  *
- * Each wait here is the hardware's own, for work that has already been issued. None polls. */
+ * Each wait here is the hardware's own, for work that has already been issued. */
 #ifndef BERTH_KERNELS_GPU_ASYNC_H
 #define BERTH_KERNELS_GPU_ASYNC_H
 
@@ -13,7 +13,9 @@
 #define TEMPLATE INLINE
 
 /* Code for compute capability 9.0 has dependent launch, clusters and groups of warps. */
-#ifndef FOR_HOPPER
+#ifdef FOR_HOPPER
+#define HAS_COPY_ENGINE 1
+#else
 #define FOR_HOPPER false
 #endif
 
@@ -110,7 +112,7 @@ INLINE vec4 load_from_block(uint32_t rank, uint32_t address) {
 
 /* Four warps make a group. */
 
-/* Lets a group's products see what this thread has put into shared memory. */
+/* Lets a group's products and the copy engine see what this thread has put into shared memory. */
 INLINE void publish_to_groups() {
     asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
 }
@@ -150,8 +152,72 @@ INLINE void commit_group_products() {
     asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
 }
 
-INLINE void wait_for_group_products() {
-    asm volatile("wgmma.wait_group.sync.aligned 0;" ::: "memory");
+/* Until at most so many commits are under way: none, or one. */
+INLINE void wait_for_group_products(uint32_t pending) {
+    if (pending)
+        asm volatile("wgmma.wait_group.sync.aligned 1;" ::: "memory");
+    else
+        asm volatile("wgmma.wait_group.sync.aligned 0;" ::: "memory");
+}
+
+/* The copy engine reads a tensor map in a kernel's argument, where that lies. Taking its address in
+ * C would make a copy. */
+#define TENSOR_MAPS(name)                                                                    \
+    ({                                                                                       \
+        const char *argument;                                                                \
+        asm("mov.u64 %0, berth_" #name "_param_0; cvta.param.u64 %0, %0;" : "=l"(argument)); \
+        (const berth_gpu_tensor_map *)(argument +                                            \
+                                       __builtin_offsetof(berth_gpu_mapped_product, rows));  \
+    })
+
+INLINE void prefetch_map(const berth_gpu_tensor_map *map) {
+    asm volatile("prefetch.tensormap [%0];" ::"l"(map) : "memory");
+}
+
+/* Each phase of this barrier ends when one thread has called expect_bytes, and they have come. */
+INLINE void init_barrier(uint32_t barrier) {
+    asm volatile("mbarrier.init.shared::cta.b64 [%0], 1;" ::"r"(barrier) : "memory");
+}
+
+INLINE void expect_bytes(uint32_t barrier, uint32_t bytes) {
+    asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(barrier), "r"(bytes)
+                 : "memory");
+}
+
+/* It may wait a short time for that. */
+INLINE bool has_phase_ended(uint32_t barrier, uint32_t parity) {
+    uint32_t ended;
+    asm volatile("{ .reg .pred p; mbarrier.try_wait.parity.shared::cta.b64 p, [%1], %2; "
+                 "selp.u32 %0, 1, 0, p; }"
+                 : "=r"(ended)
+                 : "r"(barrier), "r"(parity)
+                 : "memory");
+    return ended;
+}
+
+#define COPY_BOX(rank) \
+    "cp.async.bulk.tensor." #rank "d.shared::cluster.global.mbarrier::complete_tx::bytes "
+
+/* The coordinates of the box's corner start with the innermost. Zeros stand for what lies outside.
+ */
+INLINE void copy_box_2d(uint32_t address, const berth_gpu_tensor_map *map, uint32_t barrier,
+                        uint32_t x, uint32_t y) {
+    asm volatile(COPY_BOX(2) "[%0], [%1, {%3, %4}], [%2];" ::"r"(address), "l"(map), "r"(barrier),
+                 "r"(x), "r"(y)
+                 : "memory");
+}
+
+INLINE void copy_box_3d(uint32_t address, const berth_gpu_tensor_map *map, uint32_t barrier,
+                        uint32_t x, uint32_t y, uint32_t z) {
+    asm volatile(COPY_BOX(3) "[%0], [%1, {%3, %4, %5}], [%2];" ::"r"(address), "l"(map),
+                 "r"(barrier), "r"(x), "r"(y), "r"(z)
+                 : "memory");
+}
+
+INLINE uint64_t nanoseconds() {
+    uint64_t now;
+    asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(now));
+    return now;
 }
 
 #endif

@@ -62,10 +62,20 @@ INLINE void multiply_in_warp(warp_part part, const uint32_t *rows, uint32_t colu
 }
 
 /* By the PTX manual's "Matrix Descriptor Format". */
-INLINE uint64_t descriptor_of(uint32_t address) {
-    const uint64_t eight_lines = 8 * LINE_BYTES / 16;
-    const uint64_t swizzle_128 = 1;
-    return (address & 0x3FFFF) >> 4 | 1U << 16 | eight_lines << 32 | swizzle_128 << 62;
+INLINE uint64_t descriptor_of(uint32_t address, uint64_t chunk_bytes, uint64_t eight_lines_bytes,
+                              uint64_t swizzled) {
+    return (address & 0x3FFFF) >> 4 | chunk_bytes >> 4 << 16 | eight_lines_bytes >> 4 << 32 |
+           swizzled << 62;
+}
+
+INLINE uint64_t swizzled_lines(uint32_t address, uint32_t first_line, uint32_t k_tile) {
+    return descriptor_of(address + first_line * LINE_BYTES + k_tile * 32, 16, 8 * LINE_BYTES, 1);
+}
+
+/* As [chunk][line][8]. */
+INLINE uint64_t lines_by_chunk(uint32_t address, uint32_t lines, uint32_t first_line,
+                               uint32_t k_tile) {
+    return descriptor_of(address + (2 * k_tile * lines + first_line) * 16, 16 * lines, 8 * 16, 0);
 }
 
 /* Once every thread has put its share of a stage in place. */
@@ -77,26 +87,28 @@ INLINE void share_stage(tile_shape shape) {
 
 /* A stage is multiplied by these two. Groups work on while the caller does something between. */
 
-INLINE void begin_stage(tile_shape shape, uint32_t stage, float *sums) {
+INLINE void begin_stage(tile_shape shape, uint32_t stage, bool copied, float *sums) {
     if (!uses_groups(shape))
         return;
     const uint32_t width = smaller(shape.columns, 128);
-    uint32_t rows = rows_address(shape, stage) + thread_index() / 128 * 64 * LINE_BYTES;
+    uint32_t columns = columns_address(shape, stage);
     begin_group_products();
     UNROLL
     for (uint32_t k_tile = 0; k_tile < LINE_CHUNKS / 2; k_tile++) {
         UNROLL
         for (uint32_t n = 0; n < shape.columns; n += width)
             multiply_in_group(
-                width, sums + n / 2, descriptor_of(rows + k_tile * 32),
-                descriptor_of(columns_address(shape, stage) + n * LINE_BYTES + k_tile * 32));
+                width, sums + n / 2,
+                swizzled_lines(rows_address(shape, stage), thread_index() / 128 * 64, k_tile),
+                copied ? lines_by_chunk(columns, shape.columns, n, k_tile)
+                       : swizzled_lines(columns, n, k_tile));
     }
     commit_group_products();
 }
 
 INLINE void end_stage(tile_shape shape, uint32_t stage, float *sums) {
     if (uses_groups(shape)) {
-        wait_for_group_products();
+        wait_for_group_products(0);
         UNROLL
         for (uint32_t i = 0; i < sums_of(shape); i++)
             sums[i] = keep_in_order(sums[i]);

@@ -92,6 +92,18 @@ INLINE uint32_t columns_address(tile_shape shape, uint32_t stage) {
     return rows_address(shape, stage) + shape.rows * LINE_BYTES;
 }
 
+/* These two wait for the kernel ahead, once. A constant filter is on its way while that runs. */
+
+INLINE void wait_for_filter(const berth_gpu_product *job) {
+    if (FOR_HOPPER && !job->constant_filter)
+        wait_for_previous_kernel();
+}
+
+INLINE void wait_for_image(const berth_gpu_product *job) {
+    if (FOR_HOPPER && job->constant_filter)
+        wait_for_previous_kernel();
+}
+
 /* Past the last panel this is the last again, whose sums are then dropped. */
 INLINE const vec4 *panel_of(const berth_gpu_product *job, const block_tile *tile, uint32_t panel) {
     uint32_t number = smaller(tile->first_column / TILE + panel, (job->columns - 1) / TILE);

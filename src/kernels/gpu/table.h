@@ -8,20 +8,26 @@
 // clang-format off
 /* The kernels of tiled.c. A patch needs no ring of stages, and has their bytes for its halo. */
 #define BERTH_GPU_TILED_PRODUCTS(Y, X) \
-    /*   name                 rows columns threads stages patch  resident KiB */ \
-    Y(X, product_64x32,       64,  32,     128,    3,     false, 4,       36) \
-    Y(X, product_64x32_deep,  64,  32,     128,    8,     false, 2,       96) \
-    Y(X, product_64x64,       64,  64,     128,    3,     false, 4,       48) \
-    Y(X, product_64x64_deep,  64,  64,     128,    6,     false, 2,       96) \
-    Y(X, product_64x128,      64,  128,    128,    4,     false, 2,       96) \
-    Y(X, product_128x64,      128, 64,     256,    3,     false, 2,       72) \
-    Y(X, product_128x128,     128, 128,    256,    3,     false, 2,       96) \
-    Y(X, product_128x256,     128, 256,    256,    4,     false, 1,       192) \
-    Y(X, product_patch32,     256, 32,     256,    2,     true,  3,       72) \
-    Y(X, product_patch32_big, 256, 32,     256,    2,     true,  2,       96) \
-    Y(X, product_patch64,     256, 64,     256,    2,     true,  2,       96)
-#define BERTH_GPU_TILED_ROW(X, name, rows, columns, threads, stages, patch, resident, kib) \
-    X(name, TILED, threads, resident, BERTH_GPU_TILE_SCALE_BYTES + 1024 * (kib), 80, true)
+    /*   name                 rows columns threads stages loading  resident KiB */ \
+    Y(X, product_64x32,       64,  32,     128,    3,     STAGED,  4,       36) \
+    Y(X, product_64x32_deep,  64,  32,     128,    8,     STAGED,  2,       96) \
+    Y(X, product_64x64,       64,  64,     128,    3,     STAGED,  4,       48) \
+    Y(X, product_64x64_deep,  64,  64,     128,    6,     STAGED,  2,       96) \
+    Y(X, product_64x128,      64,  128,    128,    4,     STAGED,  2,       96) \
+    Y(X, product_128x64,      128, 64,     256,    3,     STAGED,  2,       72) \
+    Y(X, product_128x128,     128, 128,    256,    3,     STAGED,  2,       96) \
+    Y(X, product_128x256,     128, 256,    256,    4,     STAGED,  1,       192) \
+    Y(X, product_patch32,     256, 32,     256,    2,     PATCH,   3,       72) \
+    Y(X, product_patch32_big, 256, 32,     256,    2,     PATCH,   2,       96) \
+    Y(X, product_patch64,     256, 64,     256,    2,     PATCH,   2,       96)
+#define BERTH_GPU_COPYING_PRODUCTS(Y, X) \
+    Y(X, product_tma_64x32,   64,  32,     128,    8,     COPIED,  2,       96) \
+    Y(X, product_tma_64x64,   64,  64,     128,    6,     COPIED,  2,       96) \
+    Y(X, product_tma_128x128, 128, 128,    256,    3,     COPIED,  2,       96) \
+    Y(X, product_tma_128x256, 128, 256,    256,    4,     COPIED,  1,       192)
+#define BERTH_GPU_TILED_ROW(X, name, rows, columns, threads, stages, loading, resident, kib) \
+    X(name, TILED, threads, resident, BERTH_GPU_TILE_SCALE_BYTES + 1024 * (kib), \
+      BERTH_GPU_##loading == BERTH_GPU_COPIED ? 90 : 80, true)
 
 #define BERTH_GPU_KERNELS(X) \
     /* name           module threads            resident shared  architecture dependent */ \
@@ -44,7 +50,8 @@
     X(reduce,         STEP,  BERTH_GPU_THREADS, 2,       0,      0,           false) \
     X(softmax,        STEP,  BERTH_GPU_THREADS, 2,       0,      0,           false) \
     X(unpack,         STEP,  BERTH_GPU_THREADS, 2,       0,      0,           false) \
-    BERTH_GPU_TILED_PRODUCTS(BERTH_GPU_TILED_ROW, X)
+    BERTH_GPU_TILED_PRODUCTS(BERTH_GPU_TILED_ROW, X) \
+    BERTH_GPU_COPYING_PRODUCTS(BERTH_GPU_TILED_ROW, X)
 // clang-format on
 
 #define BERTH_GPU_KERNEL_ID(name, ...) berth_gpu_kernel_##name,

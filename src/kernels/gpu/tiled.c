@@ -3,13 +3,7 @@
  * An image in halves is copied there as it is, several stages ahead of the tensor cores. Any other
  * passes through registers. So does a tile whose sums show that halves lacked the range: it is made
  * again, with a scale for each row. */
-#include "kernels/gpu/block_sums.h"
-
-/* Constant weights are on their way while the kernel ahead still runs. */
-INLINE void wait_for_inputs(const berth_gpu_product *job, bool weights_are_next) {
-    if (FOR_HOPPER && job->constant_filter != weights_are_next)
-        wait_for_previous_kernel();
-}
+#include "kernels/gpu/copy_engine.h"
 
 INLINE void sum_stages(const berth_gpu_product *job, const block_tile *tile, float *sums) {
     const tile_shape shape = tile->shape;
@@ -18,7 +12,7 @@ INLINE void sum_stages(const berth_gpu_product *job, const block_tile *tile, flo
     for (uint32_t step = 0; step < smaller(ahead, tile->stage_count); step++)
         fetch_columns(job, tile, step, columns_address(shape, step));
     thread_rows rows = rows_of_thread(job, tile, 0, THREAD_ROWS);
-    wait_for_inputs(job, false);
+    wait_for_image(job);
     UNROLL_BY(1)
     for (uint32_t step = 0; step < ahead; step++) {
         if (step < tile->stage_count)
@@ -32,7 +26,7 @@ INLINE void sum_stages(const berth_gpu_product *job, const block_tile *tile, flo
     for (uint32_t step = 0; step < tile->stage_count; step++) {
         wait_for_copies(ahead - 1);
         share_stage(shape);
-        begin_stage(shape, stage, sums);
+        begin_stage(shape, stage, false, sums);
         if (step + ahead < tile->stage_count) {
             fetch_rows(job, tile, &rows, step + ahead, rows_address(shape, spent));
             fetch_columns(job, tile, step + ahead, columns_address(shape, spent));
@@ -72,7 +66,7 @@ INLINE void sum_patch(const berth_gpu_product *job, const block_tile *tile, floa
     UNROLL_BY(1)
     for (uint32_t step = 0; step < tile->stage_count; step++)
         fetch_columns(job, tile, step, filter + step * stage_bytes);
-    wait_for_inputs(job, false);
+    wait_for_image(job);
     fetch_halo(job, tile, halo);
     commit_copies();
     prefetch_tile_terms(job, tile);
@@ -156,22 +150,25 @@ INLINE void sum_gathered(const berth_gpu_product *job, const block_tile *tile, b
         narrow_rows(job, tile, step, scaled, rows_address(shape, step % 2));
         wait_for_copies(0);
         share_stage(shape);
-        begin_stage(shape, step % 2, sums);
+        begin_stage(shape, step % 2, false, sums);
         end_stage(shape, step % 2, sums);
     }
 }
 
-TEMPLATE void multiply_tile(const berth_gpu_product *job, tile_shape shape) {
+TEMPLATE void multiply_tile(const berth_gpu_product *job, tile_shape shape, bool copied,
+                            const berth_gpu_tensor_map *maps) {
     if (FOR_HOPPER)
         let_next_kernel_start();
     block_tile tile = tile_of_block(job, shape);
     float sums[MOST_SUMS];
     clear_tile(shape, sums);
-    wait_for_inputs(job, true);
+    wait_for_filter(job);
     fetch_column_scales(job, &tile);
     bool summed = job->operands.half_inputs[0];
     if (!summed)
-        wait_for_inputs(job, false);
+        wait_for_image(job);
+    else if (copied)
+        sum_copied(job, maps, &tile, sums);
     else if (shape.patch)
         sum_patch(job, &tile, sums);
     else
@@ -190,9 +187,19 @@ TEMPLATE void multiply_tile(const berth_gpu_product *job, tile_shape shape) {
     store_tile(job, &tile);
 }
 
-#define TILED_KERNEL(unused, name, rows, columns, threads, stages, patch, ...) \
-    KERNEL(name, product) {                                                    \
-        const tile_shape shape = {rows, columns, threads, stages, patch};      \
-        multiply_tile(&job, shape);                                            \
+#define TILED_KERNEL(unused, name, rows, columns, threads, stages, loading, ...) \
+    KERNEL(name, product) {                                                      \
+        const tile_shape shape = {rows, columns, threads, stages,                \
+                                  BERTH_GPU_##loading == BERTH_GPU_PATCH};       \
+        multiply_tile(&job, shape, false, NULL);                                 \
     }
 BERTH_GPU_TILED_PRODUCTS(TILED_KERNEL, )
+
+#ifdef HAS_COPY_ENGINE
+#define COPYING_KERNEL(unused, name, rows, columns, threads, stages, ...) \
+    KERNEL(name, mapped_product) {                                        \
+        const tile_shape shape = {rows, columns, threads, stages, false}; \
+        multiply_tile(&job.product, shape, true, TENSOR_MAPS(name));      \
+    }
+BERTH_GPU_COPYING_PRODUCTS(COPYING_KERNEL, )
+#endif

@@ -81,6 +81,7 @@ static berth_status lay_out(berth_gpu_benchmark *benchmark, const berth_gpu_laun
         .output = base + output,
         .partials = (float *)(base + workspace),
         .counters = (uint32_t *)(base - BERTH_GPU_COUNTER_BYTES),
+        .fault = (uint32_t *)&benchmark->queue->words->fault,
     };
     if (launch->argument.product.image_in_halves)
         benchmark->operands.half_inputs[IMAGE] =

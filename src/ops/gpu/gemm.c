@@ -3,21 +3,23 @@
 #include <math.h>
 #include <string.h>
 
-#define TILED_CONFIG(unused, name, rows, columns, threads, stages, patch, ...) \
-    {berth_gpu_kernel_##name,                                                  \
-     BERTH_F16,                                                                \
-     BERTH_F32,                                                                \
-     BERTH_GPU_TILE,                                                           \
-     &berth_gpu_half_packer,                                                   \
-     .configure = berth_gpu_configure_tiled,                                   \
-     .block = {rows, columns, stages, patch}},
+#define TILED_CONFIG(unused, name, rows, columns, threads, stages, loading, ...) \
+    {berth_gpu_kernel_##name,                                                    \
+     BERTH_F16,                                                                  \
+     BERTH_F32,                                                                  \
+     BERTH_GPU_TILE,                                                             \
+     &berth_gpu_half_packer,                                                     \
+     .configure = berth_gpu_configure_tiled,                                     \
+     .block = {rows, columns, stages, BERTH_GPU_##loading}},
 
 static const berth_gpu_gemm_config configs[] = {
     {berth_gpu_kernel_product, BERTH_F32, BERTH_F32, BERTH_GPU_TILE, &berth_gpu_float_packer,
      .k_tile_cycles = 190, berth_gpu_configure_direct},
     {berth_gpu_kernel_product_halves, BERTH_F16, BERTH_F32, BERTH_GPU_TILE, &berth_gpu_half_packer,
      .k_tile_cycles = 25, berth_gpu_configure_direct},
-    BERTH_GPU_TILED_PRODUCTS(TILED_CONFIG, )};
+    BERTH_GPU_TILED_PRODUCTS(TILED_CONFIG, )
+    /* They come last, and share the estimate of those above, so only measuring chooses one. */
+    BERTH_GPU_COPYING_PRODUCTS(TILED_CONFIG, )};
 
 /* No layer suits more than one of them. */
 static const berth_gpu_library *const libraries[] = {&berth_cublas, &berth_cudnn};

@@ -18,7 +18,7 @@ typedef struct berth_gpu_packer {
 /* The tile that each block of a tiled kernel makes: see kernels/gpu/block_tile.h. */
 typedef struct berth_gpu_block_shape {
     int rows, columns, stages;
-    bool patch;
+    berth_gpu_loading loading;
 } berth_gpu_block_shape;
 
 /* One row of the table in gemm.c. */
@@ -75,5 +75,8 @@ extern const berth_gpu_packer berth_gpu_float_packer, berth_gpu_half_packer;
 double berth_gpu_configure_direct(const berth_gpu *gpu, berth_gpu_launch *launch);
 /* That of kernels/gpu/tiled.c, in gemm_tiled.c. It reads the same packed halves. */
 double berth_gpu_configure_tiled(const berth_gpu *gpu, berth_gpu_launch *launch);
+/* Fills in the maps, for the addresses in the product. */
+berth_status berth_gpu_map_product(const berth_gpu *gpu, const berth_gpu_block_shape *block,
+                                   berth_gpu_mapped_product *mapped);
 
 #endif

@@ -106,8 +106,11 @@ double berth_gpu_configure_tiled(const berth_gpu *gpu, berth_gpu_launch *launch)
     if (slices > BERTH_GPU_MOST_TILED_SLICES || (slices & (slices - 1)) != 0 ||
         slices > berth_divide_up(product->vec4s, STAGE_VEC4S))
         return INFINITY;
-    int64_t row_blocks =
-        shape->patch ? lay_out_patches(launch) : berth_divide_up(product->rows, shape->rows);
+    if (shape->loading == BERTH_GPU_COPIED && !(product->image_in_halves && product->matrix_step))
+        return INFINITY;
+    int64_t row_blocks = shape->loading == BERTH_GPU_PATCH
+                             ? lay_out_patches(launch)
+                             : berth_divide_up(product->rows, shape->rows);
     int64_t column_blocks = berth_divide_up(product->columns, shape->columns);
     int64_t items = berth_tensor_count(launch->step->outputs) / product->rows / product->columns;
     int64_t tiles = items * row_blocks * column_blocks;
@@ -129,7 +132,8 @@ double berth_gpu_configure_tiled(const berth_gpu *gpu, berth_gpu_launch *launch)
     const berth_gpu_kernel_desc *desc = berth_gpu_kernel_desc_of(launch->kernel);
     int64_t resident = berth_min(desc->resident_blocks, gpu->shared_bytes / desc->shared_bytes);
     int64_t each = berth_divide_up(launch->blocks, gpu->processors);
-    block_cost cost = shape->patch ? cost_of_patch(launch) : cost_of_stages(gpu, launch);
+    block_cost cost =
+        shape->loading == BERTH_GPU_PATCH ? cost_of_patch(launch) : cost_of_stages(gpu, launch);
     return BERTH_GPU_LAUNCH_CYCLES +
            hypot((double)berth_divide_up(each, resident) * cost.latency, (double)each * cost.busy) +
            (slices > 1 ? JOIN + JOIN_SLICE * slices : 0);

@@ -61,6 +61,24 @@ static bool is_plain(const berth_gpu_axis *axis) {
     return axis->taps.value == 1 && axis->before == 0 && axis->after == 0;
 }
 
+static uint32_t matrix_step_of(const berth_gpu_product *product) {
+    const berth_gpu_image *image = &product->image;
+    const int64_t dims[] = {image->x.output.value, image->y.output.value,
+                            product->rows / image->x.output.value / image->y.output.value};
+    const int64_t steps[] = {(int64_t)image->x.step * image->x.stride,
+                             (int64_t)image->y.step * image->y.stride, image->batch_step};
+    int64_t step = image->channels;
+    int64_t rows = 1;
+    for (size_t i = 0; i < BERTH_COUNT_OF(dims); rows *= dims[i++])
+        if (dims[i] > 1 && rows == 1)
+            step = steps[i];
+        else if (dims[i] > 1 && steps[i] != rows * step)
+            return 0;
+    return product->plain_rows && product->items.rank == 0 && step >= image->channels
+               ? (uint32_t)step
+               : 0;
+}
+
 static berth_status describe_convolution(const berth_step *step, const berth_gpu_packer *packer,
                                          berth_gpu_pack *pack, berth_gpu_product *product) {
     const berth_tensor *filter = &step->inputs[BERTH_CONVOLVE_FILTER];
@@ -129,6 +147,7 @@ berth_status berth_gpu_prepare_product(const berth_gpu *gpu, berth_gpu_launch *l
     product.panel_units = pack.panel_units;
     product.plain_rows = is_plain(&product.image.y) && is_plain(&product.image.x);
     product.tap_vec4s = pack.tap_vec4s;
+    product.matrix_step = matrix_step_of(&product);
     product.constant_filter = launches->packed != NULL;
     int channel_axis = step->kind == BERTH_STEP_CONVOLVE ? 1 : step->inputs->rank - 1;
     product.image_in_halves = gemm->operand_type == BERTH_F16 && pack.channels % 8 == 0 &&

@@ -2,6 +2,8 @@
  * fails another thread's synchronisation of the whole GPU. So a library's call is in no graph. */
 #include "ops/gpu/sequence.h"
 
+#include "ops/gpu/gemm.h"
+
 static berth_status add_kernel(berth_gpu_sequence *sequence, berth_gpu_kernel kernel,
                                berth_gpu_grid grid, void *argument) {
     const berth_gpu_function *function = &sequence->queue->gpu->functions[kernel];
@@ -48,8 +50,12 @@ berth_status berth_gpu_sequence_add(berth_gpu_sequence *sequence, const berth_gp
     if (launch->call && add_call(sequence, launch, argument->operands))
         return finish_call(sequence, launch->call->library, &argument->product);
     sequence->fell_back |= launch->call != NULL;
-    return add_kernel(sequence, launch->kernel,
-                      (berth_gpu_grid){launch->blocks, launch->cluster_blocks}, argument);
+    berth_gpu_grid grid = {launch->blocks, launch->cluster_blocks};
+    if (!launch->gemm || launch->gemm->block.loading != BERTH_GPU_COPIED)
+        return add_kernel(sequence, launch->kernel, grid, argument);
+    berth_gpu_mapped_product mapped = {argument->product};
+    BERTH_TRY(berth_gpu_map_product(sequence->queue->gpu, &launch->gemm->block, &mapped));
+    return add_kernel(sequence, launch->kernel, grid, &mapped);
 }
 
 berth_status berth_gpu_sequence_build(berth_gpu_queue *queue, berth_gpu_filler *fill,

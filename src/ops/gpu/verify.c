@@ -15,7 +15,7 @@
 
 BERTH_GPU_DEFINE_TILED_CODE(tiled, BERTH_GPU_TILED_MODULE);
 
-/* A 3 x 3 convolution with several tiles, the last of them ragged, and more stages than any ring.
+/* A convolution with several tiles, the last of them ragged, and more stages than any ring.
  */
 enum { HEIGHT = 9, WIDTH = 18, ROWS = HEIGHT * WIDTH, TAPS = 3, CHANNELS = 64, COLUMNS = 256 };
 enum { NOISE = COLUMNS * TAPS * TAPS * CHANNELS, OUTPUTS = ROWS * COLUMNS };
@@ -33,6 +33,7 @@ typedef struct trial_memory {
         float between[OUTPUTS], last[OUTPUTS];
         uint16_t halves_between[OUTPUTS];
     } results;
+    uint32_t fault; /* which the results show too */
 } trial_memory;
 
 /* Two launches, of which the second reads what the first has written. */
@@ -117,16 +118,17 @@ static berth_tensor dense(trial *self, int rank, const int64_t *dims, const bert
     return tensor;
 }
 
-static berth_status prepare_convolutions(trial *self, int64_t channels) {
+static berth_status prepare_convolutions(trial *self, int64_t taps, int64_t channels) {
     const berth_order channels_last = {{0, 2, 3, 1}};
     berth_gpu *gpu = self->queue->gpu;
     trial_memory *memory = self->memory;
     const void *packed = memory->packed;
     berth_tensor *tensors = self->tensors;
     tensors[0] = dense(self, 4, (int64_t[]){1, channels, HEIGHT, WIDTH}, &channels_last);
-    tensors[1] = dense(self, 6, (int64_t[]){1, 1, self->columns, TAPS, TAPS, channels}, NULL);
+    tensors[1] = dense(self, 6, (int64_t[]){1, 1, self->columns, taps, taps, channels}, NULL);
     tensors[2] = dense(self, 4, (int64_t[]){1, self->columns, HEIGHT, WIDTH}, &channels_last);
-    berth_window_axis y = {.taps = TAPS, .stride = 1, .dilation = 1, .before = 1, .after = 1};
+    berth_window_axis y = {
+        .taps = taps, .stride = 1, .dilation = 1, .before = taps / 2, .after = taps / 2};
     berth_window_axis x = y;
     y.input = y.output = HEIGHT;
     x.input = x.output = WIDTH;
@@ -149,7 +151,8 @@ static berth_status prepare_convolutions(trial *self, int64_t channels) {
         (berth_gpu_operands){{noise + NOISE - ROWS * channels, packed, noise, noise},
                              memory->results.between,
                              memory->partials,
-                             (uint32_t *)((char *)memory - BERTH_GPU_COUNTER_BYTES)};
+                             (uint32_t *)((char *)memory - BERTH_GPU_COUNTER_BYTES),
+                             &memory->fault};
     launch[1] = launch[0];
     launch[1].argument.operands.inputs[BERTH_CONVOLVE_ADDEND] = memory->results.between;
     launch[1].argument.operands.output = memory->results.last;
@@ -172,11 +175,14 @@ static const uint16_t *halves_of(const trial *self, const float *floats) {
 static berth_status prepare_product(trial *self, const berth_gpu_gemm_config *gemm) {
     self->rows = ROWS;
     self->columns = gemm->block.columns - 4;
-    BERTH_TRY(prepare_convolutions(self, gemm->block.patch ? CHANNELS / 2 : CHANNELS));
+    bool patch = gemm->block.loading == BERTH_GPU_PATCH;
+    BERTH_TRY(gemm->block.loading == BERTH_GPU_COPIED
+                  ? prepare_convolutions(self, 1, TAPS * TAPS * CHANNELS - 8)
+                  : prepare_convolutions(self, TAPS, patch ? CHANNELS / 2 : CHANNELS));
     BERTH_TRY(run_launches(self, false, self->expected));
     for (uint32_t i = 0; i < 2; i++) {
         berth_gpu_launch *launch = &self->launches[i];
-        berth_gpu_candidate tiled = {gemm, {.slices = gemm->block.patch ? 1 : 1 + i}};
+        berth_gpu_candidate tiled = {gemm, {.slices = patch ? 1 : 1 + i}};
         if (berth_gpu_candidate_apply(self->queue->gpu, &tiled, launch) == INFINITY)
             return BERTH_FAIL(BERTH_FAILED, "it cannot run its trial");
         berth_gpu_operands *operands = &launch->argument.operands;

@@ -13,7 +13,8 @@ enum {
     MOST_BYTES = 227 << 10,
     CHUNK = 16,
     MOST_COPIES = 128,
-    MOST_PRODUCTS = 8,
+    MOST_PRODUCTS = 16,
+    MOST_BARRIERS = 8,
     NOT_A_NUMBER = 0xFF,
 };
 
@@ -29,22 +30,36 @@ typedef struct product {
 } product;
 
 typedef struct thread_state {
-    uint32_t copy_count, groups, product_count, committed_products, fences;
+    uint32_t copy_count, groups, product_count, committed_products, latest_commit;
+    int fences;
     bool has_waited, may_multiply;
 } thread_state;
 
 /* Who wrote a chunk last, and how many fences that thread had passed by then. */
 typedef struct writer {
-    uint32_t thread, fences;
+    uint32_t thread;
+    int fences; /* -1 for the copy engine, which needs none */
 } writer;
+
+typedef struct box_copy {
+    tensor_map map;
+    uint32_t address, corner[3];
+} box_copy;
+
+typedef struct copy_barrier {
+    uint32_t address, parity, expected_bytes, box_count;
+    box_copy boxes[2];
+} copy_barrier;
 
 bool module_is_for_hopper;
 
+static const char zeros[CHUNK];
 static _Alignas(CHUNK) char memories[LARGEST_CLUSTER][MOST_BYTES];
 static writer writers[LARGEST_CLUSTER][MOST_BYTES / CHUNK];
 static thread_state states[MOST_THREADS];
 static copy copies[MOST_THREADS][MOST_COPIES];
 static product products[MOST_THREADS][MOST_PRODUCTS];
+static copy_barrier barriers[LARGEST_CLUSTER][MOST_BARRIERS];
 static uint32_t cluster_blocks, block_threads, block_bytes;
 static const void *const *unfinished_outputs;
 
@@ -60,6 +75,7 @@ void begin_cluster(uint32_t blocks, uint32_t threads, uint32_t shared_bytes, boo
     unfinished_outputs = dependent ? unfinished : NULL;
     if (shared_bytes == 0)
         return;
+    memset(barriers, 0, blocks * sizeof *barriers);
     memset(states, 0, (size_t)blocks * threads * sizeof *states);
     for (uint32_t rank = 0; rank < blocks; rank++)
         memset(memories[rank], NOT_A_NUMBER, shared_bytes);
@@ -73,6 +89,8 @@ void end_block(void) {
         RULE(state->has_waited || !unfinished_outputs,
              "a dependent kernel ends without waiting for the one ahead");
     }
+    for (int i = 0; i < MOST_BARRIERS && block_bytes > 0; i++)
+        RULE(barriers[running_rank][i].box_count == 0, "a block ends with copies under way");
     if (cluster_blocks > 1)
         memset(memories[running_rank], NOT_A_NUMBER, block_bytes);
 }
@@ -103,13 +121,17 @@ void store_shared(uint32_t address, standin_pair x) {
     memcpy(bytes_to_write(address, sizeof x), &x, sizeof x);
 }
 
+static void check_source(const void *from) {
+    RULE(states[own_slot()].has_waited || !unfinished_outputs ||
+             (from != unfinished_outputs[0] && from != unfinished_outputs[1]),
+         "a copy reads what the kernel ahead may still be writing");
+}
+
 void copy_async(uint32_t address, const void *from, bool exists) {
     thread_state *state = &states[own_slot()];
     RULE((uintptr_t)from % CHUNK == 0, "a copy's source is misaligned");
     RULE(state->copy_count < MOST_COPIES, "too many copies are under way");
-    RULE(state->has_waited || !unfinished_outputs ||
-             (from != unfinished_outputs[0] && from != unfinished_outputs[1]),
-         "a copy reads what the kernel ahead may still be writing");
+    check_source(from);
     memset(bytes_of(running_rank, address, CHUNK), NOT_A_NUMBER, CHUNK);
     copies[own_slot()][state->copy_count++] = (copy){exists ? from : NULL, address, state->groups};
 }
@@ -119,7 +141,6 @@ void commit_copies(void) {
 }
 
 void wait_for_copies(uint32_t pending) {
-    static const char zeros[CHUNK];
     thread_state *state = &states[own_slot()];
     copy *list = copies[own_slot()];
     uint32_t done = 0;
@@ -170,18 +191,27 @@ void multiply_in_group(uint32_t columns, float *sums, uint64_t a, uint64_t b) {
 }
 
 void commit_group_products(void) {
-    states[own_slot()].committed_products = states[own_slot()].product_count;
+    thread_state *state = &states[own_slot()];
+    state->latest_commit = state->product_count - state->committed_products;
+    state->committed_products = state->product_count;
+}
+
+static uint32_t swizzle(uint32_t address) {
+    return address ^ (address >> 7 & 7) << 4;
 }
 
 /* Sixteen halves of a row or a column, as "Shared Memory Matrix Layout" has them for K-major. */
 static void read_line(uint64_t descriptor, uint32_t line, float *to, uint32_t step) {
-    RULE(descriptor >> 62 == 1 && (descriptor >> 49 & 7) == 0,
+    bool swizzled = descriptor >> 62;
+    RULE(descriptor >> 62 <= 1 && (descriptor >> 49 & 7) == 0,
          "only the 128-byte swizzle is modelled, with no base offset");
+    uint32_t next_chunk = swizzled ? CHUNK : (descriptor >> 16 & 0x3FFF) * CHUNK;
     uint32_t start = (descriptor & 0x3FFF) * CHUNK;
     uint32_t eight_lines = (descriptor >> 32 & 0x3FFF) * CHUNK;
     for (uint32_t chunk = 0; chunk < 2; chunk++) {
-        uint32_t address = start + line / 8 * eight_lines + line % 8 * 128 + chunk * CHUNK;
-        address ^= (address >> 7 & 7) << 4;
+        uint32_t address = start + line / 8 * eight_lines + line % 8 * (swizzled ? 128 : CHUNK) +
+                           chunk * next_chunk;
+        address = swizzled ? swizzle(address) : address;
         uint16_t halves[8];
         memcpy(halves, bytes_of(running_rank, address, CHUNK), CHUNK);
         writer last = writers[running_rank][(address - FIRST_ADDRESS) / CHUNK];
@@ -219,12 +249,90 @@ static void perform_product(uint32_t number) {
     }
 }
 
-void wait_for_group_products(void) {
+void wait_for_group_products(uint32_t pending) {
     thread_state *state = &states[own_slot()];
     RULE(state->committed_products == state->product_count, "a product was not committed");
+    uint32_t left = pending ? state->latest_commit : 0;
+    uint32_t done = state->product_count - left;
     join_lanes();
-    for (uint32_t i = 0; i < state->product_count && running_thread % LANES == 0; i++)
+    for (uint32_t i = 0; i < done && running_thread % LANES == 0; i++)
         perform_product(i);
-    state->product_count = state->committed_products = 0;
+    memmove(products[own_slot()], products[own_slot()] + done, left * sizeof(product));
+    state->product_count = state->committed_products = state->latest_commit = left;
     state->may_multiply = false;
+}
+
+static copy_barrier *barrier_at(uint32_t address) {
+    copy_barrier *barrier = &barriers[running_rank][address / 8 % MOST_BARRIERS];
+    RULE(barrier->address == address, "a barrier has not been initialised");
+    return barrier;
+}
+
+void init_barrier(uint32_t barrier) {
+    (void)bytes_to_write(barrier, 8);
+    barriers[running_rank][barrier / 8 % MOST_BARRIERS] = (copy_barrier){.address = barrier};
+}
+
+void expect_bytes(uint32_t barrier, uint32_t bytes) {
+    RULE(barrier_at(barrier)->expected_bytes == 0, "a barrier's phase has not been waited for");
+    barrier_at(barrier)->expected_bytes = bytes;
+}
+
+static uint32_t bytes_of_box(const tensor_map *map) {
+    return 2 * map->box[0] * map->box[1] * map->box[2];
+}
+
+void copy_box_3d(uint32_t address, const berth_gpu_tensor_map *map, uint32_t barrier, uint32_t x,
+                 uint32_t y, uint32_t z) {
+    copy_barrier *own = barrier_at(barrier);
+    writer initialiser = writers[running_rank][(barrier - FIRST_ADDRESS) / CHUNK];
+    RULE(states[initialiser.thread].fences > initialiser.fences,
+         "no proxy fence has shown the copy engine its barrier");
+    RULE(own->box_count < 2, "too many boxes are under way");
+    box_copy *box = &own->boxes[own->box_count++];
+    *box = (box_copy){.address = address, .corner = {x, y, z}};
+    memcpy(&box->map, map, sizeof box->map);
+    RULE(address % (box->map.swizzled ? 1024 : 128) == 0, "a box is misaligned");
+    check_source(box->map.first);
+    for (uint32_t byte = 0; byte < bytes_of_box(&box->map); byte += CHUNK)
+        memset(bytes_of(running_rank, address + byte, CHUNK), NOT_A_NUMBER, CHUNK);
+}
+
+static void deliver_box(const box_copy *box) {
+    const tensor_map *map = &box->map;
+    for (uint32_t index = 0; index < bytes_of_box(map) / 2; index += CHUNK / 2) {
+        const uint32_t within[] = {index % map->box[0], index / map->box[0] % map->box[1],
+                                   index / map->box[0] / map->box[1]};
+        uint64_t offset = 0;
+        bool inside = true;
+        for (int axis = 0; axis < 3; axis++) {
+            inside &= box->corner[axis] + within[axis] < map->dims[axis];
+            offset += (box->corner[axis] + within[axis]) * map->strides[axis];
+        }
+        uint32_t address = box->address + 2 * index;
+        address = map->swizzled ? swizzle(address) : address;
+        memcpy(bytes_of(running_rank, address, CHUNK), inside ? map->first + offset : zeros, CHUNK);
+        writers[running_rank][(address - FIRST_ADDRESS) / CHUNK].fences = -1;
+    }
+}
+
+bool has_phase_ended(uint32_t barrier, uint32_t parity) {
+    copy_barrier *own = barrier_at(barrier);
+    if (own->parity != parity)
+        return true;
+    uint32_t bytes = 0;
+    for (uint32_t i = 0; i < own->box_count; i++)
+        bytes += bytes_of_box(&own->boxes[i].map);
+    if (bytes == 0 || bytes != own->expected_bytes)
+        return false;
+    for (uint32_t i = 0; i < own->box_count; i++)
+        deliver_box(&own->boxes[i]);
+    *own = (copy_barrier){.address = barrier, .parity = parity ^ 1};
+    return true;
+}
+
+/* Nothing else runs while a thread polls, so its time is soon up. */
+uint64_t nanoseconds(void) {
+    static uint64_t now;
+    return now += 1000000000;
 }

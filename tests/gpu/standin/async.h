@@ -2,8 +2,7 @@
 #ifndef BERTH_TESTS_GPU_STANDIN_ASYNC_H
 #define BERTH_TESTS_GPU_STANDIN_ASYNC_H
 
-#include <stdbool.h>
-#include <stdint.h>
+#include "kernels/gpu/arguments.h"
 
 /* One copy serves all kernels, and the module that was loaded decides which instructions it has. */
 #define TEMPLATE static __attribute__((noinline))
@@ -29,7 +28,26 @@ void publish_to_groups(void);
 void begin_group_products(void);
 void multiply_in_group(uint32_t columns, float *sums, uint64_t a, uint64_t b);
 void commit_group_products(void);
-void wait_for_group_products(void);
+void wait_for_group_products(uint32_t pending);
+
+#define HAS_COPY_ENGINE 1
+#define TENSOR_MAPS(name) (&job.rows)
+#define prefetch_map(map) ((void)(map))
+void init_barrier(uint32_t barrier);
+void expect_bytes(uint32_t barrier, uint32_t bytes);
+bool has_phase_ended(uint32_t barrier, uint32_t parity);
+void copy_box_3d(uint32_t address, const berth_gpu_tensor_map *map, uint32_t barrier, uint32_t x,
+                 uint32_t y, uint32_t z);
+#define copy_box_2d(address, map, barrier, x, y) copy_box_3d(address, map, barrier, x, y, 0)
+uint64_t nanoseconds(void);
+
+/* What this driver puts into a berth_gpu_tensor_map. It always has three axes of halves. */
+typedef struct tensor_map {
+    const char *first;
+    uint64_t dims[3], strides[3];
+    uint32_t box[3];
+    bool swizzled;
+} tensor_map;
 
 /* For kernel.c. */
 

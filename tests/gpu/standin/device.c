@@ -300,6 +300,30 @@ int driver_module_load(void **module, const void *image) {
     return 0;
 }
 
+/* By the rules in the driver's manual. */
+int driver_tensor_map_encode(void *map, int type, uint32_t rank, void *first, const uint64_t *dims,
+                             const uint64_t *strides, const uint32_t *box, const uint32_t *steps,
+                             int interleave, int swizzle, int fetch, int fill) {
+    MAY_FAIL();
+    RULE(type == BERTH_CUDA_MAP_OF_HALVES && rank <= 3 && interleave == 0 && fill == 0 &&
+             fetch == BERTH_CUDA_FETCH_128 && (swizzle == 0 || swizzle == BERTH_CUDA_SWIZZLE_128) &&
+             dims[0] % 8 == 0,
+         "such a tensor map is not modelled");
+    tensor_map made = {first, {1, 1, 1}, {2}, {1, 1, 1}, swizzle != 0};
+    bool valid = (uintptr_t)map % 64 == 0 && is_tagged(first) && (uintptr_t)first % 16 == 0 &&
+                 box[0] % 8 == 0 && (!swizzle || box[0] == 64);
+    for (uint32_t axis = 0; axis < rank; axis++) {
+        made.dims[axis] = dims[axis];
+        made.box[axis] = box[axis];
+        if (axis > 0)
+            made.strides[axis] = strides[axis - 1];
+        valid &= dims[axis] > 0 && box[axis] > 0 && box[axis] <= 256 && steps[axis] == 1 &&
+                 (axis == 0 || strides[axis - 1] % 16 == 0);
+    }
+    memcpy(map, &made, sizeof made);
+    return valid ? 0 : BERTH_GPU_INVALID_VALUE;
+}
+
 static uint32_t shared_limits[DEVICES][BERTH_GPU_KERNEL_COUNT];
 
 int driver_function_set(void *function, int attribute, int value) {

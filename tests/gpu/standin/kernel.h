@@ -32,7 +32,9 @@ uint64_t device_nanoseconds(void);
 #define KERNEL(name, type)                                                                      \
     INLINE void name##_body(berth_gpu_##type job);                                              \
     static void name##_entry(const void *argument) {                                            \
-        name##_body(*(const berth_gpu_##type *)argument);                                       \
+        berth_gpu_##type job;                                                                   \
+        __builtin_memcpy(&job, argument, sizeof job);                                           \
+        name##_body(job);                                                                       \
     }                                                                                           \
     static const kernel name##_kernel __attribute__((used, section("kernels"), aligned(8))) = { \
         "berth_" #name, name##_entry, sizeof(berth_gpu_##type), berth_gpu_kernel_##name,        \
