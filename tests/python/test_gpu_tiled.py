@@ -1,6 +1,7 @@
 """The tiled products of `fast`, and the tensors in float16 that they read."""
 
 import os
+import re
 import subprocess
 import sys
 
@@ -12,6 +13,7 @@ from devkit import ROOT
 from devkit.builder import GraphBuilder, random_weight
 from devkit.gpu_layers import layers_of
 from devkit.sessions import DEVICE, cpu_session, relative_error
+from devkit.variants import in_half
 
 pytestmark = pytest.mark.skipif(DEVICE != "cuda:0", reason="needs tensor cores")
 on_standins = pytest.mark.skipif(
@@ -64,6 +66,10 @@ LAYERS = [
     ((2, 32, 16, 30), 32, {**SAME, "addend": True}),
     ((2, 16, 31, 17), 60, {"taps": (2, 3), "pads": [0, 1, 2, 1], "dilations": [2, 1]}),
     ((2, 64, 15, 31), 9, SAME),
+    ((2, 3, 31, 60), 40, {"taps": (7, 5), "pads": [3, 1, 2, 2], "strides": [2, 2]}),
+    ((2, 520, 5, 7), 70, {"taps": (1, 1)}),
+    ((2, 520, 1, 21), 37, {"taps": (1, 1), "strides": [1, 2]}),
+    ((1, 520, 1, 41), 37, {"taps": (1, 1), "strides": [1, 2]}),
 ]
 
 
@@ -72,7 +78,7 @@ def check_layers():
     kernels = [
         kernel
         for shape, columns, window in LAYERS
-        for kernel in check(*convolution(shape, columns, **window), magnitudes=[1, 1e6])
+        for kernel in check(*convolution(shape, columns, **window), magnitudes=[1, 1e6][: shape[0]])
     ]
     print(*kernels, sep="\n")
     return kernels
@@ -84,35 +90,36 @@ def test_convolutions():
 
 def output_of(code, **environment):
     command = [sys.executable, "-c", f"from test_gpu_tiled import *; {code}"]
-    environment |= {"PYTHONPATH": f"{ROOT}:{ROOT}/tests/python"}
+    environment |= {"PYTHONPATH": f"{ROOT}:{ROOT}/tests/python", "BERTH_ORT_LOG_LEVEL": "2"}
     return subprocess.check_output(
         command, env=os.environ | environment, stderr=subprocess.STDOUT, text=True
     )
 
 
 @on_standins
-@pytest.mark.parametrize("architecture", ["90", "120"])
-def test_large_tiles_and_patches_where_the_layers_fill_the_gpu(architecture):
-    log = output_of("check_layers()", STANDIN_ARCHITECTURE=architecture, STANDIN_FEW_PROCESSORS="1")
+def test_large_tiles_and_patches_on_a_small_gpu_without_hoppers_instructions():
+    log = output_of("check_layers()", STANDIN_ARCHITECTURE="120", STANDIN_FEW_PROCESSORS="1")
     assert "slower kernels" not in log
-    assert "product_patch" in log
+    assert re.search("product_patch.*from halves", log)
+    assert re.search("product_patch.*from floats", log)
     assert "product_128x" in log
 
 
 @on_standins
-@pytest.mark.parametrize(
-    ("broken", "warning"),
-    [
-        ("berth_product_64x32_deep", "berth_product_64x32_deep: off by"),
-        ("module", "the tiled kernels: "),
-    ],
-)
-def test_what_is_wrong_or_does_not_load_is_dropped_with_one_warning(broken, warning):
-    code = "print(check(*convolution((1, 72, 5, 7), 37)))"
-    log = output_of(code, STANDIN_BROKEN=broken, BERTH_ORT_LOG_LEVEL="2")
-    assert log.count(f"slower kernels stand in for {warning}") == 1
-    assert "product_64x32_deep " not in log
-    assert ("from halves" in log) == (broken != "module")
+def test_kernels_that_are_wrong_are_dropped_with_one_warning_and_others_take_their_layers():
+    shapes = "64x32", "64x32_deep", "64x64", "64x64_deep", "64x128", "128x64", "128x128", "128x256"
+    log = output_of("check_layers()", STANDIN_BROKEN="".join(f"berth_product_{x}," for x in shapes))
+    (warning,) = (line for line in log.splitlines() if "slower kernels stand in for" in line)
+    assert re.findall(r"berth_product_(\w+): off by", warning) == list(shapes)
+    assert not re.search(r"^product_\d", log, re.MULTILINE)
+    assert re.search("^product_tma.*from halves", log, re.MULTILINE)
+
+
+@on_standins
+def test_a_model_runs_though_the_driver_refuses_the_tiled_kernels():
+    log = output_of("print(check(*convolution((1, 72, 5, 7), 37)))", STANDIN_BROKEN="module")
+    assert log.count("slower kernels stand in for the tiled kernels") == 1
+    assert "product_halves" in log
 
 
 def product(x, graph, rng):
@@ -168,6 +175,85 @@ def test_a_right_hand_matrix_that_is_packed_in_the_run_is_not_fetched_early():
     a, b = (graph.input(name, x.shape) for name, x in feed.items())
     graph.output(graph.op("MatMul", graph.op("Neg", a), b))
     assert reads_halves(check(graph, feed))
+
+
+def attention(queries, keys, depth, columns, masked=False, causal=False, magnitudes=(1, 1, 1)):
+    rng, graph = np.random.default_rng(0), GraphBuilder(opset=23)
+    sizes = {"q": (queries, depth), "k": (keys, depth), "v": (keys, columns)}
+    feed = {
+        name: noise(rng, 1, rows, 2 * width) * np.float32(magnitude)
+        for (name, (rows, width)), magnitude in zip(sizes.items(), magnitudes, strict=True)
+    }
+    inputs = [graph.op("Neg", graph.input(name, x.shape)) for name, x in feed.items()]
+    if masked:
+        feed["mask"] = np.where(rng.random((queries, keys)) < 0.5, -np.inf, 0).astype(np.float32)
+        feed["mask"][0], feed["mask"][:, -1] = -np.inf, 1
+        inputs.append(graph.input("mask", (queries, keys)))
+    graph.output(graph.op("Attention", *inputs, q_num_heads=2, kv_num_heads=2, is_causal=causal))
+    return graph, feed
+
+
+@pytest.mark.parametrize(("masked", "causal"), [(False, False), (True, False), (False, True)])
+@pytest.mark.parametrize("shape", [(33, 150, 64, 64), (70, 70, 24, 40)])
+def test_attention(shape, masked, causal):
+    assert any("attend_tiled" in kernel for kernel in check(*attention(*shape, masked, causal)))
+
+
+@pytest.mark.parametrize(
+    "magnitudes", [(1e6, 1e-6, 1), (1e-7, 1e7, 1), (1e-4, 1e4, 1), (1, 1, 1e20), (1, 1, 1e-20)]
+)
+def test_attention_at_magnitudes_that_halves_lack(magnitudes):
+    kernels = check(*attention(33, 9, 8, 16, masked=True, magnitudes=magnitudes))
+    assert any("attend_tiled" in kernel for kernel in kernels)
+
+
+@pytest.mark.parametrize("operator", ["LayerNormalization", "RMSNormalization"])
+@pytest.mark.parametrize("length", [4, 388, 1024])
+def test_a_norm_holds_its_row_in_registers(operator, length):
+    rng, graph = np.random.default_rng(0), GraphBuilder(opset=23)
+    terms = noise(rng, 2 if operator == "LayerNormalization" else 1, length)
+    graph.output(graph.op(operator, graph.op("Neg", graph.input("x", [6, length])), *terms))
+    assert "normalize_rows" in check(graph, {"x": noise(rng, 6, length) + 3})[-1]
+
+
+def pointwise(graph, x, rng, columns, channels=8):
+    weight = random_weight(rng, columns, channels, 1, 1)
+    return graph.op("Relu", graph.op("Conv", x, weight, noise(rng, columns)))
+
+
+@pytest.mark.parametrize("mode", ["DCR", "CRD"])
+@pytest.mark.parametrize("channels", [8, 512])
+@pytest.mark.parametrize(("size", "columns"), [(2, 12), (3, 27)])
+def test_a_product_does_the_work_of_depth_to_space(size, columns, channels, mode):
+    rng, graph = np.random.default_rng(0), GraphBuilder()
+    x = graph.op("Neg", graph.input("x", [2, channels, 5, 7]))
+    y = pointwise(graph, x, rng, columns, channels)
+    graph.output(graph.op("DepthToSpace", y, blocksize=size, mode=mode))
+    assert check(graph, {"x": noise(rng, 2, channels, 5, 7)})[-1].startswith("product")
+
+
+@pytest.mark.parametrize("read_again", [False, True])
+def test_products_write_their_parts_of_a_concat(read_again):
+    rng, graph = np.random.default_rng(0), GraphBuilder()
+    x = graph.op("MaxPool", graph.input("x", [2, 8, 5, 7]), kernel_shape=[1, 1])
+    parts = [pointwise(graph, x, rng, columns) for columns in (250, 6, 256)]
+    graph.output(pointwise(graph, graph.op("Concat", *parts, axis=1), rng, 20, 512))
+    if read_again:
+        graph.output(pointwise(graph, parts[0], rng, 3, 250))
+    kernels = check(graph, {"x": noise(rng, 2, 8, 5, 7)}, [1, 1e6])
+    assert reads_halves(kernels)
+    # The first is for the input's layout.
+    assert sum(kernel.startswith("map") for kernel in kernels) == 1 + read_again
+
+
+def test_a_product_rounds_the_output_of_a_float16_file():
+    rng, graph = np.random.default_rng(0), GraphBuilder()
+    graph.output(graph.op("Relu", product(graph.input("x", [5, 1024]), graph, rng)))
+    model, feed = in_half(graph.serialize(), {"x": noise(rng, 5, 1024)})
+    (ours,) = whole_session(model, precision="fast").run(None, feed)
+    assert relative_error(ours, whole_session(model).run(None, feed)[0]) <= ROUNDING
+    _, last = layers_of(model, feed, precision="fast", tuning="off")
+    assert "from halves" in last.kernel
 
 
 def test_exact_has_no_tiled_kernel():

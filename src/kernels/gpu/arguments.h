@@ -112,6 +112,14 @@ typedef struct berth_gpu_pack {
     berth_gpu_layout layout;
 } berth_gpu_pack;
 
+/* Takes a product's row or column to an offset in the output. Its axes start with the innermost. */
+enum { BERTH_GPU_SCATTER_RANK = 3 };
+typedef struct berth_gpu_scatter {
+    int32_t rank;
+    berth_gpu_divisor dims[BERTH_GPU_SCATTER_RANK];
+    int32_t strides[BERTH_GPU_SCATTER_RANK];
+} berth_gpu_scatter;
+
 /* Convolution and matrix products. The inputs are an image, the packed matrix, bias and addend. */
 typedef struct berth_gpu_product {
     berth_gpu_operands operands;
@@ -128,15 +136,21 @@ typedef struct berth_gpu_product {
     uint32_t warp_k_tiles;
     berth_function activation;
 
+    /* Where a product in halves does the work of a copy behind it; else the type is 0. */
+    berth_element scattered_type;
+    bool scatters_vec4s; /* whole */
+    berth_gpu_scatter to_rows, to_columns;
+
     /* The rest is for tiled.c. */
     bool constant_filter;
     bool image_in_halves; /* it will be, if such a kernel is chosen */
     float least_mean_sum; /* of a row's magnitudes, below which halves may have been too faint */
     uint32_t matrix_step; /* between rows, where the image is one plain matrix; else 0 */
     berth_gpu_divisor patches_across, patches_down;
-    /* A patch's halo: its pixels in a line, its 16-byte chunks, and the bytes between pixels. */
+    /* A patch's halo: the pixels of a line, the 16-byte chunks of a pixel, and the bytes between
+     * pixels. */
     berth_gpu_divisor halo_width, pixel_chunks;
-    uint32_t halo_chunks, halo_pitch;
+    uint32_t halo_pixels, halo_pitch;
 } berth_gpu_product;
 
 /* The driver fills this in. */
@@ -181,7 +195,8 @@ typedef struct berth_gpu_overlap {
 enum {
     BERTH_GPU_QUERIES = BERTH_GPU_WARPS,
     BERTH_GPU_HALF_QUERIES = 16,
-    BERTH_GPU_VALUE_COLUMNS = 64
+    BERTH_GPU_VALUE_COLUMNS = 64,
+    BERTH_GPU_ATTENTION_SIDE = 64, /* of attention_tiled.c */
 };
 
 typedef struct berth_gpu_attend {
@@ -203,6 +218,8 @@ typedef struct berth_gpu_reduce {
     berth_reduction reduction;
     berth_element type;
 } berth_gpu_reduce;
+
+enum { BERTH_GPU_LONGEST_HELD_ROW = 1024 }; /* for normalize_rows.c */
 
 typedef struct berth_gpu_rows {
     berth_gpu_operands operands;

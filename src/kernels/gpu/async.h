@@ -34,6 +34,12 @@ INLINE void store_shared(uint32_t address, four_halves x) {
                  : "memory");
 }
 
+INLINE uint32_t load_shared(uint32_t address) {
+    uint32_t pair;
+    asm volatile("ld.shared.b32 %0, [%1];" : "=r"(pair) : "r"(address));
+    return pair;
+}
+
 /* A barrier, which also tells whether this holds for any thread of the block. */
 INLINE bool any_thread(bool holds) {
     uint32_t any;
@@ -79,6 +85,18 @@ INLINE void load_matrices(uint32_t *four, uint32_t address) {
     asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
                  : "=r"(four[0]), "=r"(four[1]), "=r"(four[2]), "=r"(four[3])
                  : "r"(address));
+}
+
+INLINE void load_transposed(uint32_t *four, uint32_t address) {
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(four[0]), "=r"(four[1]), "=r"(four[2]), "=r"(four[3])
+                 : "r"(address));
+}
+
+/* For each half of a pair. It passes over NaN. */
+INLINE uint32_t larger_magnitudes(uint32_t peaks, uint32_t pair) {
+    asm("{ .reg .b32 a; abs.f16x2 a, %1; max.f16x2 %0, %0, a; }" : "+r"(peaks) : "r"(pair));
+    return peaks;
 }
 
 /* The rest is FOR_HOPPER. */
@@ -221,5 +239,13 @@ INLINE uint64_t nanoseconds() {
 }
 
 #endif
+
+/* Begins a kernel that has nothing to fetch early. The one behind it may have. */
+INLINE void follow_previous_kernel(void) {
+    if (!FOR_HOPPER)
+        return;
+    let_next_kernel_start();
+    wait_for_previous_kernel();
+}
 
 #endif

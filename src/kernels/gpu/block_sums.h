@@ -41,13 +41,10 @@ INLINE void clear_tile(tile_shape shape, float *sums) {
         sums[i] = 0;
 }
 
-/* Sixteen steps of the depth. `rows` has this lane's address in each of the two fragments. */
-INLINE void multiply_in_warp(warp_part part, const uint32_t *rows, uint32_t columns,
-                             uint32_t k_tile, float *sums) {
+/* Sixteen steps of the depth. `rows` is this lane's share of two fragments. */
+INLINE void multiply_in_warp(warp_part part, uint32_t (*rows)[4], uint32_t columns, uint32_t k_tile,
+                             float *sums) {
     uint32_t lane = lane_index();
-    uint32_t a[2][4];
-    load_matrices(a[0], rows[0]);
-    load_matrices(a[1], rows[1]);
     columns +=
         place_of_chunk(part.first_column + lane / 16 * 8 + lane % 8, 2 * k_tile + lane / 8 % 2);
     UNROLL
@@ -56,7 +53,7 @@ INLINE void multiply_in_warp(warp_part part, const uint32_t *rows, uint32_t colu
         load_matrices(b, columns + n * 8 * LINE_BYTES);
         UNROLL
         for (uint32_t i = 0; i < 4; i++)
-            multiply_halves(sums + (i / 2 * part.column_fragments + n + i % 2) * 4, a[i / 2],
+            multiply_halves(sums + (i / 2 * part.column_fragments + n + i % 2) * 4, rows[i / 2],
                             b[i % 2 * 2], b[i % 2 * 2 + 1]);
     }
 }
@@ -120,7 +117,9 @@ INLINE void end_stage(tile_shape shape, uint32_t stage, float *sums) {
         uint32_t first =
             rows_address(shape, stage) +
             place_of_chunk(part.first_row + lane_index() % 16, 2 * k_tile + lane_index() / 16);
-        const uint32_t rows[2] = {first, first + 16 * LINE_BYTES};
+        uint32_t rows[2][4];
+        load_matrices(rows[0], first);
+        load_matrices(rows[1], first + 16 * LINE_BYTES);
         multiply_in_warp(part, rows, columns_address(shape, stage), k_tile, sums);
     }
 }
@@ -272,7 +271,11 @@ INLINE void store_rows(const berth_gpu_product *job, const block_tile *tile, uin
         vec4 x = sum_of_slices(job, tile, i) + bias;
         if (operands->inputs[3])
             x += load_input(operands, 3, offset, count);
-        store_output(operands, offset, count, activate_vec4(job->activation, x));
+        x = activate_vec4(job->activation, x);
+        if (job->scattered_type)
+            scatter_output(job, row, column, x);
+        else
+            store_output(operands, offset, count, x);
     }
 }
 

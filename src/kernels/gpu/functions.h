@@ -216,14 +216,20 @@ INLINE vec4 activate_vec4(berth_function function, vec4 x) {
     }
 }
 
-/* Adds bias and addend, activates, and stores up to four of `count` channels. */
-INLINE void finish_vec4(const berth_gpu_operands *operands, berth_function activation,
-                        int32_t offset, int32_t channel, uint32_t count, vec4 x) {
+/* Adds bias and addend to up to four of `count` channels, and activates. */
+INLINE vec4 finished_vec4(const berth_gpu_operands *operands, berth_function activation,
+                          int32_t offset, int32_t channel, uint32_t count, vec4 x) {
     if (operands->inputs[2])
         x += load_dense((const float *)operands->inputs[2] + channel, count);
     if (operands->inputs[3])
         x += load_input(operands, 3, offset, count);
-    store_output(operands, offset, count, activate_vec4(activation, x));
+    return activate_vec4(activation, x);
+}
+
+INLINE void finish_vec4(const berth_gpu_operands *operands, berth_function activation,
+                        int32_t offset, int32_t channel, uint32_t count, vec4 x) {
+    store_output(operands, offset, count,
+                 finished_vec4(operands, activation, offset, channel, count, x));
 }
 
 #endif

@@ -107,4 +107,33 @@ INLINE void store_output(const berth_gpu_operands *operands, int32_t offset, uin
     store_dense((float *)operands->output + offset, count, x);
 }
 
+INLINE int32_t scattered_offset(const berth_gpu_scatter *scatter, uint32_t index) {
+    int32_t offset = 0;
+    UNROLL
+    for (int axis = 0; axis < BERTH_GPU_SCATTER_RANK; axis++)
+        if (axis < scatter->rank)
+            offset += (int32_t)take(&index, scatter->dims[axis]) * scatter->strides[axis];
+    return offset;
+}
+
+/* Up to four of a product's columns, as the copy behind it would have stored them. */
+INLINE void scatter_output(const berth_gpu_product *job, uint32_t row, uint32_t column, vec4 x) {
+    int32_t start = scattered_offset(&job->to_rows, row);
+    if (job->scatters_vec4s && job->scattered_type == BERTH_F32) {
+        store_output(&job->operands, start + scattered_offset(&job->to_columns, column),
+                     job->columns - column, x);
+        return;
+    }
+    UNROLL_BY(1)
+    for (uint32_t end = smaller(column + 4, job->columns); column < end; column++) {
+        int32_t offset = start + scattered_offset(&job->to_columns, column);
+        if (job->scattered_type == BERTH_F32)
+            store_scalar(&job->operands, offset, x[0]);
+        else
+            ((uint16_t *)job->operands.output)[offset] = float_to_half(x[0]);
+        vec4 rest = {x[1], x[2], x[3], 0};
+        x = rest;
+    }
+}
+
 #endif

@@ -4,6 +4,7 @@
  * passes through registers. So does a tile whose sums show that halves lacked the range: it is made
  * again, with a scale for each row. */
 #include "kernels/gpu/copy_engine.h"
+#include "kernels/gpu/patch.h"
 
 INLINE void sum_stages(const berth_gpu_product *job, const block_tile *tile, float *sums) {
     const tile_shape shape = tile->shape;
@@ -35,61 +36,6 @@ INLINE void sum_stages(const berth_gpu_product *job, const block_tile *tile, flo
         end_stage(shape, stage, sums);
         spent = stage;
         stage = stage == ahead ? 0 : stage + 1;
-    }
-}
-
-/* All pixels under a patch's windows, one after another. */
-INLINE void fetch_halo(const berth_gpu_product *job, const block_tile *tile, uint32_t address) {
-    const berth_gpu_image *image = &job->image;
-    corner at = corner_of(image, tile->first_row);
-    UNROLL_BY(1)
-    for (uint32_t index = thread_index(); index < job->halo_chunks; index += tile->shape.threads) {
-        uint32_t pixel = index;
-        uint32_t chunk = take(&pixel, job->pixel_chunks);
-        corner reach = {pixel, 0, 0};
-        reach.x = take(&reach.y, job->halo_width);
-        reach.offset = reach.y * image->y.step + reach.x * image->x.step + 8 * chunk;
-        bool exists = is_inside(image, at, reach);
-        int32_t offset = exists ? tile->item.of[0] + (int32_t)(at.offset + reach.offset) : 0;
-        copy_async(address + pixel * job->halo_pitch + 16 * chunk,
-                   job->operands.half_inputs[0] + offset, exists);
-    }
-}
-
-/* With few channels, stages would fetch each pixel once for every tap. Here the whole filter and
- * the patch with its halo are fetched once, and each tap is only another place in that. */
-INLINE void sum_patch(const berth_gpu_product *job, const block_tile *tile, float *sums) {
-    const berth_gpu_image *image = &job->image;
-    const uint32_t stage_bytes = tile->shape.columns * LINE_BYTES;
-    uint32_t filter = rows_address(tile->shape, 0);
-    uint32_t halo = filter + tile->stage_count * stage_bytes;
-    UNROLL_BY(1)
-    for (uint32_t step = 0; step < tile->stage_count; step++)
-        fetch_columns(job, tile, step, filter + step * stage_bytes);
-    wait_for_image(job);
-    fetch_halo(job, tile, halo);
-    commit_copies();
-    prefetch_tile_terms(job, tile);
-    wait_for_copies(0);
-    block_barrier();
-
-    warp_part part = part_of_warp(tile->shape);
-    uint32_t line_bytes = job->halo_width.value * job->halo_pitch;
-    halo += part.first_row / PATCH_SIDE * line_bytes + lane_index() % 16 * job->halo_pitch +
-            lane_index() / 16 * 16;
-    uint32_t k_tile = 0;
-    UNROLL_BY(1)
-    for (uint32_t y = 0; y < image->y.taps.value; y++) {
-        UNROLL_BY(1)
-        for (uint32_t x = 0; x < image->x.taps.value; x++) {
-            uint32_t first =
-                halo + y * image->y.dilation * line_bytes + x * image->x.dilation * job->halo_pitch;
-            UNROLL_BY(1)
-            for (uint32_t byte = 0; byte < 2 * image->channels; byte += 32, k_tile++) {
-                const uint32_t rows[2] = {first + byte, first + byte + line_bytes};
-                multiply_in_warp(part, rows, filter + k_tile / 4 * stage_bytes, k_tile % 4, sums);
-            }
-        }
     }
 }
 
@@ -164,7 +110,7 @@ TEMPLATE void multiply_tile(const berth_gpu_product *job, tile_shape shape, bool
     clear_tile(shape, sums);
     wait_for_filter(job);
     fetch_column_scales(job, &tile);
-    bool summed = job->operands.half_inputs[0];
+    bool summed = job->operands.half_inputs[0] || (shape.patch && is_frame(job));
     if (!summed)
         wait_for_image(job);
     else if (copied)

@@ -148,6 +148,8 @@ static berth_status prepare(berth_plan *plan) {
     if (!plan->provisional && plan->program->tuning != BERTH_TUNING_OFF &&
         self->gpu->driver->graph_create)
         plan->provisional = !berth_gpu_tune(&state_of(plan->program)->tuner, plan);
+    if (state_of(plan->program)->multiplies_halves && plan->program->schedule_options.fusion)
+        BERTH_TRY(berth_gpu_plan_fold_copies(plan));
     berth_gpu_plan_size_scratch(plan);
     return BERTH_OK;
 }

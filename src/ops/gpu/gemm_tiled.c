@@ -60,40 +60,44 @@ static block_cost cost_of_patch(const berth_gpu_launch *launch) {
     int warp_loads = 2 + shape->columns / 16;
     double products =
         (double)product->k_tiles * berth_gpu_warps_of(launch->kernel) * warp_loads * MATRIX_LOAD;
-    double bytes = 16.0 * product->halo_chunks + 8.0 * product->vec4s * shape->columns;
+    double bytes =
+        (double)product->halo_pixels * product->halo_pitch + 8.0 * product->vec4s * shape->columns;
     double traffic = bytes / PANEL_BYTES * PANEL_FETCH + SQUARE_STORE * squares;
     return (block_cost){START_LATENCY + STAGE_LATENCY + products + traffic,
                         hypot(products, traffic)};
 }
 
 static int64_t halo_along(const berth_gpu_axis *axis) {
-    return BERTH_GPU_PATCH_SIDE + (int64_t)(axis->taps.value - 1) * axis->dilation;
+    return (BERTH_GPU_PATCH_SIDE - 1) * (int64_t)axis->stride +
+           (int64_t)(axis->taps.value - 1) * axis->dilation + 1;
 }
 
 /* Returns the number of patches, or 0 for a layer that does not suit them. */
 static int64_t lay_out_patches(berth_gpu_launch *launch) {
     berth_gpu_product *product = &launch->argument.product;
     const berth_gpu_image *image = &product->image;
-    if (!product->image_in_halves || image->channels % 16 != 0 || image->y.stride != 1 ||
-        image->x.stride != 1 || image->y.taps.value * image->x.taps.value == 1 ||
-        launch->tiling.slices > 1)
+    bool is_frame = image->channels <= 4;
+    bool has_whole_k_tiles = product->image_in_halves && image->channels % 16 == 0 &&
+                             image->y.stride == 1 && image->x.stride == 1;
+    if (!(is_frame || has_whole_k_tiles) || product->plain_rows || launch->tiling.slices > 1)
         return 0;
     /* An odd number of chunks puts neighbouring pixels into different banks. */
-    int64_t pitch = 2 * (int64_t)image->channels + 16;
-    int64_t pixels = halo_along(&image->y) * halo_along(&image->x);
+    int64_t pitch = is_frame ? 8 : 2 * (int64_t)image->channels + 16;
+    int64_t height = halo_along(&image->y);
+    int64_t width = halo_along(&image->x);
     int64_t room = berth_gpu_kernel_desc_of(launch->kernel)->shared_bytes -
                    BERTH_GPU_TILE_SCALE_BYTES -
                    berth_divide_up(product->vec4s, STAGE_VEC4S) * launch->gemm->block.columns *
                        BERTH_GPU_LINE_BYTES;
-    if (pixels > room / pitch)
+    if (height > room / pitch / width)
         return 0;
     int64_t across = berth_divide_up(image->x.output.value, BERTH_GPU_PATCH_SIDE);
     int64_t down = berth_divide_up(image->y.output.value, BERTH_GPU_PATCH_SIDE);
     product->patches_across = berth_gpu_divisor_of(across);
     product->patches_down = berth_gpu_divisor_of(down);
-    product->halo_width = berth_gpu_divisor_of(halo_along(&image->x));
+    product->halo_width = berth_gpu_divisor_of(width);
     product->pixel_chunks = berth_gpu_divisor_of(image->channels / 8);
-    product->halo_chunks = (uint32_t)pixels * (image->channels / 8);
+    product->halo_pixels = (uint32_t)(height * width);
     product->halo_pitch = (uint32_t)pitch;
     return product->rows / image->y.output.value / image->x.output.value * down * across;
 }

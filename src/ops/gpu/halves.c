@@ -3,6 +3,7 @@
  * the addend of a product in halves. */
 #include "ops/gpu/halves.h"
 
+#include "graph/operator.h"
 #include "ops/gpu/gemm.h"
 
 enum { OUTPUT = BERTH_GPU_INPUTS };
@@ -18,6 +19,8 @@ bool berth_gpu_may_be_in_halves(const berth_tensor *tensor, int axis, int64_t ru
 }
 
 static bool needs_halves(const berth_gpu_launch *launch, int input) {
+    if (launch->kernel == berth_gpu_kernel_attend_tiled)
+        return input != BERTH_ATTENTION_MASK;
     return launch->gemm && !launch->call && launch->gemm->block.rows &&
            input == BERTH_CONVOLVE_IMAGE && launch->argument.product.image_in_halves;
 }

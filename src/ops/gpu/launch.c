@@ -2,6 +2,7 @@
 
 #include "graph/operator.h"
 #include "ops/gpu/gemm.h"
+#include "ops/gpu/halves.h"
 
 #include <inttypes.h>
 
@@ -201,6 +202,45 @@ static void prepare_attend(berth_gpu_launch *launch) {
         (uint32_t)(berth_tensor_span(step->outputs, 0, row) * query_blocks * column_blocks);
 }
 
+static bool suits_tiles(const berth_gpu_launch *launch) {
+    /* With fewer, it pays more to share out the keys. */
+    enum { LEAST_QUERIES = 32 };
+    const berth_gpu_attend *attend = &launch->argument.attend;
+    const berth_tensor *inputs = launch->step->inputs;
+    int row = inputs->rank - 2;
+    return launch->kernel == berth_gpu_kernel_attend_halves && attend->queries >= LEAST_QUERIES &&
+           attend->depth <= BERTH_GPU_ATTENTION_SIDE &&
+           attend->columns <= BERTH_GPU_ATTENTION_SIDE &&
+           berth_gpu_may_be_in_halves(&inputs[BERTH_ATTENTION_QUERY], row + 1, 8) &&
+           berth_gpu_may_be_in_halves(&inputs[BERTH_ATTENTION_KEY], row, 8) &&
+           berth_gpu_may_be_in_halves(&inputs[BERTH_ATTENTION_VALUE], row + 1, 8);
+}
+
+static bool suits_registers(const berth_gpu_launch *launch) {
+    const berth_step *step = launch->step;
+    return launch->kernel == berth_gpu_kernel_normalize &&
+           berth_gpu_operand_type(step->node, false) == BERTH_F16 &&
+           launch->argument.rows.length <= BERTH_GPU_LONGEST_HELD_ROW &&
+           berth_gpu_may_be_in_halves(step->inputs, 1, 4);
+}
+
+bool berth_gpu_launch_upgrade(berth_gpu_launch *launch, berth_gpu_kernel kernel) {
+    if (kernel == berth_gpu_kernel_attend_tiled && suits_tiles(launch)) {
+        berth_gpu_attend *attend = &launch->argument.attend;
+        uint32_t items = launch->blocks / attend->query_blocks.value;
+        attend->query_blocks =
+            berth_gpu_divisor_of(berth_divide_up(attend->queries, BERTH_GPU_ATTENTION_SIDE));
+        launch->blocks = items * attend->query_blocks.value;
+    } else if (kernel == berth_gpu_kernel_normalize_rows && suits_registers(launch)) {
+        launch->blocks =
+            (uint32_t)berth_divide_up(launch->argument.rows.count, berth_gpu_warps_of(kernel));
+    } else {
+        return false;
+    }
+    launch->kernel = kernel;
+    return true;
+}
+
 static void prepare_reduce(const berth_gpu *gpu, berth_gpu_launch *launch) {
     enum { WHOLE_BLOCK = 8, LEAST_TERMS = 4 };
     const berth_tensor *x = launch->step->inputs;
@@ -292,6 +332,11 @@ berth_status berth_gpu_launches_prepare(const berth_gpu *gpu, const berth_step *
         prepare_rows(gpu, launches);
         break;
     }
+    static const berth_gpu_kernel faster[] = {berth_gpu_kernel_attend_tiled,
+                                              berth_gpu_kernel_normalize_rows};
+    for (size_t i = 0; i < BERTH_COUNT_OF(faster); i++)
+        if (berth_gpu_may_use(gpu, faster[i]))
+            (void)berth_gpu_launch_upgrade(launches, faster[i]);
     ++*count;
     return BERTH_OK;
 }

@@ -64,6 +64,10 @@ static inline size_t berth_gpu_aligned(size_t bytes) {
 berth_status berth_gpu_launches_prepare(const berth_gpu *gpu, const berth_step *step,
                                         berth_gpu_launch *launches, size_t *count);
 
+/* Changes a launch that is no product to this kernel of the tiled module, if that can do its work.
+ */
+bool berth_gpu_launch_upgrade(berth_gpu_launch *launch, berth_gpu_kernel kernel);
+
 /* For berth_gpu_launches_prepare. */
 
 berth_status berth_gpu_check_count(int64_t count);

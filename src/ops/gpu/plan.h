@@ -48,6 +48,9 @@ berth_status berth_gpu_plan_upload_table(berth_gpu_plan *plan);
 /* The least time of a replay. Only while the plan is prepared, and no wait is pending. */
 berth_status berth_gpu_plan_time(berth_plan *plan, float *microseconds);
 
+/* Once the launches are chosen. Only products in halves take on a copy. */
+berth_status berth_gpu_plan_fold_copies(berth_plan *plan);
+
 berth_gpu_argument berth_gpu_run_argument(const berth_gpu_run *run, const berth_gpu_launch *launch);
 berth_status berth_gpu_run_issue(const berth_gpu_run *run);
 void berth_gpu_replays_release(berth_gpu_plan *plan);

@@ -172,13 +172,12 @@ static const uint16_t *halves_of(const trial *self, const float *floats) {
                : memory->inputs.halves + (floats - memory->inputs.noise);
 }
 
-static berth_status prepare_product(trial *self, const berth_gpu_gemm_config *gemm) {
+static berth_status prepare_product(trial *self, const berth_gpu_gemm_config *gemm, int64_t taps,
+                                    int64_t channels) {
     self->rows = ROWS;
     self->columns = gemm->block.columns - 4;
     bool patch = gemm->block.loading == BERTH_GPU_PATCH;
-    BERTH_TRY(gemm->block.loading == BERTH_GPU_COPIED
-                  ? prepare_convolutions(self, 1, TAPS * TAPS * CHANNELS - 8)
-                  : prepare_convolutions(self, TAPS, patch ? CHANNELS / 2 : CHANNELS));
+    BERTH_TRY(prepare_convolutions(self, taps, channels));
     BERTH_TRY(run_launches(self, false, self->expected));
     for (uint32_t i = 0; i < 2; i++) {
         berth_gpu_launch *launch = &self->launches[i];
@@ -186,7 +185,8 @@ static berth_status prepare_product(trial *self, const berth_gpu_gemm_config *ge
         if (berth_gpu_candidate_apply(self->queue->gpu, &tiled, launch) == INFINITY)
             return BERTH_FAIL(BERTH_FAILED, "it cannot run its trial");
         berth_gpu_operands *operands = &launch->argument.operands;
-        operands->half_inputs[0] = halves_of(self, operands->inputs[0]);
+        if (launch->argument.product.image_in_halves)
+            operands->half_inputs[0] = halves_of(self, operands->inputs[0]);
         operands->half_inputs[3] = halves_of(self, operands->inputs[3]);
         operands->half_output = i == 0 ? self->memory->results.halves_between : NULL;
         operands->halves_only = true;
@@ -194,8 +194,70 @@ static berth_status prepare_product(trial *self, const berth_gpu_gemm_config *ge
     return BERTH_OK;
 }
 
+/* Two heads, of which the second has the large number among its values. */
+static void describe_attention(trial *self, berth_gpu_operands *operands) {
+    enum { HEADS = 2, LENGTH = 70, WIDTH_OF_HEAD = BERTH_GPU_ATTENTION_SIDE };
+    const float *end = self->memory->inputs.noise + NOISE;
+    self->rows = HEADS * LENGTH;
+    self->columns = WIDTH_OF_HEAD;
+    berth_tensor *tensors = self->tensors;
+    for (int i = 0; i < BERTH_ATTENTION_MASK; i++) {
+        tensors[i] = dense(self, 3, (int64_t[]){HEADS, LENGTH, WIDTH_OF_HEAD}, NULL);
+        operands->inputs[i] = end - (BERTH_ATTENTION_MASK - i) * self->rows * self->columns;
+    }
+    tensors[BERTH_GPU_INPUTS] = tensors[0];
+    tensors[BERTH_ATTENTION_KEY] = berth_tensor_swap(tensors[0], 1, 2);
+    self->step = (berth_step){
+        .kind = BERTH_STEP_ATTEND, .input_count = BERTH_ATTENTION_MASK, .attend.scale = 0.5F};
+}
+
+static void describe_normalization(trial *self, berth_gpu_operands *operands) {
+    self->rows = 7;
+    self->columns = BERTH_GPU_LONGEST_HELD_ROW - 4;
+    self->tensors[0] = self->tensors[BERTH_GPU_INPUTS] =
+        dense(self, 2, (int64_t[]){self->rows, self->columns}, NULL);
+    for (int i = 0; i < 3; i++)
+        operands->inputs[i] = self->memory->inputs.noise + i * self->columns;
+    self->step =
+        (berth_step){.kind = BERTH_STEP_NORMALIZE, .input_count = 1, .normalize = {1e-5F, true}};
+}
+
+/* Its two launches are the same. */
+static berth_status prepare_other(trial *self, berth_gpu_kernel kernel) {
+    bool attends = kernel == berth_gpu_kernel_attend_tiled;
+    berth_gpu_operands operands = {.output = self->memory->results.last};
+    (attends ? describe_attention : describe_normalization)(self, &operands);
+    self->node = (berth_node){.numerics.dynamic_in_16_bits = true};
+    self->step.node = &self->node;
+    self->step.inputs = self->tensors;
+    self->step.outputs = &self->tensors[BERTH_GPU_INPUTS];
+    berth_gpu_launch *launch = memset(self->launches, 0, sizeof self->launches);
+    BERTH_TRY(berth_gpu_launches_prepare(self->queue->gpu, &self->step, launch, &(size_t){0}));
+    launch->argument.operands = operands;
+    launch[1] = launch[0];
+    BERTH_TRY(run_launches(self, false, self->expected));
+    if (!berth_gpu_launch_upgrade(launch, kernel))
+        return BERTH_FAIL(BERTH_FAILED, "it cannot run its trial");
+    for (int i = 0; i < BERTH_ATTENTION_MASK && attends; i++)
+        launch->argument.operands.half_inputs[i] = halves_of(self, operands.inputs[i]);
+    launch[1] = launch[0];
+    return BERTH_OK;
+}
+
 static berth_status verify(trial *self, berth_gpu_kernel kernel) {
-    BERTH_TRY(prepare_product(self, berth_gpu_gemm_of(kernel)));
+    const berth_gpu_gemm_config *gemm = berth_gpu_gemm_of(kernel);
+    if (!gemm) {
+        BERTH_TRY(prepare_other(self, kernel));
+    } else if (gemm->block.loading == BERTH_GPU_COPIED) {
+        BERTH_TRY(prepare_product(self, gemm, 1, TAPS * TAPS * CHANNELS - 8));
+    } else if (gemm->block.loading == BERTH_GPU_PATCH) {
+        /* A frame takes another way through the kernel. */
+        BERTH_TRY(prepare_product(self, gemm, TAPS, 3));
+        BERTH_TRY(compare(self, false));
+        BERTH_TRY(prepare_product(self, gemm, TAPS, CHANNELS / 2));
+    } else {
+        BERTH_TRY(prepare_product(self, gemm, TAPS, CHANNELS));
+    }
     BERTH_TRY(compare(self, false));
     return compare(self, true);
 }

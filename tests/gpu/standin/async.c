@@ -159,6 +159,27 @@ void load_matrices(uint32_t *four, uint32_t address) {
                bytes_of(running_rank, addresses[8 * matrix + lane / 4], CHUNK) + lane % 4 * 4, 4);
 }
 
+void load_transposed(uint32_t *four, uint32_t address) {
+    const uint32_t *addresses = exchange_words(address);
+    uint32_t lane = running_thread % LANES;
+    for (uint32_t i = 0; i < 8; i++)
+        memcpy((char *)four + 2 * i,
+               bytes_of(running_rank, addresses[i / 2 * 8 + lane % 4 * 2 + i % 2], CHUNK) +
+                   lane / 4 * 2,
+               2);
+}
+
+uint32_t load_shared(uint32_t address) {
+    uint32_t pair = 0;
+    memcpy(&pair, bytes_of(running_rank, address, sizeof pair), sizeof pair);
+    return pair;
+}
+
+uint32_t larger_magnitudes(uint32_t peaks, uint32_t pair) {
+    return pair_of_halves(fmaxf(half_values[peaks & 0xFFFF], half_values[pair & 0x7FFF]),
+                          fmaxf(half_values[peaks >> 16], half_values[pair >> 16 & 0x7FFF]));
+}
+
 void let_next_kernel_start(void) {
     RULE(module_is_for_hopper, "the module has no dependent launch");
 }

@@ -20,6 +20,10 @@ void commit_copies(void);
 void wait_for_copies(uint32_t pending);
 void load_matrices(uint32_t *four, uint32_t address);
 
+void load_transposed(uint32_t *four, uint32_t address);
+uint32_t load_shared(uint32_t address);
+uint32_t larger_magnitudes(uint32_t peaks, uint32_t pair);
+
 void let_next_kernel_start(void);
 void wait_for_previous_kernel(void);
 standin_vec4 load_from_block(uint32_t rank, uint32_t address);

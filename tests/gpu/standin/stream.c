@@ -376,9 +376,10 @@ static bool run_kernel(operation *self) {
         *word = bytes ? bytes : *word;
     }
     standin.launch = self->shape;
-    /* A kernel that a test has broken leaves out its last blocks. */
+    /* A kernel that a test lists as broken, with a comma behind it, leaves out its last blocks. */
     const char *broken = getenv("STANDIN_BROKEN");
-    if (broken && strcmp(broken, self->kernel->name) == 0)
+    const char *listed = broken ? strstr(broken, self->kernel->name) : NULL;
+    if (listed && listed[strlen(self->kernel->name)] == ',')
         self->shape.blocks -= self->shape.cluster_blocks;
     kernel_run(self->kernel, &self->shape, self->argument, unfinished);
     unfinished[0] = self->argument[offsetof(berth_gpu_operands, output) / sizeof(void *)];
