@@ -22,6 +22,7 @@ add_library(berth_engine STATIC
   gpu/cublas.c
   gpu/cudnn.c
   gpu/engine.c
+  gpu/excite.c
   gpu/fold_copies.c
   gpu/gemm.c
   gpu/gemm_direct.c

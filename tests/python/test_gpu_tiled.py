@@ -25,7 +25,7 @@ MAGNITUDES = np.array([1, 3e4, 1e5, 1e17, 1e-4, 1e-7, 1e-17, 0], np.float32)
 
 
 def check(graph, feed, magnitudes=1):
-    """Each item of the batch on its own, launch by launch and then as a graph. Returns the kernels."""
+    """Compares each item of the batch, in a first run and in a graph. Returns the kernels."""
     model, options = graph.serialize(), {"precision": "fast", "tuning": "off"}
     feed = {name: (x.T * np.float32(magnitudes)).T.copy() for name, x in feed.items()}
     session = whole_session(model, **options)
@@ -244,6 +244,24 @@ def test_products_write_their_parts_of_a_concat(read_again):
     assert reads_halves(kernels)
     # The first is for the input's layout.
     assert sum(kernel.startswith("map") for kernel in kernels) == 1 + read_again
+
+
+@pytest.mark.parametrize("other_reader", [None, "mean", "gate"])
+@pytest.mark.parametrize(("shape", "hidden"), [((2, 76, 13, 11), 19), ((1, 200, 3, 3), 72)])
+def test_squeeze_and_excite_takes_two_launches_unless_its_parts_are_needed(
+    shape, hidden, other_reader
+):
+    rng, graph, channels = np.random.default_rng(0), GraphBuilder(), shape[1]
+    x = graph.op("MaxPool", graph.input("x", shape), kernel_shape=[1, 1])
+    mean = graph.op("GlobalAveragePool", x)
+    y = pointwise(graph, mean, rng, hidden, channels)
+    gate = graph.op("HardSigmoid", graph.op("Conv", y, random_weight(rng, channels, hidden, 1, 1)))
+    y = graph.op("Mul", gate, x)
+    if other_reader:
+        y = graph.op("Add", y, {"mean": mean, "gate": gate}[other_reader])
+    graph.output(pointwise(graph, y, rng, 24, channels))
+    kernels = check(graph, {"x": noise(rng, *shape) + noise(rng, *shape[:2], 1, 1)})
+    assert any(kernel.startswith("excite") for kernel in kernels) == (not other_reader)
 
 
 def test_a_product_rounds_the_output_of_a_float16_file():

@@ -229,6 +229,16 @@ typedef struct berth_gpu_rows {
     float epsilon;
 } berth_gpu_rows;
 
+/* The inputs are the image, the launch's own packed filter, and the second and the first bias. */
+typedef struct berth_gpu_excite {
+    berth_gpu_operands operands;
+    uint32_t pixels, channels, hidden;
+    berth_gpu_divisor panels, slices;
+    uint32_t slice_pixels, panel_units;
+    float share_of_pixel;
+    berth_function activations[2];
+} berth_gpu_excite;
+
 typedef struct berth_gpu_gather {
     berth_gpu_operands operands;
     uint32_t count, size, taps;

@@ -49,7 +49,6 @@ INLINE void fetch_lines(const berth_gpu_attend *job, const attention *work, int 
 
 /* Of the chunks that this thread has fetched. */
 INLINE uint32_t peaks_of_lines(int matrix, uint32_t stage, uint32_t peaks) {
-    typedef uint32_t eight_halves __attribute__((vector_size(16), may_alias));
     const char *lines = shared_memory() + (matrix + 2 * stage) * SIDE_BYTES;
     UNROLL
     for (uint32_t turn = 0; turn < SIDE_BYTES / 16 / ATTENTION_THREADS; turn++) {

@@ -10,6 +10,7 @@
 
 #ifdef HAS_HALF_PRODUCTS
 typedef uint32_t four_halves __attribute__((vector_size(8), may_alias));
+typedef uint32_t eight_halves __attribute__((vector_size(16), may_alias));
 
 #define LEAST_NORMAL_HALF 0x1p-14F
 #define LEAST_HALF 0x1p-24F

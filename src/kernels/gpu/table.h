@@ -51,6 +51,8 @@
     X(softmax,        STEP,  BERTH_GPU_THREADS, 2,       0,      0,           false) \
     X(unpack,         STEP,  BERTH_GPU_THREADS, 2,       0,      0,           false) \
     X(attend_tiled,   TILED, 128,               3,       40960,  80,          true) \
+    X(squeeze,        TILED, BERTH_GPU_THREADS, 2,       0,      80,          true) \
+    X(excite,         TILED, BERTH_GPU_THREADS, 2,       0,      80,          true) \
     X(normalize_rows, TILED, 128,               4,       0,      80,          true) \
     BERTH_GPU_TILED_PRODUCTS(BERTH_GPU_TILED_ROW, X) \
     BERTH_GPU_COPYING_PRODUCTS(BERTH_GPU_TILED_ROW, X)

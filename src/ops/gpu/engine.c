@@ -2,6 +2,7 @@
 #include "backends/gpu/backend.h"
 #include "backends/gpu/embed.h"
 #include "core/memory.h"
+#include "ops/gpu/excite.h"
 #include "ops/gpu/gemm.h"
 #include "ops/gpu/plan.h"
 #include "ops/gpu/verify.h"
@@ -144,11 +145,15 @@ static berth_status prepare(berth_plan *plan) {
                                                               &self->launch_count),
                                    "%s node '%s'", step->node->type, step->node->name));
     BERTH_TRY(fill_table(plan, self));
+    bool folds =
+        state_of(plan->program)->multiplies_halves && plan->program->schedule_options.fusion;
+    if (folds)
+        self->launch_count = berth_gpu_excite_merge_all(self->gpu, launches, self->launch_count);
     /* Only a graph's launches follow each other closely enough to be timed. */
     if (!plan->provisional && plan->program->tuning != BERTH_TUNING_OFF &&
         self->gpu->driver->graph_create)
         plan->provisional = !berth_gpu_tune(&state_of(plan->program)->tuner, plan);
-    if (state_of(plan->program)->multiplies_halves && plan->program->schedule_options.fusion)
+    if (folds)
         BERTH_TRY(berth_gpu_plan_fold_copies(plan));
     berth_gpu_plan_size_scratch(plan);
     return BERTH_OK;

@@ -22,7 +22,7 @@ static bool is_movable_copy(const berth_step *step) {
     berth_function_kind kind = step->function.kind;
     berth_element type = step->outputs->type;
     return step->kind == BERTH_STEP_MAP && step->activation.kind == BERTH_IDENTITY &&
-           step->inputs->type == BERTH_F32 && step->inputs->buffer->kind == BERTH_BUFFER_SCRATCH &&
+           step->inputs->type == BERTH_F32 &&
            ((kind == BERTH_IDENTITY && type == BERTH_F32) ||
             (kind == BERTH_CAST && type == BERTH_F16)) &&
            is_whole_buffer(step->inputs) &&
@@ -76,17 +76,17 @@ static bool can_scatter(const berth_gpu_launch *launch) {
 /* What is known of each step, and of the buffer that it makes. */
 typedef struct step_entry {
     berth_step *step;
-    berth_gpu_launch *launch; /* its last */
+    berth_gpu_launch *launch; /* its last; NULL where another step's does its work */
     int readers;
     bool folded;
 } step_entry;
 
 static bool fold(const berth_step *copy, step_entry *entries) {
-    if (!is_movable_copy(copy))
-        return false;
     const berth_buffer *between = copy->inputs->buffer;
+    if (!between || between->kind != BERTH_BUFFER_SCRATCH || !is_movable_copy(copy))
+        return false;
     const step_entry *writer = &entries[between->first_step];
-    if (writer->readers != 1 || between->last_write != between->first_step ||
+    if (writer->readers != 1 || between->last_write != between->first_step || !writer->launch ||
         !can_scatter(writer->launch))
         return false;
     berth_gpu_product product = writer->launch->argument.product;

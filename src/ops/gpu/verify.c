@@ -5,6 +5,7 @@
 #include "backends/gpu/embed.h"
 #include "base/float16.h"
 #include "graph/operator.h"
+#include "ops/gpu/excite.h"
 #include "ops/gpu/gemm.h"
 #include "ops/gpu/sequence.h"
 
@@ -36,7 +37,6 @@ typedef struct trial_memory {
     uint32_t fault; /* which the results show too */
 } trial_memory;
 
-/* Two launches, of which the second reads what the first has written. */
 typedef struct trial {
     berth_gpu_queue *queue;
     trial_memory *memory;
@@ -44,7 +44,8 @@ typedef struct trial {
     berth_buffer buffer;
     berth_tensor tensors[BERTH_GPU_OPERANDS];
     berth_step step;
-    berth_gpu_launch launches[2];
+    berth_gpu_launch launches[BERTH_GPU_EXCITE_STEPS];
+    size_t launch_count;
     int64_t rows, columns; /* of the last result */
     trial_inputs inputs;
     float expected[OUTPUTS], found[OUTPUTS];
@@ -71,7 +72,7 @@ static berth_status upload_inputs(trial *self) {
 
 static berth_status add_launches(berth_gpu_sequence *sequence, const void *context) {
     const trial *self = context;
-    for (size_t i = 0; i < BERTH_COUNT_OF(self->launches); i++) {
+    for (size_t i = 0; i < self->launch_count; i++) {
         berth_gpu_argument argument = self->launches[i].argument;
         BERTH_TRY(berth_gpu_sequence_add(sequence, &self->launches[i], &argument));
     }
@@ -118,20 +119,22 @@ static berth_tensor dense(trial *self, int rank, const int64_t *dims, const bert
     return tensor;
 }
 
-static berth_status prepare_convolutions(trial *self, int64_t taps, int64_t channels) {
+/* Two launches, of which the second adds what the first has written. */
+static berth_status prepare_convolutions(trial *self, int64_t height, int64_t width, int64_t taps,
+                                         int64_t channels) {
     const berth_order channels_last = {{0, 2, 3, 1}};
     berth_gpu *gpu = self->queue->gpu;
     trial_memory *memory = self->memory;
     const void *packed = memory->packed;
     berth_tensor *tensors = self->tensors;
-    tensors[0] = dense(self, 4, (int64_t[]){1, channels, HEIGHT, WIDTH}, &channels_last);
+    tensors[0] = dense(self, 4, (int64_t[]){1, channels, height, width}, &channels_last);
     tensors[1] = dense(self, 6, (int64_t[]){1, 1, self->columns, taps, taps, channels}, NULL);
-    tensors[2] = dense(self, 4, (int64_t[]){1, self->columns, HEIGHT, WIDTH}, &channels_last);
+    tensors[2] = dense(self, 4, (int64_t[]){1, self->columns, height, width}, &channels_last);
     berth_window_axis y = {
         .taps = taps, .stride = 1, .dilation = 1, .before = taps / 2, .after = taps / 2};
     berth_window_axis x = y;
-    y.input = y.output = HEIGHT;
-    x.input = x.output = WIDTH;
+    y.input = y.output = height;
+    x.input = x.output = width;
     self->node = (berth_node){.numerics.filter_in_16_bits = true, .packed = &packed};
     self->step = (berth_step){.kind = BERTH_STEP_CONVOLVE,
                               .node = &self->node,
@@ -153,6 +156,7 @@ static berth_status prepare_convolutions(trial *self, int64_t taps, int64_t chan
                              memory->partials,
                              (uint32_t *)((char *)memory - BERTH_GPU_COUNTER_BYTES),
                              &memory->fault};
+    self->launch_count = 2;
     launch[1] = launch[0];
     launch[1].argument.operands.inputs[BERTH_CONVOLVE_ADDEND] = memory->results.between;
     launch[1].argument.operands.output = memory->results.last;
@@ -177,7 +181,7 @@ static berth_status prepare_product(trial *self, const berth_gpu_gemm_config *ge
     self->rows = ROWS;
     self->columns = gemm->block.columns - 4;
     bool patch = gemm->block.loading == BERTH_GPU_PATCH;
-    BERTH_TRY(prepare_convolutions(self, taps, channels));
+    BERTH_TRY(prepare_convolutions(self, HEIGHT, WIDTH, taps, channels));
     BERTH_TRY(run_launches(self, false, self->expected));
     for (uint32_t i = 0; i < 2; i++) {
         berth_gpu_launch *launch = &self->launches[i];
@@ -222,7 +226,6 @@ static void describe_normalization(trial *self, berth_gpu_operands *operands) {
         (berth_step){.kind = BERTH_STEP_NORMALIZE, .input_count = 1, .normalize = {1e-5F, true}};
 }
 
-/* Its two launches are the same. */
 static berth_status prepare_other(trial *self, berth_gpu_kernel kernel) {
     bool attends = kernel == berth_gpu_kernel_attend_tiled;
     berth_gpu_operands operands = {.output = self->memory->results.last};
@@ -234,19 +237,64 @@ static berth_status prepare_other(trial *self, berth_gpu_kernel kernel) {
     berth_gpu_launch *launch = memset(self->launches, 0, sizeof self->launches);
     BERTH_TRY(berth_gpu_launches_prepare(self->queue->gpu, &self->step, launch, &(size_t){0}));
     launch->argument.operands = operands;
-    launch[1] = launch[0];
+    self->launch_count = 1;
     BERTH_TRY(run_launches(self, false, self->expected));
     if (!berth_gpu_launch_upgrade(launch, kernel))
         return BERTH_FAIL(BERTH_FAILED, "it cannot run its trial");
     for (int i = 0; i < BERTH_ATTENTION_MASK && attends; i++)
         launch->argument.operands.half_inputs[i] = halves_of(self, operands.inputs[i]);
-    launch[1] = launch[0];
+    return BERTH_OK;
+}
+
+static berth_status prepare_excite(trial *self) {
+    enum { WIDE = 76 };
+    trial_memory *memory = self->memory;
+    const float *noise = memory->inputs.noise;
+    self->rows = ROWS;
+    self->columns = WIDE;
+    BERTH_TRY(prepare_convolutions(self, 1, 1, 1, WIDE));
+    berth_gpu_launch *launches = self->launches;
+    float *means = memory->results.between;
+    for (size_t i = 1; i <= 2; i++) {
+        launches[i] = launches[0];
+        launches[i].argument.operands = (berth_gpu_operands){
+            {means + (i - 1) * WIDE, memory->packed, noise + i * WIDE}, means + i * WIDE};
+    }
+    berth_tensor *tensors = self->tensors;
+    tensors[0] = tensors[1] = dense(self, 3, (int64_t[]){1, ROWS, WIDE}, NULL);
+    tensors[1].strides[1] = 0;
+    const berth_step mean = {.kind = BERTH_STEP_REDUCE,
+                             .inputs = tensors,
+                             .outputs = &tensors[2],
+                             .input_count = 1,
+                             .reduction = BERTH_REDUCE_MEAN};
+    const berth_step scale = {.kind = BERTH_STEP_MAP,
+                              .inputs = tensors,
+                              .outputs = tensors,
+                              .input_count = 2,
+                              .function.kind = BERTH_MULTIPLY};
+    launches[0] = (berth_gpu_launch){0};
+    BERTH_TRY(berth_gpu_launches_prepare(self->queue->gpu, &mean, &launches[0], &(size_t){0}));
+    BERTH_TRY(berth_gpu_launches_prepare(self->queue->gpu, &scale, &launches[3], &(size_t){0}));
+    launches[0].argument.operands = (berth_gpu_operands){{noise}, means};
+    launches[3].argument.operands =
+        (berth_gpu_operands){{noise, means + 2 * WIDE}, memory->results.last};
+    self->launch_count = BERTH_GPU_EXCITE_STEPS;
+    BERTH_TRY(run_launches(self, false, self->expected));
+    berth_gpu_excite_merge(launches);
+    self->launch_count = BERTH_GPU_EXCITE_LAUNCHES;
+    launches[0].argument.operands = launches[1].argument.operands =
+        (berth_gpu_operands){{noise, memory->packed, noise + 2 * WIDE, noise + WIDE},
+                             memory->results.last,
+                             memory->partials};
     return BERTH_OK;
 }
 
 static berth_status verify(trial *self, berth_gpu_kernel kernel) {
     const berth_gpu_gemm_config *gemm = berth_gpu_gemm_of(kernel);
-    if (!gemm) {
+    if (kernel == berth_gpu_kernel_squeeze || kernel == berth_gpu_kernel_excite) {
+        BERTH_TRY(prepare_excite(self));
+    } else if (!gemm) {
         BERTH_TRY(prepare_other(self, kernel));
     } else if (gemm->block.loading == BERTH_GPU_COPIED) {
         BERTH_TRY(prepare_product(self, gemm, 1, TAPS * TAPS * CHANNELS - 8));

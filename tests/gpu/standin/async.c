@@ -1,8 +1,8 @@
 /* Shared memory and the asynchronous instructions, by the PTX manual.
  *
- * Each is as hostile as the manual allows. Shared memory holds NaN before a block starts and after
- * it ends. A copy spoils its target at once, and delivers only when it is waited for. A group's
- * product reads its factors only when it is waited for. */
+ * Each is as hostile as the manual allows. Shared memory holds poison before a block starts and
+ * after it ends. A copy spoils its target at once, and delivers only when it is waited for. A
+ * group's product reads its factors only when it is waited for. */
 #include "gpu/standin/kernel.h"
 
 #include <string.h>
@@ -15,7 +15,7 @@ enum {
     MOST_COPIES = 128,
     MOST_PRODUCTS = 16,
     MOST_BARRIERS = 8,
-    NOT_A_NUMBER = 0xFF,
+    POISON = 0x7F, /* in each byte: a NaN that no conversion makes, or nearly the largest float */
 };
 
 typedef struct copy {
@@ -78,7 +78,7 @@ void begin_cluster(uint32_t blocks, uint32_t threads, uint32_t shared_bytes, boo
     memset(barriers, 0, blocks * sizeof *barriers);
     memset(states, 0, (size_t)blocks * threads * sizeof *states);
     for (uint32_t rank = 0; rank < blocks; rank++)
-        memset(memories[rank], NOT_A_NUMBER, shared_bytes);
+        memset(memories[rank], POISON, shared_bytes);
 }
 
 void end_block(void) {
@@ -92,7 +92,7 @@ void end_block(void) {
     for (int i = 0; i < MOST_BARRIERS && block_bytes > 0; i++)
         RULE(barriers[running_rank][i].box_count == 0, "a block ends with copies under way");
     if (cluster_blocks > 1)
-        memset(memories[running_rank], NOT_A_NUMBER, block_bytes);
+        memset(memories[running_rank], POISON, block_bytes);
 }
 
 static char *bytes_of(uint32_t rank, uint32_t address, uint32_t size) {
@@ -100,6 +100,13 @@ static char *bytes_of(uint32_t rank, uint32_t address, uint32_t size) {
              address - FIRST_ADDRESS + size <= block_bytes,
          "%u bytes at %u are misaligned, or outside shared memory", size, address);
     return memories[rank] + (address - FIRST_ADDRESS);
+}
+
+/* A kernel would take the NaN for an overflow, and hide the fault by making its tile again. */
+static const char *factors_at(uint32_t address, uint32_t size) {
+    const char *bytes = bytes_of(running_rank, address, size);
+    RULE(bytes[0] != POISON || bytes[1] != POISON, "factors are read that have not arrived");
+    return bytes;
 }
 
 static char *bytes_to_write(uint32_t address, uint32_t size) {
@@ -132,7 +139,7 @@ void copy_async(uint32_t address, const void *from, bool exists) {
     RULE((uintptr_t)from % CHUNK == 0, "a copy's source is misaligned");
     RULE(state->copy_count < MOST_COPIES, "too many copies are under way");
     check_source(from);
-    memset(bytes_of(running_rank, address, CHUNK), NOT_A_NUMBER, CHUNK);
+    memset(bytes_of(running_rank, address, CHUNK), POISON, CHUNK);
     copies[own_slot()][state->copy_count++] = (copy){exists ? from : NULL, address, state->groups};
 }
 
@@ -155,8 +162,8 @@ void load_matrices(uint32_t *four, uint32_t address) {
     const uint32_t *addresses = exchange_words(address);
     uint32_t lane = running_thread % LANES;
     for (uint32_t matrix = 0; matrix < 4; matrix++)
-        memcpy(&four[matrix],
-               bytes_of(running_rank, addresses[8 * matrix + lane / 4], CHUNK) + lane % 4 * 4, 4);
+        memcpy(&four[matrix], factors_at(addresses[8 * matrix + lane / 4], CHUNK) + lane % 4 * 4,
+               4);
 }
 
 void load_transposed(uint32_t *four, uint32_t address) {
@@ -164,14 +171,12 @@ void load_transposed(uint32_t *four, uint32_t address) {
     uint32_t lane = running_thread % LANES;
     for (uint32_t i = 0; i < 8; i++)
         memcpy((char *)four + 2 * i,
-               bytes_of(running_rank, addresses[i / 2 * 8 + lane % 4 * 2 + i % 2], CHUNK) +
-                   lane / 4 * 2,
-               2);
+               factors_at(addresses[i / 2 * 8 + lane % 4 * 2 + i % 2], CHUNK) + lane / 4 * 2, 2);
 }
 
 uint32_t load_shared(uint32_t address) {
     uint32_t pair = 0;
-    memcpy(&pair, bytes_of(running_rank, address, sizeof pair), sizeof pair);
+    memcpy(&pair, factors_at(address, sizeof pair), sizeof pair);
     return pair;
 }
 
@@ -234,7 +239,7 @@ static void read_line(uint64_t descriptor, uint32_t line, float *to, uint32_t st
                            chunk * next_chunk;
         address = swizzled ? swizzle(address) : address;
         uint16_t halves[8];
-        memcpy(halves, bytes_of(running_rank, address, CHUNK), CHUNK);
+        memcpy(halves, factors_at(address, CHUNK), CHUNK);
         writer last = writers[running_rank][(address - FIRST_ADDRESS) / CHUNK];
         RULE(states[last.thread].fences > last.fences,
              "wgmma reads what no proxy fence has shown it");
@@ -316,7 +321,7 @@ void copy_box_3d(uint32_t address, const berth_gpu_tensor_map *map, uint32_t bar
     RULE(address % (box->map.swizzled ? 1024 : 128) == 0, "a box is misaligned");
     check_source(box->map.first);
     for (uint32_t byte = 0; byte < bytes_of_box(&box->map); byte += CHUNK)
-        memset(bytes_of(running_rank, address + byte, CHUNK), NOT_A_NUMBER, CHUNK);
+        memset(bytes_of(running_rank, address + byte, CHUNK), POISON, CHUNK);
 }
 
 static void deliver_box(const box_copy *box) {

@@ -189,8 +189,9 @@ int architecture_of(int device) {
 }
 
 static uint32_t most_shared_bytes(int device) {
-    uint32_t of_first = is_in_graphics() ? 48 : architecture_of(0) == 90 ? 227 : 99;
-    return (STANDIN_HIP ? 64 : device ? 96 : of_first) << 10;
+    if (STANDIN_HIP || device)
+        return (STANDIN_HIP ? 64 : 96) << 10;
+    return (is_in_graphics() ? 48 : architecture_of(0) == 90 ? 227 : 99) << 10;
 }
 
 /* The first is like an H100. The second is small, old and built in. */
