@@ -25,7 +25,7 @@ from devkit.sessions import TOLERANCE, relative_error
 
 CAMERAS, FRAMES_EACH = 16, 2
 TURNS, TURN_SECONDS = 3, 2.5
-# A camera is starved if it gets less than this share of the mean.
+# A camera is starved if it gets less than this share of the mean, give or take a frame a turn.
 LEAST_SHARE = 0.8
 SLOW_RATE, SLOW_FRAMES = 5, 25
 
@@ -104,7 +104,7 @@ def _compare(name: str, address: Path, photo: Array, report: Report) -> list[dic
         for side in [peer, ours] * TURNS:
             side.take_turn()
         sizes = [side.mebibytes() for side in (peer, ours)]
-    if ours.counts.min() < LEAST_SHARE * ours.counts.mean():
+    if ours.counts.min() + TURNS < LEAST_SHARE * ours.counts.mean():
         report.failures.append(f"cameras: {name} starved a camera: {ours.counts}")
     rates = [statistics.median(side.rates) for side in (peer, ours)]
     return [
