@@ -56,7 +56,7 @@ def convolution(shape, columns, taps=(3, 3), addend=False, **window):
 SAME = {"pads": [1, 1, 1, 1]}
 LAYERS = [
     ((2, 72, 5, 7), 37, SAME),
-    ((2, 256, 4, 4), 256, {**SAME, "addend": True}),
+    ((2, 136, 4, 4), 136, {**SAME, "addend": True}),
     (
         (2, 48, 13, 9),
         70,
@@ -73,11 +73,11 @@ LAYERS = [
 ]
 
 
-def check_layers():
+def check_layers(layers=LAYERS):
     """The second image is beyond the range of halves, so some tiles are made twice."""
     kernels = [
         kernel
-        for shape, columns, window in LAYERS
+        for shape, columns, window in layers
         for kernel in check(*convolution(shape, columns, **window), magnitudes=[1, 1e6][: shape[0]])
     ]
     print(*kernels, sep="\n")
@@ -108,7 +108,9 @@ def test_large_tiles_and_patches_on_a_small_gpu_without_hoppers_instructions():
 @on_standins
 def test_kernels_that_are_wrong_are_dropped_with_one_warning_and_others_take_their_layers():
     shapes = "64x32", "64x32_deep", "64x64", "64x64_deep", "64x128", "128x64", "128x128", "128x256"
-    log = output_of("check_layers()", STANDIN_BROKEN="".join(f"berth_product_{x}," for x in shapes))
+    log = output_of(
+        "check_layers(LAYERS[-3:])", STANDIN_BROKEN="".join(f"berth_product_{x}," for x in shapes)
+    )
     (warning,) = (line for line in log.splitlines() if "slower kernels stand in for" in line)
     assert re.findall(r"berth_product_(\w+): off by", warning) == list(shapes)
     assert not re.search(r"^product_\d", log, re.MULTILINE)

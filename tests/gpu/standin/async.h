@@ -10,7 +10,7 @@
 extern bool module_is_for_hopper;
 
 typedef uint32_t standin_pair __attribute__((vector_size(8)));
-typedef float standin_vec4 __attribute__((vector_size(16)));
+typedef float standin_vec4 __attribute__((vector_size(16), may_alias));
 
 char *shared_memory(void);
 uint32_t shared_address(const void *pointer);

@@ -84,7 +84,7 @@ static OPAQUE void resume(uint32_t thread) {
 
 /* What the lanes exchange now, and what they exchanged the time before. */
 typedef struct exchange {
-    float a[16][16], b[8][16], x[LANES];
+    _Alignas(16) float a[16][16], b[8][16], x[LANES];
     uint32_t words[LANES];
 } exchange;
 static exchange exchanges[2];
@@ -191,16 +191,19 @@ void multiply_halves(float *c, const uint32_t *a, uint32_t b0, uint32_t b1) {
     exchange *all = &exchanges[turn];
     uint32_t group = running_thread % LANES / 4;
     uint32_t member = running_thread % 4;
+#pragma GCC unroll 8
     for (uint32_t i = 0; i < 8; i++)
         all->a[i % 4 < 2 ? group : group + 8][member * 2 + i % 2 + (i < 4 ? 0 : 8)] =
             element_of(a, i);
+#pragma GCC unroll 4
     for (uint32_t i = 0; i < 4; i++) /* by column, and then row */
         all->b[group][member * 2 + i % 2 + (i < 2 ? 0 : 8)] = element_of((uint32_t[]){b0, b1}, i);
     yield(AT_EXCHANGE);
     for (uint32_t i = 0; i < 4; i++) {
-        float sum = c[i];
-        for (uint32_t k = 0; k < 16; k++)
-            sum += all->a[i < 2 ? group : group + 8][k] * all->b[member * 2 + i % 2][k];
-        c[i] = sum;
+        const standin_vec4 *row = (const standin_vec4 *)all->a[i < 2 ? group : group + 8];
+        const standin_vec4 *column = (const standin_vec4 *)all->b[member * 2 + i % 2];
+        standin_vec4 sums =
+            row[0] * column[0] + row[1] * column[1] + row[2] * column[2] + row[3] * column[3];
+        c[i] += (sums[0] + sums[1]) + (sums[2] + sums[3]);
     }
 }
