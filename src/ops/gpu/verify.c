@@ -46,6 +46,7 @@ typedef struct trial {
     berth_step step;
     berth_gpu_launch launches[BERTH_GPU_EXCITE_STEPS];
     size_t launch_count;
+    size_t decoy;          /* the input that find_expected has changed */
     int64_t rows, columns; /* of the last result */
     trial_inputs inputs;
     float expected[OUTPUTS], found[OUTPUTS];
@@ -111,6 +112,24 @@ static berth_status compare(trial *self, bool as_graph) {
             return BERTH_FAIL(BERTH_FAILED, "off by %.1e", sqrt(difference / norm));
     }
     return BERTH_OK;
+}
+
+static berth_status set_input(trial *self, size_t index, float value, uint16_t half) {
+    trial_inputs *inputs = &self->memory->inputs;
+    BERTH_TRY(copy_and_wait(self->queue, &inputs->noise[index], &value, sizeof value));
+    return copy_and_wait(self->queue, &inputs->halves[index], &half, sizeof half);
+}
+
+/* A kernel that makes garbage of its halves may start again with the floats, and so look right. To
+ * expose that, its first element is next to zero as a half, and large as a float. */
+static berth_status find_expected(trial *self, bool then_in_halves) {
+    if (!then_in_halves)
+        return run_launches(self, false, self->expected);
+    const float *first = self->launches->argument.operands.inputs[0];
+    self->decoy = (size_t)(first - self->memory->inputs.noise);
+    BERTH_TRY(set_input(self, self->decoy, 0, 0));
+    BERTH_TRY(run_launches(self, false, self->expected));
+    return set_input(self, self->decoy, 1000, 1);
 }
 
 static berth_tensor dense(trial *self, int rank, const int64_t *dims, const berth_order *order) {
@@ -182,7 +201,7 @@ static berth_status prepare_product(trial *self, const berth_gpu_gemm_config *ge
     self->columns = gemm->block.columns - 4;
     bool patch = gemm->block.loading == BERTH_GPU_PATCH;
     BERTH_TRY(prepare_convolutions(self, HEIGHT, WIDTH, taps, channels));
-    BERTH_TRY(run_launches(self, false, self->expected));
+    BERTH_TRY(find_expected(self, self->launches->argument.product.image_in_halves));
     for (uint32_t i = 0; i < 2; i++) {
         berth_gpu_launch *launch = &self->launches[i];
         berth_gpu_candidate tiled = {gemm, {.slices = patch ? 1 : 1 + i}};
@@ -238,7 +257,7 @@ static berth_status prepare_other(trial *self, berth_gpu_kernel kernel) {
     BERTH_TRY(berth_gpu_launches_prepare(self->queue->gpu, &self->step, launch, &(size_t){0}));
     launch->argument.operands = operands;
     self->launch_count = 1;
-    BERTH_TRY(run_launches(self, false, self->expected));
+    BERTH_TRY(find_expected(self, attends));
     if (!berth_gpu_launch_upgrade(launch, kernel))
         return BERTH_FAIL(BERTH_FAILED, "it cannot run its trial");
     for (int i = 0; i < BERTH_ATTENTION_MASK && attends; i++)
@@ -292,6 +311,7 @@ static berth_status prepare_excite(trial *self) {
 
 static berth_status verify(trial *self, berth_gpu_kernel kernel) {
     const berth_gpu_gemm_config *gemm = berth_gpu_gemm_of(kernel);
+    BERTH_TRY(set_input(self, self->decoy, 0, 0));
     if (kernel == berth_gpu_kernel_squeeze || kernel == berth_gpu_kernel_excite) {
         BERTH_TRY(prepare_excite(self));
     } else if (!gemm) {
