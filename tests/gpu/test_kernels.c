@@ -4,6 +4,7 @@
 #include "gpu/support.h"
 #include "ops/gpu/gemm.h"
 #include "ops/gpu/plan.h"
+#include "ops/gpu/verify.h"
 
 enum { BLOCKS = 4 };
 
@@ -106,6 +107,18 @@ TEST(an_old_gpu_neither_loads_nor_chooses_the_products_in_float16) {
                      berth_gpu_kernel_product_halves);
 }
 
+TEST(the_direct_product_remains_where_the_driver_refuses_the_tiled_kernels) {
+    berth_gpu *gpu = started("cuda:0");
+    assert_ok(berth_gpu_load(gpu, &berth_gpu_step_code));
+    assert_int_equal(setenv("STANDIN_BROKEN", "module", 1), 0);
+    berth_gpu_verify_kernels(gpu);
+    assert_int_equal(unsetenv("STANDIN_BROKEN"), 0);
+    assert_true(gpu->verification.done);
+    assert_non_null(strstr(gpu->verification.failures, "module_load"));
+    assert_false(berth_gpu_may_use(gpu, berth_gpu_kernel_product_64x64));
+    assert_true(berth_gpu_may_use(gpu, berth_gpu_kernel_product_halves));
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_launch_has_the_block_and_the_shared_memory_of_its_descriptor),
@@ -113,6 +126,7 @@ int main(void) {
         cmocka_unit_test(a_dependent_launch_is_a_plain_one_elsewhere),
         cmocka_unit_test(a_kernel_is_supported_only_where_it_fits),
         cmocka_unit_test(an_old_gpu_neither_loads_nor_chooses_the_products_in_float16),
+        cmocka_unit_test(the_direct_product_remains_where_the_driver_refuses_the_tiled_kernels),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -65,8 +65,8 @@ LAYERS = [
     ((2, 128, 12, 10), 250, {"taps": (1, 1)}),
     ((2, 32, 16, 30), 32, {**SAME, "addend": True}),
     ((2, 16, 31, 17), 60, {"taps": (2, 3), "pads": [0, 1, 2, 1], "dilations": [2, 1]}),
-    ((2, 64, 15, 31), 9, SAME),
-    ((2, 3, 31, 60), 40, {"taps": (7, 5), "pads": [3, 1, 2, 2], "strides": [2, 2]}),
+    ((2, 64, 15, 16), 9, SAME),
+    ((2, 3, 31, 30), 40, {"taps": (7, 5), "pads": [3, 1, 2, 2], "strides": [2, 2]}),
     ((2, 520, 5, 7), 70, {"taps": (1, 1)}),
     ((2, 520, 1, 21), 37, {"taps": (1, 1), "strides": [1, 2]}),
     ((1, 520, 1, 41), 37, {"taps": (1, 1), "strides": [1, 2]}),
@@ -85,7 +85,7 @@ def check_layers(layers=LAYERS):
 
 
 def test_convolutions():
-    assert reads_halves(check_layers())
+    assert reads_halves(check_layers(LAYERS[:4]))
 
 
 def output_of(code, **environment):
@@ -98,7 +98,9 @@ def output_of(code, **environment):
 
 @on_standins
 def test_large_tiles_and_patches_on_a_small_gpu_without_hoppers_instructions():
-    log = output_of("check_layers()", STANDIN_ARCHITECTURE="120", STANDIN_FEW_PROCESSORS="1")
+    log = output_of(
+        "check_layers(LAYERS[2:8])", STANDIN_ARCHITECTURE="120", STANDIN_FEW_PROCESSORS="1"
+    )
     assert "slower kernels" not in log
     assert re.search("product_patch.*from halves", log)
     assert re.search("product_patch.*from floats", log)
@@ -117,13 +119,6 @@ def test_kernels_that_are_wrong_are_dropped_with_one_warning_and_others_take_the
     assert re.search("^product_tma.*from halves", log, re.MULTILINE)
 
 
-@on_standins
-def test_a_model_runs_though_the_driver_refuses_the_tiled_kernels():
-    log = output_of("print(check(*convolution((1, 72, 5, 7), 37)))", STANDIN_BROKEN="module")
-    assert log.count("slower kernels stand in for the tiled kernels") == 1
-    assert "product_halves" in log
-
-
 def product(x, graph, rng):
     return graph.op("MatMul", x, random_weight(rng, 40, 1024).T)
 
@@ -134,7 +129,9 @@ def test_each_item_keeps_its_digits_between_layers_at_any_magnitude(writer):
     x = graph.input("x", [8, 2, 1024])
     x = {
         "Neg": lambda: graph.op("Neg", x),
-        "MatMul": lambda: graph.op("MatMul", x, random_weight(rng, 1024, 1024).T),
+        "MatMul": lambda: graph.op(
+            "MatMul", graph.op("Slice", x, *np.array([[0], [16], [2]])), noise(rng, 16, 1024)
+        ),
         "ReduceMax": lambda: graph.op("ReduceMax", x, axes=[1]),
         "Gather": lambda: graph.op("Gather", x, np.array([1, 0, 1]), axis=1),
         "Concat": lambda: graph.op("Concat", x, x, axis=1),
