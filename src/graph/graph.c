@@ -192,6 +192,21 @@ berth_value *berth_node_input(const berth_node *node, int index) {
     return index < node->input_count ? node->inputs[index] : NULL;
 }
 
+static bool has_any_from(berth_value *const *values, int first, int count) {
+    for (int i = first; i < count; i++)
+        if (values[i])
+            return true;
+    return false;
+}
+
+bool berth_node_has_inputs_from(const berth_node *node, int first) {
+    return has_any_from(node->inputs, first, node->input_count);
+}
+
+bool berth_node_has_outputs_from(const berth_node *node, int first) {
+    return has_any_from(node->outputs, first, node->output_count);
+}
+
 const berth_attribute *berth_node_attribute(const berth_node *node, const char *name,
                                             berth_attribute_kind kind) {
     for (int i = 0; i < node->attribute_count; i++)

@@ -138,6 +138,8 @@ bool berth_value_scalar(const berth_value *value, float *scalar);
 
 bool berth_node_is(const berth_node *node, const char *type);
 berth_value *berth_node_input(const berth_node *node, int index);
+bool berth_node_has_inputs_from(const berth_node *node, int first);
+bool berth_node_has_outputs_from(const berth_node *node, int first);
 const berth_attribute *berth_node_attribute(const berth_node *node, const char *name,
                                             berth_attribute_kind kind);
 /* Entry `index` of a list of integers. */

@@ -11,6 +11,14 @@ void berth_planner_copy(berth_planner *planner, berth_tensor from, berth_tensor 
         planner, &(berth_step){.kind = BERTH_STEP_MAP, BERTH_INPUTS(from), BERTH_OUTPUTS(to)});
 }
 
+berth_tensor berth_planner_duplicate(berth_planner *planner, berth_tensor tensor) {
+    berth_tensor copy = berth_planner_new(planner, tensor.type, tensor.rank, tensor.dims, NULL);
+    berth_planner_copy(planner, tensor, copy);
+    if (tensor.buffer->bytes == copy.buffer->bytes && berth_tensor_same_layout(&tensor, &copy))
+        copy.buffer->original = tensor.buffer;
+    return copy;
+}
+
 berth_tensor berth_planner_convert(berth_planner *planner, berth_tensor tensor,
                                    berth_element type) {
     if (planner->folding || !planner->options->strided_casts)

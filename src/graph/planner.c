@@ -188,6 +188,32 @@ berth_tensor berth_planner_zero(berth_planner *planner, berth_element type) {
     return berth_planner_constant(planner, type, 0, NULL, &zero);
 }
 
+berth_tensor berth_planner_multiples(berth_planner *planner, berth_element type, int64_t count,
+                                     int64_t step) {
+    void *data = berth_planner_allocate(planner, (size_t)count, berth_element_bytes(type));
+    for (int64_t i = 0; i < count; i++)
+        if (type == BERTH_F32)
+            ((float *)data)[i] = (float)(i * step);
+        else if (type == BERTH_I32)
+            ((int32_t *)data)[i] = (int32_t)(i * step);
+        else
+            ((int64_t *)data)[i] = i * step;
+    return berth_planner_constant(planner, type, 1, &count, data);
+}
+
+berth_tensor berth_planner_band(berth_planner *planner, int64_t rows, int64_t columns, int64_t low,
+                                int64_t high, float inside, float outside) {
+    const int64_t count = rows + columns;
+    float *diagonals = berth_planner_allocate(planner, (size_t)count, sizeof *diagonals);
+    for (int64_t i = 0; i < count; i++)
+        diagonals[i] = i - rows >= low && i - rows <= high ? inside : outside;
+    berth_tensor band = berth_planner_constant(planner, BERTH_F32, 1, &count, diagonals);
+    band = berth_planner_broadcast(planner, berth_tensor_slice(band, 0, rows, columns, 1), 2,
+                                   (int64_t[]){rows, columns});
+    band.strides[0] = -1;
+    return band;
+}
+
 void berth_planner_touch(const berth_step *step, const berth_tensor *tensor) {
     berth_buffer *buffer = tensor->buffer;
     if (!buffer)

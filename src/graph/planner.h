@@ -70,6 +70,13 @@ berth_tensor berth_planner_constant(berth_planner *planner, berth_element type, 
                                     const int64_t *dims, const void *data);
 berth_tensor berth_planner_scalar(berth_planner *planner, float value);
 berth_tensor berth_planner_zero(berth_planner *planner, berth_element type);
+/* A constant vector of 0, `step`, 2 `step` and so on, as floats or as integers of 32 or 64 bits. */
+berth_tensor berth_planner_multiples(berth_planner *planner, berth_element type, int64_t count,
+                                     int64_t step);
+/* A constant matrix that has `inside` where column - row is from `low` to `high`. Its rows overlap
+ * in memory, so it takes only rows + columns floats. */
+berth_tensor berth_planner_band(berth_planner *planner, int64_t rows, int64_t columns, int64_t low,
+                                int64_t high, float inside, float outside);
 /* Appends a copy of the step, and returns its first output. Where that is empty, all must be. */
 berth_tensor berth_planner_emit(berth_planner *planner, const berth_step *step);
 /* Moves a buffer's producer behind all other steps, unless one of them changes what it reads. */
@@ -86,6 +93,9 @@ void berth_planner_cut_bands(berth_planner *planner);
 /* Layout: each of these copies only where a view won't do. */
 
 void berth_planner_copy(berth_planner *planner, berth_tensor from, berth_tensor to);
+/* A row-major copy to be changed. Where it is of an input and becomes an output, the caller may
+ * give both the same memory, and only the changes are then written. */
+berth_tensor berth_planner_duplicate(berth_planner *planner, berth_tensor tensor);
 /* A row-major copy, between fp32 and a narrower float. */
 berth_tensor berth_planner_convert(berth_planner *planner, berth_tensor tensor, berth_element type);
 /* Dense in this order. NULL is row-major. */
@@ -142,6 +152,9 @@ berth_tensor berth_lower_softmax(berth_planner *planner, berth_tensor x, int axi
  * weights there is one tap. */
 berth_tensor berth_lower_gather(berth_planner *planner, berth_tensor x, int axis,
                                 berth_tensor indices, berth_tensor weights);
+/* Two tensors end to end along an axis, dense in this order. NULL is row-major. */
+berth_tensor berth_lower_join(berth_planner *planner, berth_tensor a, berth_tensor b, int axis,
+                              const berth_order *order);
 /* ONNX's Gather. */
 berth_tensor berth_lower_lookup(berth_planner *planner, berth_tensor x, int axis,
                                 berth_tensor indices);

@@ -24,7 +24,8 @@ typedef struct berth_buffer {
     struct berth_step *producer;
     int first_step, last_step; /* BERTH_UNKNOWN while no step touches it */
     int last_write;
-    struct berth_buffer *next_live; /* for placing scratch */
+    const struct berth_buffer *original; /* if its first step copies all of another */
+    struct berth_buffer *next_live;      /* for placing scratch */
 } berth_buffer;
 
 /* Images are [batch, channels, y, x], and outputs that are images are dense, channels innermost,

@@ -50,14 +50,17 @@ add_library(berth_engine STATIC
   ../graph/lower/blocks.c
   ../graph/lower/convolution.c
   ../graph/lower/elementwise.c
+  ../graph/lower/group_query.c
   ../graph/lower/map.c
   ../graph/lower/matrix.c
   ../graph/lower/movement.c
+  ../graph/lower/multi_head.c
   ../graph/lower/normalization.c
   ../graph/lower/pooling.c
   ../graph/lower/quantization.c
   ../graph/lower/reduction.c
   ../graph/lower/resize.c
+  ../graph/lower/rotary.c
   ../graph/lower/shape.c
   ../graph/lower/window.c
   ../graph/operator.c

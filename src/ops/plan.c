@@ -80,6 +80,12 @@ bool berth_plan_reads_while_writing(const berth_plan *plan, size_t input, size_t
            plan->schedule.outputs[output].buffer->first_step;
 }
 
+bool berth_plan_updates(const berth_plan *plan, size_t input, size_t output) {
+    const berth_buffer *from = plan->schedule.inputs[input].buffer;
+    const berth_buffer *to = plan->schedule.outputs[output].buffer;
+    return to->original == from && from->last_step == to->first_step;
+}
+
 berth_status berth_plan_run(berth_plan *plan, const berth_run *run) {
     for (size_t o = 0; o < plan->program->graph->output_count; o++)
         if (!run->outputs[o] && plan->schedule.outputs[o].buffer->bytes)

@@ -103,6 +103,8 @@ berth_operand berth_plan_output(const berth_plan *plan, size_t index);
 size_t berth_plan_edge_bytes(const berth_plan *plan, size_t edge);
 /* If so, the two must not overlap. Any other output may lie on an input. */
 bool berth_plan_reads_while_writing(const berth_plan *plan, size_t input, size_t output);
+/* If so, the two may be the very same memory, whatever berth_plan_reads_while_writing says. */
+bool berth_plan_updates(const berth_plan *plan, size_t input, size_t output);
 /* Bytes that each run merely moves out of an input or into an output, as to change their layout. */
 size_t berth_plan_copied_bytes(const berth_plan *plan);
 

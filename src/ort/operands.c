@@ -35,6 +35,21 @@ static OrtStatus *gather_inputs(const berth_ort_region *self, berth_ort_run *run
     return NULL;
 }
 
+static bool updates_in_place(berth_ort_job *job, size_t input, size_t output, const void *address) {
+    return berth_ort_job_addresses(job)[input] == address &&
+           berth_plan_updates(job->plan, input, output);
+}
+
+/* Whether the output lies on an input that it updates, and that no other node needs. */
+static bool takes_over_input(const berth_ort_region *self, berth_ort_job *job, size_t output,
+                             const void *address) {
+    for (size_t i = 0; i < job->inputs; i++)
+        if (updates_in_place(job, i, output, address))
+            return berth_ort_results_read_once(&self->ep->inputs, &self->ep->results,
+                                               berth_program_edge_name(self->program, i));
+    return false;
+}
+
 static OrtStatus *gather_outputs(const berth_ort_region *self, berth_ort_run *run,
                                  berth_ort_job *job, OrtKernelContext *context,
                                  berth_ort_stream *stream) {
@@ -48,6 +63,8 @@ static OrtStatus *gather_outputs(const berth_ort_region *self, berth_ort_run *ru
         BERTH_ORT_TRY(berth_ort_offer_take(run ? run->offers : NULL, self->final_names[i],
                                            self->ep->declined_a_node, tensor, &data));
         size_t size = berth_plan_edge_bytes(job->plan, job->inputs + i);
+        if (run && takes_over_input(self, job, i, data))
+            berth_ort_overlap_forget(&run->tensors, data, size);
         if (self->of_model[job->inputs + i])
             BERTH_ORT_TRY(berth_ort_overlap_write(self->ep, run ? &run->tensors : NULL, context,
                                                   stream, self->final_names[i] != NULL, &data,
@@ -70,7 +87,8 @@ static size_t bytes_at_risk(berth_ort_job *job, size_t input) {
         size_t size = berth_plan_edge_bytes(job->plan, input);
         if (berth_ort_overlap(addresses[input], size, addresses[edge],
                               berth_plan_edge_bytes(job->plan, edge)) &&
-            berth_plan_reads_while_writing(job->plan, input, edge - job->inputs))
+            berth_plan_reads_while_writing(job->plan, input, edge - job->inputs) &&
+            !updates_in_place(job, input, edge - job->inputs, addresses[edge]))
             return size;
     }
     return 0;

@@ -87,6 +87,14 @@ berth_status berth_ort_overlap_read(const berth_ort_ep *ep, berth_ort_tensors_se
     return add(seen, (berth_ort_seen_tensor){false, (void *)*data, .size = size});
 }
 
+void berth_ort_overlap_forget(berth_ort_tensors_seen *seen, const void *data, size_t size) {
+    for (size_t i = 0; i < seen->count; i++) {
+        berth_ort_seen_tensor *each = tensor_at(seen, i);
+        if (!each->is_output && each->address == data && each->size == size)
+            each->size = 0;
+    }
+}
+
 OrtStatus *berth_ort_overlap_write(const berth_ort_ep *ep, berth_ort_tensors_seen *seen,
                                    const OrtKernelContext *context, berth_ort_stream *stream,
                                    bool final, void **data, size_t size) {

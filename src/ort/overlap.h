@@ -45,6 +45,8 @@ berth_status berth_ort_overlap_read(const berth_ort_ep *ep, berth_ort_tensors_se
 OrtStatus *berth_ort_overlap_write(const berth_ort_ep *ep, berth_ort_tensors_seen *seen,
                                    const OrtKernelContext *context, berth_ort_stream *stream,
                                    bool final, void **data, size_t size);
+/* For an input that nothing will read again, so that an output may lie on it at no cost. */
+void berth_ort_overlap_forget(berth_ort_tensors_seen *seen, const void *data, size_t size);
 
 /* At the end of a run, copies the outputs that were moved to where they belong, and releases. */
 berth_status berth_ort_overlap_finish(const berth_ort_ep *ep, berth_ort_tensors_seen *seen);

@@ -73,6 +73,12 @@ bool berth_ort_results_are_all_marked(const berth_ort_results *results) {
     return true;
 }
 
+bool berth_ort_results_read_once(const berth_ort_results *inputs, const berth_ort_results *results,
+                                 const char *name) {
+    const struct berth_ort_result *input = find(inputs, name);
+    return input && input->readers == 1 && !find(results, name);
+}
+
 OrtStatus *berth_ort_results_name_if_final(const berth_ort_results *results, const char *output,
                                            size_t readers_inside, char **name) {
     const struct berth_ort_result *in_model = find(results, output);

@@ -24,6 +24,9 @@ void berth_ort_results_clear(berth_ort_results *results);
 /* Notes that a region has an edge of this name, and returns whether it is one of these. */
 bool berth_ort_results_mark(berth_ort_results *results, const char *name);
 bool berth_ort_results_are_all_marked(const berth_ort_results *results);
+/* Whether it is an input of the model that one node reads, and that is no result. */
+bool berth_ort_results_read_once(const berth_ort_results *inputs, const berth_ort_results *results,
+                                 const char *name);
 
 /* Sets names[i] to a new string for each such output i of the fused node. */
 OrtStatus *berth_ort_results_name_final(const berth_ort_results *results, const OrtGraph *region,

@@ -23,8 +23,8 @@ OPERATORS = """
     HardSwish Identity InstanceNormalization IsNaN LayerNormalization LeakyRelu Less LessOrEqual Log
     LogSoftmax MatMul Max MaxPool Mean Min Mish Mod Mul Neg Not Or Pad Pow PRelu Range Reciprocal
     ReduceL1 ReduceL2 ReduceLogSum ReduceMax ReduceMean ReduceMin ReduceProd ReduceSum
-    ReduceSumSquare Relu Reshape Resize RMSNormalization Round Selu Shape Sigmoid Sin Size Slice
-    Softmax Softplus SpaceToDepth Split Sqrt Squeeze Sub Sum Swish Tanh Tile Transpose Unsqueeze
+    ReduceSumSquare Relu Reshape Resize RMSNormalization RotaryEmbedding Round Selu Shape Sigmoid
+    Sin Size Slice Softmax Softplus SpaceToDepth Split Sqrt Squeeze Sub Sum Swish Tanh Tile Transpose Unsqueeze
     Where Xor
 """.split()  # noqa: SIM905
 QUANTISED = ["QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear"]
@@ -32,7 +32,7 @@ QUANTISED += ["MatMulInteger", "ConvInteger"] * DEVICE.startswith("cpu")
 TYPES = [np.float32, np.int32, np.int64, np.bool_]
 # Patterns for the names of the cases that Berth leaves to ORT.
 DECLINED = {
-    "Attention": "past|present|softcap|qk_matmul|window|nonpad|padded_kv",
+    "Attention": "softcap|qk_matmul|nonpad|padded_kv|ext_cache|window_gqa_rank4",
     "AveragePool": "3d|dilations_same",
     "BatchNormalization": "training",
     "ConvTranspose": "3d|output_shape|kernel_shape|autopad_same",

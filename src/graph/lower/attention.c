@@ -1,8 +1,11 @@
 /* Attention: as exporters spell it out, as ONNX defines it, and as ORT's optimiser writes it. */
+#include "graph/lower/attention.h"
+
 #include "graph/lower/matrix.h"
 
 #include <inttypes.h>
 #include <math.h>
+#include <string.h>
 
 /* With room for the query, the key, the value and the mask. */
 #define ATTENTION_STEP                                                              \
@@ -79,8 +82,7 @@ static void lower_fused(berth_planner *planner, const berth_node *node) {
                                                    : attend_step_by_step(planner, &step));
 }
 
-/* [batch, sequence, heads x size] as [batch, heads, sequence, size]. */
-static berth_tensor split_heads(berth_planner *planner, berth_tensor x, int64_t heads) {
+berth_tensor berth_lower_split_heads(berth_planner *planner, berth_tensor x, int64_t heads) {
     BERTH_EXPECT(planner, x.rank == 3 && heads > 0 && x.dims[2] % heads == 0,
                  "%s can't be split into %" PRId64 " heads", berth_planner_describe(planner, &x),
                  heads);
@@ -88,7 +90,7 @@ static berth_tensor split_heads(berth_planner *planner, berth_tensor x, int64_t 
     return berth_tensor_swap(berth_planner_reshape(planner, x, 4, dims), 1, 2);
 }
 
-static berth_tensor join_heads(berth_planner *planner, berth_tensor x) {
+berth_tensor berth_lower_join_heads(berth_planner *planner, berth_tensor x) {
     int64_t dims[] = {x.dims[0], x.dims[2], x.dims[1] * x.dims[3]};
     return berth_planner_reshape(planner, berth_tensor_swap(x, 1, 2), 3, dims);
 }
@@ -103,71 +105,107 @@ static berth_tensor additive_mask(berth_planner *planner, berth_tensor keep, flo
     return berth_lower_map(planner, (berth_function){.kind = BERTH_WHERE}, BERTH_F32, 3, operands);
 }
 
-/* Takes [batch, heads, sequence, size], where several query heads may share a key head. */
-static berth_tensor attend_heads(berth_planner *planner, berth_step *step) {
-    berth_tensor *inputs = step->inputs;
+/* Hides the keys outside each query's window, and returns the first that any query sees. */
+static int64_t apply_window(berth_planner *planner, berth_step *step, berth_key_window window) {
+    const int64_t queries = step->inputs[BERTH_ATTENTION_QUERY].dims[2];
+    const int64_t keys = step->inputs[BERTH_ATTENTION_KEY].dims[2];
+    const int64_t far = queries + keys + window.offset;
+    const int64_t low = window.offset - (window.left < 0 ? far : berth_min(window.left, far));
+    const int64_t high = window.offset + (window.right < 0 ? far : berth_min(window.right, far));
+    const int64_t first = berth_min(berth_max(low, 0), keys);
+    if (low + queries - 1 <= first && (high >= keys - 1 || high == first)) {
+        step->attend.causal = high < keys - 1;
+        return first;
+    }
+    berth_tensor *mask = &step->inputs[BERTH_ATTENTION_MASK];
+    *mask = berth_lower_add(
+        planner, berth_planner_band(planner, queries, keys, low, high, 0, -INFINITY), *mask);
+    return first;
+}
+
+berth_tensor berth_lower_attention(berth_planner *planner, const berth_tensor *operands,
+                                   berth_key_window window, bool zero_nan) {
+    berth_step step = {ATTENTION_STEP, .attend = {.zero_nan = zero_nan}};
+    berth_tensor *inputs = memcpy(step.inputs, operands, BERTH_ATTENTION_INPUTS * sizeof *inputs);
     berth_tensor shape = inputs[BERTH_ATTENTION_QUERY];
     int64_t heads = shape.dims[1];
     int64_t groups = inputs[BERTH_ATTENTION_KEY].dims[1];
     BERTH_EXPECT(planner, groups > 0 && heads % groups == 0,
                  "%" PRId64 " query heads can't share %" PRId64 " key heads", heads, groups);
-    step->attend.scale = berth_node_float(planner->node, "scale", 0);
-    if (step->attend.scale == 0)
-        step->attend.scale = 1 / sqrtf((float)shape.dims[3]);
+    const int64_t keys = inputs[BERTH_ATTENTION_KEY].dims[2];
+    BERTH_EXPECT(planner, inputs[BERTH_ATTENTION_VALUE].dims[2] == keys,
+                 "%" PRId64 " keys have %" PRId64 " values", keys,
+                 inputs[BERTH_ATTENTION_VALUE].dims[2]);
+    step.attend.scale = berth_node_float(planner->node, "scale", 0);
+    if (step.attend.scale == 0)
+        step.attend.scale = 1 / sqrtf((float)shape.dims[3]);
+    const int64_t first = apply_window(planner, &step, window);
+    for (int i = BERTH_ATTENTION_KEY; i <= BERTH_ATTENTION_VALUE; i++)
+        inputs[i] = berth_tensor_slice(inputs[i], 2, first, keys - first, 1);
     berth_tensor *mask = &inputs[BERTH_ATTENTION_MASK];
     if (mask->buffer) {
-        int64_t dims[] = {shape.dims[0], heads, shape.dims[2], inputs[BERTH_ATTENTION_KEY].dims[2]};
+        int64_t dims[] = {shape.dims[0], heads, shape.dims[2], keys};
         *mask = berth_planner_broadcast(planner, *mask, 4, dims);
+        *mask = berth_tensor_slice(*mask, 3, first, keys - first, 1);
     }
     inputs[BERTH_ATTENTION_KEY] = berth_tensor_swap(inputs[BERTH_ATTENTION_KEY], 2, 3);
     for (berth_tensor *x = inputs; x < inputs + BERTH_ATTENTION_INPUTS && x->buffer; x++) {
         int64_t dims[] = {x->dims[0], groups, x->dims[1] / groups, x->dims[2], x->dims[3]};
         *x = berth_planner_reshape(planner, *x, 5, dims);
     }
-    berth_tensor y = attend(planner, step);
+    berth_tensor y = attend(planner, &step);
     shape.dims[3] = y.dims[4];
     return berth_planner_reshape(planner, y, 4, shape.dims);
 }
 
+int64_t berth_lower_past(berth_planner *planner, berth_tensor *operands, int past) {
+    const int64_t fresh = operands[BERTH_ATTENTION_KEY].dims[2];
+    const bool has_past =
+        berth_node_input(planner->node, past) || berth_node_input(planner->node, past + 1);
+    for (int i = BERTH_ATTENTION_KEY; i <= BERTH_ATTENTION_VALUE; i++, past++) {
+        if (has_past)
+            operands[i] =
+                berth_lower_join(planner, berth_planner_input(planner, past), operands[i], 2, NULL);
+        berth_planner_output(planner, i, berth_tensor_shared(operands[i]));
+    }
+    return operands[BERTH_ATTENTION_KEY].dims[2] - fresh;
+}
+
 static void lower_onnx(berth_planner *planner, const berth_node *node) {
-    berth_step step = {ATTENTION_STEP, .attend = {.causal = berth_node_int(node, "is_causal", 0)}};
+    berth_tensor operands[BERTH_ATTENTION_INPUTS];
     bool joined = berth_planner_input(planner, 0).rank == 3;
     for (int i = 0; i < BERTH_ATTENTION_MASK; i++) {
         berth_tensor x = berth_planner_input(planner, i);
         int64_t heads = berth_node_int(node, i ? "kv_num_heads" : "q_num_heads", 0);
-        step.inputs[i] = x.rank == 4 ? x : split_heads(planner, x, heads);
+        operands[i] = x.rank == 4 ? x : berth_lower_split_heads(planner, x, heads);
     }
+    const berth_key_window window = {
+        berth_lower_past(planner, operands, BERTH_ATTENTION_INPUTS),
+        berth_node_int(node, "left_window_size", -1),
+        berth_node_int(node, "is_causal", 0) ? 0 : berth_node_int(node, "right_window_size", -1)};
     berth_tensor mask = berth_planner_optional(planner, BERTH_ATTENTION_MASK);
     /* From opset 24, a mask that is too short hides the keys past its end. */
-    int64_t keys = step.inputs[BERTH_ATTENTION_KEY].dims[2];
+    int64_t keys = operands[BERTH_ATTENTION_KEY].dims[2];
     if (node->version >= 24 && mask.rank > 0 && from_end(&mask, 1) < keys &&
-        step.inputs[BERTH_ATTENTION_VALUE].dims[2] == keys)
+        operands[BERTH_ATTENTION_VALUE].dims[2] == keys)
         for (int i = BERTH_ATTENTION_KEY; i <= BERTH_ATTENTION_VALUE; i++)
-            step.inputs[i] = berth_tensor_slice(step.inputs[i], 2, 0, from_end(&mask, 1), 1);
-    step.inputs[BERTH_ATTENTION_MASK] =
+            operands[i] = berth_tensor_slice(operands[i], 2, 0, from_end(&mask, 1), 1);
+    operands[BERTH_ATTENTION_MASK] =
         mask.type == BERTH_BOOL ? additive_mask(planner, mask, -INFINITY) : mask;
-    step.attend.zero_nan = true;
-    berth_tensor y = attend_heads(planner, &step);
-    berth_planner_output(planner, 0, joined ? join_heads(planner, y) : y);
-}
-
-static bool has_inputs_from(const berth_node *node, int first) {
-    for (int i = first; i < node->input_count; i++)
-        if (node->inputs[i])
-            return true;
-    return false;
+    berth_tensor y = berth_lower_attention(planner, operands, window, true);
+    berth_planner_output(planner, 0, joined ? berth_lower_join_heads(planner, y) : y);
 }
 
 static const char *objection_to_onnx(const berth_node *node) {
+    enum { UNPADDED_LENGTHS = 6 };
     const berth_value *mask = berth_node_input(node, BERTH_ATTENTION_MASK);
-    if (has_inputs_from(node, BERTH_ATTENTION_INPUTS))
-        return "Berth keeps no cache of keys and values";
+    if (berth_node_has_inputs_from(node, UNPADDED_LENGTHS))
+        return "Berth has this operator without nonpad_kv_seqlen";
+    if (berth_node_has_outputs_from(node, 3))
+        return "Berth doesn't give the scores";
     if (mask && !berth_element_is_float(mask->type) && mask->type != BERTH_BOOL)
         return "its mask is neither float nor boolean";
-    bool plain = berth_node_float(node, "softcap", 0) == 0 &&
-                 berth_node_int(node, "left_window_size", -1) < 0 &&
-                 berth_node_int(node, "right_window_size", -1) < 0;
-    return plain ? NULL : "Berth has no soft cap and no sliding window";
+    return berth_node_float(node, "softcap", 0) == 0 ? NULL : "Berth has no soft cap";
 }
 
 /* Inputs of com.microsoft's Attention. */
@@ -180,10 +218,7 @@ static berth_tensor keys_within(berth_planner *planner, berth_tensor list, int64
         planner,
         list.dims[0] == batch || list.dims[0] == 2 * batch || list.dims[0] == 3 * batch + 2,
         "a mask of %" PRId64 " positions doesn't suit a batch of %" PRId64, list.dims[0], batch);
-    int32_t *counted = berth_planner_allocate(planner, (size_t)keys, sizeof *counted);
-    for (int64_t i = 0; i < keys; i++)
-        counted[i] = (int32_t)i;
-    berth_tensor places = berth_planner_constant(planner, BERTH_I32, 1, &keys, counted);
+    berth_tensor places = berth_planner_multiples(planner, BERTH_I32, keys, 1);
     list =
         berth_planner_reshape(planner, berth_tensor_shared(list), 2, (int64_t[]){list.dims[0], 1});
     berth_tensor keep =
@@ -196,8 +231,8 @@ static berth_tensor keys_within(berth_planner *planner, berth_tensor list, int64
 }
 
 /* A mask is a list of positions, [batch, keys] or [batch, queries, keys]. */
-static berth_tensor key_mask(berth_planner *planner, int64_t batch, int64_t keys) {
-    berth_tensor keep = berth_planner_input(planner, KEY_MASK);
+berth_tensor berth_lower_key_mask(berth_planner *planner, int input, int64_t batch, int64_t keys) {
+    berth_tensor keep = berth_planner_input(planner, input);
     BERTH_EXPECT(planner, keep.rank >= 1 && keep.rank <= 3, "its mask has rank %d", keep.rank);
     /* ORT takes a single column for no mask. */
     if (keep.rank == 2 && keep.dims[1] == 1)
@@ -217,7 +252,7 @@ static void lower_microsoft(berth_planner *planner, const berth_node *node) {
         planner, x,
         berth_planner_vector(planner, berth_planner_optional(planner, BIAS), x.dims[2]));
 
-    berth_step step = {ATTENTION_STEP};
+    berth_tensor operands[BERTH_ATTENTION_INPUTS];
     int64_t first = 0;
     for (int i = 0; i < BERTH_ATTENTION_MASK; i++) {
         int64_t size = berth_node_int_at(node, "qkv_hidden_sizes", (size_t)i, x.dims[2] / 3);
@@ -225,19 +260,21 @@ static void lower_microsoft(berth_planner *planner, const berth_node *node) {
                      "qkv_hidden_sizes claims more than its weights' %" PRId64 " columns",
                      x.dims[2]);
         berth_tensor part = berth_tensor_slice(berth_tensor_shared(x), 2, first, size, 1);
-        step.inputs[i] = split_heads(planner, part, berth_node_int(node, "num_heads", 0));
+        operands[i] = berth_lower_split_heads(planner, part, berth_node_int(node, "num_heads", 0));
         first += size;
     }
     berth_tensor mask = berth_planner_optional(planner, SCORE_BIAS);
     if (berth_node_input(node, KEY_MASK))
-        mask = berth_lower_add(planner, key_mask(planner, x.dims[0], x.dims[1]), mask);
-    step.inputs[BERTH_ATTENTION_MASK] = mask;
-    berth_planner_output(planner, 0, join_heads(planner, attend_heads(planner, &step)));
+        mask = berth_lower_add(planner,
+                               berth_lower_key_mask(planner, KEY_MASK, x.dims[0], x.dims[1]), mask);
+    operands[BERTH_ATTENTION_MASK] = mask;
+    x = berth_lower_attention(planner, operands, (berth_key_window){0, -1, -1}, false);
+    berth_planner_output(planner, 0, berth_lower_join_heads(planner, x));
 }
 
 static const char *objection_to_microsoft(const berth_node *node) {
-    if (berth_node_input(node, PAST) || has_inputs_from(node, SCORE_BIAS + 1))
-        return "Berth keeps no cache of keys and values";
+    if (berth_node_input(node, PAST) || berth_node_has_inputs_from(node, SCORE_BIAS + 1))
+        return "Berth has this operator without a past";
     if (berth_node_int(node, "unidirectional", 0) || berth_node_int(node, "do_rotary", 0))
         return "Berth has this operator only for encoders, without rotary embedding";
     const berth_value *mask = berth_node_input(node, KEY_MASK);
@@ -255,7 +292,7 @@ const berth_operator berth_attention_operators[] = {
     {"Attention", 23,
      "is_causal kv_num_heads q_num_heads scale softcap softmax_precision qk_matmul_output_mode "
      "left_window_size right_window_size",
-     .lower = lower_onnx, .objection = objection_to_onnx},
+     BERTH_MANY_OUTPUTS, .lower = lower_onnx, .objection = objection_to_onnx},
     {"Attention", 1,
      "num_heads qkv_hidden_sizes scale mask_filter_value unidirectional do_rotary "
      "past_present_share_buffer",

@@ -37,6 +37,19 @@ static void lower_concat(berth_planner *planner, const berth_node *node) {
     berth_planner_output(planner, 0, y);
 }
 
+berth_tensor berth_lower_join(berth_planner *planner, berth_tensor a, berth_tensor b, int axis,
+                              const berth_order *order) {
+    berth_tensor y = b;
+    y.dims[axis] = a.dims[axis];
+    BERTH_EXPECT(planner, berth_tensor_same_dims(&a, &y), "%s can't be joined to %s",
+                 berth_planner_describe(planner, &b), berth_planner_describe(planner, &a));
+    y.dims[axis] += b.dims[axis];
+    y = berth_planner_new(planner, y.type, y.rank, y.dims, order);
+    berth_planner_copy(planner, a, berth_tensor_slice(y, axis, 0, a.dims[axis], 1));
+    berth_planner_copy(planner, b, berth_tensor_slice(y, axis, a.dims[axis], b.dims[axis], 1));
+    return y;
+}
+
 berth_tensor berth_lower_gather(berth_planner *planner, berth_tensor x, int axis,
                                 berth_tensor indices, berth_tensor weights) {
     berth_order order = berth_tensor_order(&x);

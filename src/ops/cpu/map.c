@@ -44,8 +44,10 @@ static berth_loops loops_of(const berth_step *step) {
 
 berth_status berth_map_apply(const berth_step *step, const berth_kernels *kernels, berth_map *map) {
     if (step->function.kind == BERTH_IDENTITY) {
-        kernels->copy(map->inputs[0], map->output, map->rows, map->columns,
-                      berth_element_bytes(map->output_type));
+        /* They are the same where an output updates an input in place. */
+        if (map->inputs[0].data != map->output.data)
+            kernels->copy(map->inputs[0], map->output, map->rows, map->columns,
+                          berth_element_bytes(map->output_type));
         return BERTH_OK;
     }
     if (step->table) {

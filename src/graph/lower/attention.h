@@ -1,0 +1,25 @@
+/* What the attention operators share. Their operands are [batch, heads, sequence, size]. */
+#ifndef BERTH_GRAPH_LOWER_ATTENTION_H
+#define BERTH_GRAPH_LOWER_ATTENTION_H
+
+#include "graph/planner.h"
+
+/* Query i stands at key i + offset, and sees so many keys to each side. A negative count is all. */
+typedef struct berth_key_window {
+    int64_t offset, left, right;
+} berth_key_window;
+
+/* From [batch, sequence, heads x size], and back. */
+berth_tensor berth_lower_split_heads(berth_planner *planner, berth_tensor x, int64_t heads);
+berth_tensor berth_lower_join_heads(berth_planner *planner, berth_tensor x);
+/* Of the query, the key, the value and an optional additive mask, with the node's `scale`. Several
+ * query heads may share a key head. */
+berth_tensor berth_lower_attention(berth_planner *planner, const berth_tensor *operands,
+                                   berth_key_window window, bool zero_nan);
+/* Puts the keys and values of the inputs `past` and `past` + 1, if any, before the operands' own.
+ * The results are also the node's outputs 1 and 2. Returns the length of the past. */
+int64_t berth_lower_past(berth_planner *planner, berth_tensor *operands, int past);
+/* The additive form of an input that is one of com.microsoft's masks of keys. */
+berth_tensor berth_lower_key_mask(berth_planner *planner, int input, int64_t batch, int64_t keys);
+
+#endif

@@ -1,0 +1,205 @@
+"""Attention with a cache of keys and values, and rotary embedding."""
+
+import numpy as np
+import onnxruntime as ort
+import pytest
+
+from checks import assert_matches_cpu, assert_same, noise, whole_session
+from devkit.builder import GraphBuilder, random_weight
+from devkit.sessions import DEVICE, berth_session, cpu_session, placement
+
+HEADS, KEY_HEADS, SIZE, POSITIONS = 4, 2, 32, 40
+
+
+def one_node(operator, operands, outputs=1, opset=17, **attributes):
+    """A model whose inputs are the operands that are not None, and its feed."""
+    graph = GraphBuilder(opset)
+    feed = {f"input_{i}": x for i, x in enumerate(operands) if x is not None}
+    names = [
+        None if x is None else graph.input(f"input_{i}", x.shape, x.dtype)
+        for i, x in enumerate(operands)
+    ]
+    for name in graph.multi_op(operator, outputs, *names, **attributes):
+        graph.output(name)
+    return graph.serialize(), feed
+
+
+def check(operator, operands, outputs=1, **attributes):
+    model, feed = one_node(operator, operands, outputs, **attributes)
+    assert_matches_cpu(whole_session(model, 2), model, feed)
+
+
+def tables(turned=SIZE):
+    angles = np.outer(np.arange(POSITIONS), 100 ** -np.linspace(0, 1, turned // 2))
+    return [np.cos(angles).astype(np.float32), np.sin(angles).astype(np.float32)]
+
+
+@pytest.mark.parametrize("interleaved", [0, 1])
+@pytest.mark.parametrize("positions", [[3], [[0, 5, 2], [39, 1, 1]]], ids=["offset", "each"])
+@pytest.mark.parametrize(
+    ("shape", "attributes"),
+    [
+        ((2, 3, HEADS * SIZE), {}),
+        ((2, HEADS, 3, SIZE), {}),
+        ((2, 3, HEADS * SIZE), {"num_heads": HEADS, "rotary_embedding_dim": 12}),
+    ],
+)
+def test_rotary_embedding(rng, shape, attributes, positions, interleaved):
+    angles = tables(attributes.get("rotary_embedding_dim", SIZE))
+    operands = [noise(rng, *shape), np.array(positions), *angles]
+    check("com.microsoft.RotaryEmbedding", operands, interleaved=interleaved, **attributes)
+
+
+def test_a_position_outside_the_table_is_an_error(rng):
+    operands = [noise(rng, 1, 2, SIZE), np.array([POSITIONS - 1]), *tables()]
+    model, feed = one_node("com.microsoft.RotaryEmbedding", operands)
+    with pytest.raises(Exception, match=r"index.* outside"):
+        whole_session(model).run(None, feed)
+
+
+@pytest.mark.parametrize("unidirectional", [0, 1])
+@pytest.mark.parametrize(("tokens", "past"), [(5, None), (5, 0), (1, 70), (5, 70)])
+@pytest.mark.parametrize("masked", [False, True])
+def test_multi_head_attention(rng, tokens, past, unidirectional, masked):
+    total = tokens + (past or 0)
+    operands = [noise(rng, 2, tokens, HEADS * SIZE) for _ in range(3)]
+    operands += [noise(rng, 3 * HEADS * SIZE), None, None]
+    if masked:
+        operands[4] = (np.arange(total) < np.array([[total], [3]])).astype(np.int32)
+        operands[5] = noise(rng, 1, HEADS, tokens, total)
+    if past is not None:
+        operands += [noise(rng, 2, HEADS, past, SIZE) for _ in range(2)]
+    attributes = {"num_heads": HEADS, "unidirectional": unidirectional}
+    check("com.microsoft.MultiHeadAttention", operands, 3, **attributes)
+
+
+def test_cross_attention_adds_no_bias_to_cached_keys_and_values(rng):
+    operands = [noise(rng, 2, 3, HEADS * SIZE), *noise(rng, 2, 2, HEADS, 9, SIZE)]
+    operands += [noise(rng, 3 * HEADS * SIZE), np.array([9, 4], np.int32)]
+    check("com.microsoft.MultiHeadAttention", operands, num_heads=HEADS, scale=0.3)
+
+
+GROUP_QUERY = "com.microsoft.GroupQueryAttention"
+GROUPS = {"num_heads": HEADS, "kv_num_heads": KEY_HEADS}
+
+
+def group_query_operands(rng, tokens, past, lengths, packed=False):
+    batch = len(lengths)
+    fresh = [noise(rng, batch, tokens, heads * SIZE) for heads in (HEADS, KEY_HEADS, KEY_HEADS)]
+    return [
+        *([np.concatenate(fresh, 2), None, None] if packed else fresh),
+        *noise(rng, 2, batch, KEY_HEADS, past, SIZE),
+        np.array(lengths, np.int32) - 1,
+        np.array(max(lengths), np.int32),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("tokens", "past", "lengths"),
+    [(7, 0, [7, 7]), (1, 0, [1]), (1, 20, [21]), (1, 20, [9, 21, 21, 1]), (6, 20, [26])],
+    ids=["prompt", "first token", "token", "uneven batch", "later prompt"],
+)
+@pytest.mark.parametrize("form", ["plain", "packed", "partial", "window", "positions and bias"])
+def test_group_query_attention(rng, tokens, past, lengths, form):
+    operands = group_query_operands(rng, tokens, past, lengths, form == "packed")
+    attributes = {"local_window_size": 4} if form == "window" else {}
+    if form != "plain":
+        operands += tables(16 if form == "partial" else SIZE)
+        attributes |= {"do_rotary": 1, "rotary_interleaved": int(form == "partial")}
+    if form == "positions and bias":
+        operands += [np.tile(np.arange(3, 3 + tokens), (len(lengths), 1))]
+        operands += [noise(rng, len(lengths), 1, tokens, max(lengths))]
+    check(GROUP_QUERY, operands, 3, **GROUPS, **attributes)
+
+
+@pytest.mark.parametrize("window", [-1, 2])
+def test_padded_prompt(rng, window):
+    operands = group_query_operands(rng, 7, 0, [7, 3])
+    model, feed = one_node(GROUP_QUERY, operands, 3, **GROUPS, local_window_size=window)
+    ours, theirs = (s.run(None, feed)[0] for s in (whole_session(model), cpu_session(model)))
+    assert_same([ours[0], ours[1, :3]], [theirs[0], theirs[1, :3]])
+    assert np.isfinite(ours).all()
+
+
+def test_a_layer_may_only_read_a_cache(rng):
+    operands = group_query_operands(rng, 3, 5, [8])
+    model, feed = one_node(GROUP_QUERY, operands, 3, **GROUPS)
+    expected = cpu_session(model).run(None, feed)
+    operands[1:5] = [operands[1][:, :0], operands[2][:, :0], *expected[1:]]
+    model, feed = one_node(GROUP_QUERY, operands, 3, **GROUPS)
+    assert_same(whole_session(model).run(None, feed), expected)
+
+
+@pytest.mark.parametrize(
+    ("last", "total", "message"),
+    [
+        (-1, 6, "seqlens_k holds -1, which is not from 1 to 5"),
+        (6, 6, "seqlens_k holds 6"),
+        (2**31 - 1, 6, "seqlens_k holds 2147483647"),
+        (8, 9, "needs 7 rows of a past that has 4"),
+        (5, 1, "total_sequence_length"),
+    ],
+)
+def test_lengths_that_leave_the_cache_are_refused(rng, last, total, message):
+    operands = group_query_operands(rng, 2, 4, [6])
+    operands[5:] = [np.array([last], np.int32), np.array(total, np.int32)]
+    model, feed = one_node(GROUP_QUERY, operands, 3, **GROUPS)
+    with pytest.raises(Exception, match=message):
+        whole_session(model).run(None, feed)
+
+
+@pytest.mark.parametrize("attribute", [{"softcap": 2.0}, {"smooth_softmax": 1}])
+def test_other_softmaxes_are_declined(rng, attribute):
+    model, _ = one_node(GROUP_QUERY, group_query_operands(rng, 1, 4, [5]), 3, **GROUPS, **attribute)
+    assert placement(berth_session(model, device="cpu"))[0] == []
+
+
+def two_layers(rng, rereads_past):
+    """As exporters write it, with the lengths worked out from a mask."""
+    graph = GraphBuilder()
+    op, one = graph.op, np.array([1])
+    x = graph.input("x", [1, "tokens", HEADS * SIZE])
+    mask = graph.input("mask", [1, "total"], np.int64)
+    last = op("Cast", op("Sub", op("ReduceSum", mask, one, keepdims=0), one), to=6)
+    total = op("Cast", op("Gather", op("Shape", mask), np.array(1)), to=6)
+    presents = []
+    for layer in (0, 2):
+        pasts = [graph.input(f"past_{layer + i}", [1, KEY_HEADS, "past", SIZE]) for i in (0, 1)]
+        x = op("MatMul", x, random_weight(rng, HEADS * SIZE, (HEADS + 2 * KEY_HEADS) * SIZE))
+        operands = [x, None, None, *pasts, last, total, *tables()]
+        x, *cache = graph.multi_op(GROUP_QUERY, 3, *operands, **GROUPS, do_rotary=1)
+        presents += cache
+    if rereads_past:
+        old = op("Slice", "past_0", np.array([0]), one, np.array([2]))
+        x = op("Add", x, op("ReduceMax", old, keepdims=0))
+    for name in [x, *presents]:
+        graph.output(name)
+    return graph.serialize()
+
+
+@pytest.mark.skipif(DEVICE != "cpu", reason="binds host memory")
+@pytest.mark.parametrize("rereads_past", [False, True])
+def test_cache_that_is_both_past_and_present(rng, rereads_past):
+    model = two_layers(rng, rereads_past)
+    session, reference = berth_session(model, 2), cpu_session(model)
+    assert placement(session)[1] == []
+    caches = np.full((4, 1, KEY_HEADS, 16, SIZE), np.nan, np.float32)
+    caches[..., 0, :] = 1
+    total = 0
+    for tokens in (5, 1, 1, 3):
+        total += tokens
+        feed = {"x": noise(rng, 1, tokens, HEADS * SIZE), "mask": np.ones((1, total), np.int64)}
+        binding = session.io_binding()
+        for name, value in feed.items():
+            binding.bind_cpu_input(name, value)
+        binding.bind_output(session.get_outputs()[0].name)
+        for i, cache in enumerate(map(ort.OrtValue.ortvalue_from_numpy, caches)):
+            binding.bind_ortvalue_input(f"past_{i}", cache)
+            binding.bind_ortvalue_output(session.get_outputs()[i + 1].name, cache)
+        y, *expected = reference.run(None, feed | {f"past_{i}": x for i, x in enumerate(caches)})
+        session.run_with_iobinding(binding)
+        assert_same(
+            [binding.copy_outputs_to_cpu()[0], *caches[..., :total, :]],
+            [y, *(x[..., :total, :] for x in expected)],
+        )
+        assert np.isnan(caches[..., total:, :]).all()
