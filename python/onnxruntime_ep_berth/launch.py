@@ -51,7 +51,8 @@ def main() -> None:
         return
     if not sys.flags.safe_path:
         sys.path[0] = str(Path(name).resolve().parent)
-    runpy.run_path(name, run_name="__main__")
+    # As under python itself, __file__ must have a folder, and stay right after a chdir.
+    runpy.run_path(str(Path(name).absolute()), run_name="__main__")
 
 
 if __name__ == "__main__":

@@ -114,6 +114,11 @@ def test_the_launcher_gives_a_program_its_arguments_folder_and_exit_status(tmp_p
     assert json.loads(result.stdout) == ["__main__", [script, *arguments], berth.get_ep_names()[1]]
 
 
+def test_a_launched_script_knows_its_whole_path(tmp_path):
+    (script := tmp_path / "program.py").write_text("print(__file__)")
+    assert python(script.name, cwd=tmp_path).stdout == f"{script.resolve()}\n"
+
+
 def test_the_launcher_names_a_wrong_option():
     assert "user, process, session" in python("-O", "weight_sharing=all", __file__, status=2).stderr
 
