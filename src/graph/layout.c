@@ -90,6 +90,13 @@ berth_tensor berth_planner_broadcast(berth_planner *planner, berth_tensor tensor
     return result;
 }
 
+berth_tensor berth_planner_along(berth_planner *planner, berth_tensor vector, int axis, int rank) {
+    int64_t dims[BERTH_MAX_RANK];
+    for (int i = 0; i < BERTH_MAX_RANK; i++)
+        dims[i] = i == axis ? vector.dims[0] : 1;
+    return berth_planner_reshape(planner, vector, rank, dims);
+}
+
 void berth_planner_widen(berth_planner *planner, berth_tensor *shape, const berth_tensor *tensor,
                          int rank) {
     berth_tensor wide = {.rank = rank > shape->rank ? rank : shape->rank};

@@ -59,15 +59,24 @@ typedef struct berth_operator {
     /* Optional: turns a dense view of input 1 into a filter. BERTH_UNSUPPORTED where it is none. */
     berth_status (*filter)(const berth_node *node, berth_tensor *weights);
     int variant; /* for operators that share their `lower` */
+    /* Optional: whether ORT's own node beats ours, so that ours pays only by sparing copies. */
+    bool (*slower_than_ort)(const berth_node *node);
 } berth_operator;
+
+static inline bool berth_always(const berth_node *node) {
+    (void)node;
+    return true;
+}
 
 /* Each list ends with an entry that has no type. */
 extern const berth_operator berth_attention_operators[], berth_block_operators[],
-    berth_convolution_operators[], berth_elementwise_operators[], berth_group_query_operators[],
+    berth_convolution_operators[], berth_einsum_operators[], berth_elementwise_operators[],
+    berth_grid_sample_operators[], berth_group_query_operators[], berth_indexing_operators[],
     berth_matrix_operators[], berth_movement_operators[], berth_multi_head_operators[],
     berth_normalization_operators[], berth_pooling_operators[], berth_qlinear_operators[],
     berth_quantization_operators[], berth_reduction_operators[], berth_resize_operators[],
-    berth_rotary_operators[], berth_shape_operators[];
+    berth_rotary_operators[], berth_scan_operators[], berth_selection_operators[],
+    berth_shape_operators[];
 extern const berth_operator *const berth_operator_families[];
 
 /* Only fusion makes these. */

@@ -225,6 +225,9 @@ berth_status berth_graph_partition(berth_graph *graph, const berth_abilities *ab
             placements[i].objection = berth_node_resolve(node);
         if (!placements[i].objection)
             placements[i].objection = objection_of_device(abilities, node);
+        if (!placements[i].objection && !everything && node->op->slower_than_ort &&
+            node->op->slower_than_ort(node))
+            placements[i].objection = "ORT's own node for this operator is faster";
         if (!placements[i].objection && node->op->flags & BERTH_INTEGER_PRODUCT)
             placements[i].objection =
                 objection_to_sums(abilities, node, read_exactly[node->outputs[0] - graph->values]);

@@ -73,6 +73,10 @@ berth_tensor berth_planner_zero(berth_planner *planner, berth_element type);
 /* A constant vector of 0, `step`, 2 `step` and so on, as floats or as integers of 32 or 64 bits. */
 berth_tensor berth_planner_multiples(berth_planner *planner, berth_element type, int64_t count,
                                      int64_t step);
+/* Floats are quickest, and count exactly so far. */
+static inline berth_element berth_type_for_places(int64_t count) {
+    return count <= 1 << 24 ? BERTH_F32 : BERTH_I64;
+}
 /* A constant matrix that has `inside` where column - row is from `low` to `high`. Its rows overlap
  * in memory, so it takes only rows + columns floats. */
 berth_tensor berth_planner_band(berth_planner *planner, int64_t rows, int64_t columns, int64_t low,
@@ -107,6 +111,8 @@ berth_tensor berth_planner_reshape(berth_planner *planner, berth_tensor tensor, 
                                    const int64_t *dims);
 berth_tensor berth_planner_broadcast(berth_planner *planner, berth_tensor tensor, int rank,
                                      const int64_t *dims);
+/* A vector as one axis of a tensor whose other axes have one element. */
+berth_tensor berth_planner_along(berth_planner *planner, berth_tensor vector, int axis, int rank);
 /* Widens the first `shape->rank` dims to what they and the tensor's first `rank` broadcast to. */
 void berth_planner_widen(berth_planner *planner, berth_tensor *shape, const berth_tensor *tensor,
                          int rank);

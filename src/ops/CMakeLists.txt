@@ -49,8 +49,11 @@ add_library(berth_engine STATIC
   ../graph/lower/attention.c
   ../graph/lower/blocks.c
   ../graph/lower/convolution.c
+  ../graph/lower/einsum.c
   ../graph/lower/elementwise.c
+  ../graph/lower/grid_sample.c
   ../graph/lower/group_query.c
+  ../graph/lower/indexing.c
   ../graph/lower/map.c
   ../graph/lower/matrix.c
   ../graph/lower/movement.c
@@ -61,6 +64,8 @@ add_library(berth_engine STATIC
   ../graph/lower/reduction.c
   ../graph/lower/resize.c
   ../graph/lower/rotary.c
+  ../graph/lower/scan.c
+  ../graph/lower/selection.c
   ../graph/lower/shape.c
   ../graph/lower/window.c
   ../graph/operator.c

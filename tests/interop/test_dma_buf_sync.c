@@ -71,9 +71,9 @@ static void check(const model_spec *model, const char *ep_name, bool convolves) 
 
 TEST(every_node_sees_the_frame_and_the_device_sees_the_result) {
     static const model_spec mixed[] = {
-        {.nodes = {{"Trilu", {"x"}, "a"}, {"Conv", {"a", "w"}, "b"}, {"Conv", {"b", "v"}, "y"}},
+        {.nodes = {{"Atan", {"x"}, "a"}, {"Conv", {"a", "w"}, "b"}, {"Conv", {"b", "v"}, "y"}},
          .outputs = {"y"}},
-        {.nodes = {{"Conv", {"x", "w"}, "a"}, {"Conv", {"a", "v"}, "b"}, {"Trilu", {"b"}, "y"}},
+        {.nodes = {{"Conv", {"x", "w"}, "a"}, {"Conv", {"a", "v"}, "b"}, {"Atan", {"b"}, "y"}},
          .outputs = {"y"}},
     };
     for (size_t i = 0; i < COUNT_OF(mixed); i++) {
@@ -81,7 +81,7 @@ TEST(every_node_sees_the_frame_and_the_device_sees_the_result) {
         check(&mixed[i], BERTH_EP_CPU_STREAM, true);
     }
     check(&all_ours, BERTH_EP_CPU, true);
-    check(&(model_spec){{{"Trilu", {"x"}, "y"}}, .outputs = {"y"}}, BERTH_EP_CPU, false);
+    check(&(model_spec){{{"Atan", {"x"}, "y"}}, .outputs = {"y"}}, BERTH_EP_CPU, false);
 }
 
 int main(void) {

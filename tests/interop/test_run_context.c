@@ -164,7 +164,7 @@ static void ORT_API_CALL count_errors(void *count, OrtLoggingLevel level, const 
 
 TEST(an_error_that_is_not_about_a_guessed_shape_does_not_run_the_model_again) {
     static const model_spec model = {
-        .nodes = {{"Conv", {"x", "w"}, "a"}, {"Conv", {"a", "v"}, "y"}, {"Trilu", {"x"}, "z"}},
+        .nodes = {{"Conv", {"x", "w"}, "a"}, {"Conv", {"a", "v"}, "y"}, {"Atan", {"x"}, "z"}},
         .outputs = {"y", "z"}};
     OrtSessionOptions *options = make_options(find_ep_device(BERTH_EP_CPU));
     OrtSession *session = NULL;

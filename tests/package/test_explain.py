@@ -79,13 +79,15 @@ def test_a_nodes_name_may_hold_anything(save, name):
 
 
 def products(*einsums, sums=0):
-    """A MatMul, CumSums, and Einsums with so many columns: Berth lacks both of those."""
+    """A MatMul, CumSums, and Einsums with so many columns, in forms that Berth lacks."""
     graph = GraphBuilder()
     x = graph.op("MatMul", graph.input("x", [64, 256]), WEIGHT)
     for _ in range(sums):
         x = graph.op("CumSum", x, np.array(0))
     outputs = {
-        f"y{i}": graph.op("Einsum", x, np.full((256, columns), i, np.float32), equation="ij,jk->ik")
+        f"y{i}": graph.op(
+            "Einsum", x, np.full((256, columns), i, np.float32), x, equation="ij,jk,ij->ik"
+        )
         for i, columns in enumerate(einsums)
     }
     return small_models.finish(graph, outputs or {"y": x})

@@ -2,11 +2,25 @@
 
 import numpy as np
 
+from devkit.builder import GraphBuilder
 from devkit.sessions import TOLERANCE, berth_session, cpu_session, placement, relative_error
 
 
 def noise(rng, *shape):
     return rng.standard_normal(shape, np.float32)
+
+
+def one_node(operator, operands, outputs=1, opset=17, dtype=np.float32, **attributes):
+    """A model whose inputs are the operands that are not None, and its feed."""
+    graph = GraphBuilder(opset)
+    feed = {f"input_{i}": x for i, x in enumerate(operands) if x is not None}
+    names = [
+        None if x is None else graph.input(f"input_{i}", x.shape, x.dtype)
+        for i, x in enumerate(operands)
+    ]
+    for name in graph.multi_op(operator, outputs, *names, **attributes):
+        graph.output(name, dtype=dtype)
+    return graph.serialize(), feed
 
 
 def whole_session(model, threads=1, optimize=True, **ep_options):

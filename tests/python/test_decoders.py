@@ -4,24 +4,11 @@ import numpy as np
 import onnxruntime as ort
 import pytest
 
-from checks import assert_matches_cpu, assert_same, noise, whole_session
+from checks import assert_matches_cpu, assert_same, noise, one_node, whole_session
 from devkit.builder import GraphBuilder, random_weight
 from devkit.sessions import DEVICE, berth_session, cpu_session, placement
 
 HEADS, KEY_HEADS, SIZE, POSITIONS = 4, 2, 32, 40
-
-
-def one_node(operator, operands, outputs=1, opset=17, **attributes):
-    """A model whose inputs are the operands that are not None, and its feed."""
-    graph = GraphBuilder(opset)
-    feed = {f"input_{i}": x for i, x in enumerate(operands) if x is not None}
-    names = [
-        None if x is None else graph.input(f"input_{i}", x.shape, x.dtype)
-        for i, x in enumerate(operands)
-    ]
-    for name in graph.multi_op(operator, outputs, *names, **attributes):
-        graph.output(name)
-    return graph.serialize(), feed
 
 
 def check(operator, operands, outputs=1, **attributes):

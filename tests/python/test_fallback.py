@@ -49,13 +49,11 @@ def test_a_foreign_node_on_one_of_two_paths(rng):
     assert left == ["Hardmax"]
 
 
-@pytest.mark.parametrize(
-    "attributes", [{"mode": "cubic", "exclude_outside": 1}, {"mode": "linear", "antialias": 1}]
-)
-def test_an_attribute_that_berth_lacks(rng, attributes):
-    graph, scales = GraphBuilder(opset=18), np.array([1, 1, 0.5, 0.5], np.float32)
+@pytest.mark.parametrize("policy", ["not_larger", "not_smaller"])
+def test_an_attribute_that_berth_lacks(rng, policy):
+    graph, attributes = GraphBuilder(opset=18), {"axes": [2, 3], "keep_aspect_ratio_policy": policy}
     x = conv(graph, rng, graph.input("x", SHAPE))
-    graph.output(graph.op("Resize", x, None, scales, **attributes))
+    graph.output(graph.op("Resize", x, None, None, np.array([5, 7]), **attributes))
     claimed, left = check(graph, {"x": noise(rng, *SHAPE)})
     assert "Conv" in claimed
     assert left == ["Resize"]

@@ -17,18 +17,21 @@ from devkit.variants import in_floats
 
 # Every case of these operators must be claimed, apart from those of DECLINED and other types.
 OPERATORS = """
-    Abs Add And Attention AveragePool BatchNormalization Ceil Clip Concat ConstantOfShape Conv
-    ConvTranspose Cos DepthToSpace Div Dropout Elu Equal Erf Exp Expand Flatten Floor Gather Gelu
-    Gemm GlobalAveragePool GlobalMaxPool Greater GreaterOrEqual GroupNormalization HardSigmoid
-    HardSwish Identity InstanceNormalization IsNaN LayerNormalization LeakyRelu Less LessOrEqual Log
-    LogSoftmax MatMul Max MaxPool Mean Min Mish Mod Mul Neg Not Or Pad Pow PRelu Range Reciprocal
-    ReduceL1 ReduceL2 ReduceLogSum ReduceMax ReduceMean ReduceMin ReduceProd ReduceSum
-    ReduceSumSquare Relu Reshape Resize RMSNormalization RotaryEmbedding Round Selu Shape Sigmoid
-    Sin Size Slice Softmax Softplus SpaceToDepth Split Sqrt Squeeze Sub Sum Swish Tanh Tile Transpose Unsqueeze
-    Where Xor
+    Abs Add And ArgMax ArgMin Attention AveragePool BatchNormalization Ceil Clip Concat
+    ConstantOfShape Conv ConvTranspose Cos CumSum DepthToSpace Div Dropout Einsum Elu Equal Erf Exp
+    Expand Flatten Floor Gather GatherElements GatherND Gelu Gemm GlobalAveragePool GlobalMaxPool
+    Greater GreaterOrEqual GridSample GroupNormalization HardSigmoid HardSwish Identity
+    InstanceNormalization IsNaN LayerNormalization LeakyRelu Less LessOrEqual Log LogSoftmax MatMul
+    Max MaxPool Mean Min Mish Mod Mul Neg Not OneHot Or Pad Pow PRelu Range Reciprocal ReduceL1
+    ReduceL2 ReduceLogSum ReduceMax ReduceMean ReduceMin ReduceProd ReduceSum ReduceSumSquare Relu
+    Reshape Resize RMSNormalization RotaryEmbedding Round Selu Shape Sigmoid Sin Size Slice Softmax
+    Softplus SpaceToDepth Split Sqrt Squeeze Sub Sum Swish Tanh Tile Transpose Trilu Unsqueeze Where
+    Xor
 """.split()  # noqa: SIM905
 QUANTISED = ["QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear"]
 QUANTISED += ["MatMulInteger", "ConvInteger"] * DEVICE.startswith("cpu")
+# The `cpu` device leaves some forms of these to ORT, whose own nodes are faster.
+FOR_STREAMS = ["ArgMax", "ArgMin", "CumSum", "GatherElements", "GridSample", "Trilu"]
 TYPES = [np.float32, np.int32, np.int64, np.bool_]
 # Patterns for the names of the cases that Berth leaves to ORT.
 DECLINED = {
@@ -37,12 +40,13 @@ DECLINED = {
     "BatchNormalization": "training",
     "ConvTranspose": "3d|output_shape|kernel_shape|autopad_same",
     "Dropout": "mask|training",
+    "GridSample": "cubic|volumetric",
     "MaxPool": "3d|argmax",
     "Mod": "float32|fmod",
     "Pow": "types_int",
     "ReduceMax": "bool",
     "ReduceMin": "bool",
-    "Resize": "antialias|exclude_outside|not_larger|not_smaller|tf_crop",
+    "Resize": "not_larger|not_smaller|tf_crop",
 }
 
 
@@ -124,6 +128,13 @@ class NodeCase:
             outputs, self.expected if self.is_close(on_cpu, self.expected) else on_cpu
         )
 
+    def narrow_doubles(self):
+        for value in [*self.model.graph.input, *self.model.graph.output]:
+            value.type.tensor_type.elem_type = onnx.TensorProto.FLOAT
+        self.inputs = [np.float32(x) for x in self.inputs]
+        self.expected = [np.float32(x) for x in self.expected]
+        self.atol = 1e-6
+
     def drop_further_outputs(self):
         del self.model.graph.node[0].output[1:], self.model.graph.output[1:], self.expected[1:]
 
@@ -139,20 +150,22 @@ def cases_by_operator():
         listed = len(operators) == 1 and operators[0] in OPERATORS
         if operators == ["LayerNormalization"]:
             case.drop_further_outputs()  # every case asks for statistics that only training needs
+        if operators == ["Einsum"] and case.dtypes() == {np.dtype(np.float64)}:
+            case.narrow_doubles()
         # Python can pass ORT only NumPy's own types.
         if all(dtype.kind in "fiub" and dtype.isbuiltin == 1 for dtype in case.dtypes()):
             groups[operators[0] if listed else None].append(case)
     return groups
 
 
-def run_claimed(cases, constant_weights, **ep_options):
+def run_claimed(cases, constant_weights, device=DEVICE, **ep_options):
     """Checks each case that Berth takes any part of. Returns those, and those that it left."""
     claimed, left, failures = [], [], []
     for case in cases:
         model, feed = case.prepare(constant_weights)
         try:
             # Optimising would remove nodes such as Shape and Identity before Berth saw them.
-            session = berth_session(model, 1, ep_options, optimize=False)
+            session = berth_session(model, 1, ep_options, optimize=False, device=device)
         except Exception as error:
             # A device with streams refuses a model of which it takes nothing.
             if "can run no node" in str(error):
@@ -187,7 +200,8 @@ def test_quantised_operator(cases_by_operator, operator):
 @weights
 @pytest.mark.parametrize("operator", OPERATORS)
 def test_listed_operator(cases_by_operator, operator, constant_weights):
-    claimed, left = run_claimed(cases_by_operator[operator], constant_weights)
+    device = "cpu-stream" if DEVICE == "cpu" and operator in FOR_STREAMS else DEVICE
+    claimed, left = run_claimed(cases_by_operator[operator], constant_weights, device)
     assert claimed
     unexpected = [
         case.name

@@ -70,10 +70,86 @@ static float cubic_weight(float a, float distance) {
     return ((a * distance - 5 * a) * distance + 8 * a) * distance - 4 * a;
 }
 
+/* A gather has at most so many taps. */
+enum { GATHER_TAPS = 4 };
+
+/* One output's taps, whose weights sum to one. None is zero, which would turn an infinite pixel
+ * into NaN: taps that are left over share the heaviest one's weight. */
+static void fill_taps(const berth_node *node, const resized_axis *axis, float source, float stretch,
+                      int64_t taps, int64_t *indices, float *weights) {
+    const bool cubic = berth_node_choice(node, "mode", MODES) == CUBIC;
+    const bool excludes = berth_node_int(node, "exclude_outside", 0);
+    const float a = berth_node_float(node, "cubic_coeff_a", -0.75F);
+    const float reach = cubic ? 2 : 1;
+    const int64_t first = (int64_t)floor((double)source - reach * stretch) + 1;
+    int64_t used = 0, heaviest = 0;
+    double sum = 0;
+    for (int64_t place = first; place < first + taps; place++) {
+        const float distance = (float)fabs((double)source - (double)place) / stretch;
+        const float weight = cubic ? cubic_weight(a, distance) : 1 - distance;
+        const int64_t inside = berth_max(berth_min(place, axis->input - 1), 0);
+        if (distance >= reach || weight == 0 || (excludes && inside != place))
+            continue;
+        indices[used] = inside;
+        sum += weights[used] = weight;
+        heaviest = weight > weights[heaviest] ? used : heaviest;
+        used++;
+    }
+    weights[heaviest] /= (float)(taps - used + 1);
+    for (; used < taps; used++) {
+        indices[used] = indices[heaviest];
+        weights[used] = weights[heaviest];
+    }
+    for (int64_t i = 0; i < taps && sum != 0; i++)
+        weights[i] /= (float)sum;
+}
+
+/* With a filter that is stretched against aliasing, or cut at the edges. Its taps are gathered a
+ * few at a time, and those parts are summed. */
+static berth_tensor filter_axis(berth_planner *planner, berth_tensor x, int index,
+                                const resized_axis *axis) {
+    const berth_node *node = planner->node;
+    const int mapping = berth_node_choice(node, "coordinate_transformation_mode", MAPPINGS);
+    const float stretch = berth_node_int(node, "antialias", 0) ? fmaxf(1 / axis->scale, 1) : 1;
+    const int64_t taps =
+        (int64_t)ceilf(stretch * (float)(1 << berth_node_choice(node, "mode", MODES)));
+    const int64_t width = taps == 2 ? 2 : GATHER_TAPS, parts = berth_divide_up(taps, width);
+    const int64_t dims[] = {parts * axis->output, width};
+    int64_t *indices = berth_planner_allocate(planner, (size_t)(dims[0] * width), sizeof *indices);
+    float *weights = berth_planner_allocate(planner, (size_t)(dims[0] * width), sizeof *weights);
+    int64_t *places = berth_planner_allocate(planner, (size_t)(parts * width), sizeof *places);
+    float *shares = berth_planner_allocate(planner, (size_t)(parts * width), sizeof *shares);
+    for (int64_t i = 0; i < axis->output; i++) {
+        fill_taps(node, axis, source_of(mapping, axis, i), stretch, parts * width, places, shares);
+        for (int64_t tap = 0; tap < parts * width; tap++) {
+            const int64_t at = (tap / width * axis->output + i) * width + tap % width;
+            indices[at] = places[tap];
+            weights[at] = shares[tap];
+        }
+    }
+    berth_tensor shape = x;
+    shape.dims[index] = axis->output;
+    x = berth_lower_gather(planner, x, index,
+                           berth_planner_constant(planner, BERTH_I64, 2, dims, indices),
+                           berth_planner_constant(planner, BERTH_F32, 2, dims, weights));
+    if (parts == 1)
+        return x;
+    int64_t split[BERTH_MAX_RANK + 1];
+    for (int i = 0; i <= x.rank; i++)
+        split[i] = i == index ? parts : shape.dims[i - (i > index)];
+    x = berth_planner_reshape(planner, x, x.rank + 1, split);
+    x = berth_lower_reduce(planner, BERTH_REDUCE_SUM, x, 1U << index);
+    return berth_planner_reshape(planner, x, shape.rank, shape.dims);
+}
+
 static berth_tensor resize_axis(berth_planner *planner, berth_tensor x, int index,
                                 const resized_axis *axis) {
     const berth_node *node = planner->node;
     int mode = berth_node_choice(node, "mode", MODES);
+    if (mode != NEAREST && axis->output > 0 &&
+        (berth_node_int(node, "antialias", 0) ||
+         (mode == CUBIC && berth_node_int(node, "exclude_outside", 0))))
+        return filter_axis(planner, x, index, axis);
     int mapping = berth_node_choice(node, "coordinate_transformation_mode", MAPPINGS);
     int rounding = berth_node_choice(node, "nearest_mode", ROUNDINGS);
     float a = berth_node_float(node, "cubic_coeff_a", -0.75F);
@@ -152,9 +228,10 @@ static const char *objection_to_resize(const berth_node *node) {
         return "Berth lacks its mode";
     if (mode != NEAREST && !berth_element_is_float(node->inputs[0]->type))
         return "Berth interpolates only floats";
-    if (berth_node_int(node, "antialias", 0) || berth_node_int(node, "exclude_outside", 0) ||
-        berth_node_choice(node, "keep_aspect_ratio_policy", "stretch") != 0)
-        return "Berth has no antialias, exclude_outside or keep_aspect_ratio_policy";
+    if (berth_node_int(node, "antialias", 0) && node->inputs[0]->rank == BERTH_MAX_RANK)
+        return "its rank is too high for antialias";
+    if (berth_node_choice(node, "keep_aspect_ratio_policy", "stretch") != 0)
+        return "Berth has no keep_aspect_ratio_policy";
     return NULL;
 }
 

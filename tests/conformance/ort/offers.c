@@ -90,14 +90,14 @@ TEST(an_output_of_ours_is_not_copied) {
 
 TEST(a_declared_shape_spares_the_host_a_copy_of_another_providers_output) {
     model_spec model = all_ours;
-    model.nodes[3] = (node_spec){"Trilu", {"y"}, "z"};
+    model.nodes[3] = (node_spec){"Atan", {"y"}, "z"};
     model.outputs[0] = "z";
     check_model(&model, (const size_t[2]){has_streams});
 }
 
 TEST(an_output_that_another_node_reads_is_still_right) {
     model_spec model = all_ours;
-    model.nodes[3] = (node_spec){"Trilu", {"y"}, "z"};
+    model.nodes[3] = (node_spec){"Atan", {"y"}, "z"};
     model.outputs[1] = "z";
     check_model(&model, (const size_t[2]){1, has_streams});
 }
@@ -197,7 +197,7 @@ TEST(a_failed_wait_is_not_taken_for_a_wrongly_declared_shape) {
     if (!has_streams)
         skip_because("the device has no streams");
     static const model_spec model = {
-        .nodes = {{"Conv", {"x", "w"}, "a"}, {"Conv", {"a", "v"}, "b"}, {"Trilu", {"b"}, "y"}},
+        .nodes = {{"Conv", {"x", "w"}, "a"}, {"Conv", {"a", "v"}, "b"}, {"Atan", {"b"}, "y"}},
         .outputs = {"y"}};
     pipeline line = open_pipeline(&model, ORT_SEQUENTIAL);
     float room[IMAGE_FLOATS];

@@ -426,7 +426,7 @@ TEST(sessions_that_wait_or_are_idle_take_under_a_hundredth_of_a_core) {
 }
 
 TEST(a_session_with_no_node_of_ours_is_refused) {
-    static const model_spec none = {.nodes = {{"Trilu", {"x"}, "y"}}, .outputs = {"y"}};
+    static const model_spec none = {.nodes = {{"Atan", {"x"}, "y"}}, .outputs = {"y"}};
     OrtSessionOptions *options = make_options(ep_device);
     OrtSession *session = NULL;
     assert_ort_fails(create_session(&none, options, &session), ANY_CODE, "can run no node");

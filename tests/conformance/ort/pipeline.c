@@ -1,13 +1,13 @@
 #include "conformance/ort/pipeline.h"
 
 const model_spec with_fallback[] = {
-    {.nodes = {{"Trilu", {"x"}, "a"}, {"Conv", {"a", "w"}, "b"}, {"Conv", {"b", "v"}, "y"}},
+    {.nodes = {{"Atan", {"x"}, "a"}, {"Conv", {"a", "w"}, "b"}, {"Conv", {"b", "v"}, "y"}},
      .outputs = {"y"}},
-    {.nodes = {{"Conv", {"x", "w"}, "a"}, {"Trilu", {"a"}, "b"}, {"Conv", {"b", "v"}, "y"}},
+    {.nodes = {{"Conv", {"x", "w"}, "a"}, {"Atan", {"a"}, "b"}, {"Conv", {"b", "v"}, "y"}},
      .outputs = {"y"}},
-    {.nodes = {{"Conv", {"x", "w"}, "a"}, {"Conv", {"a", "v"}, "b"}, {"Trilu", {"b"}, "y"}},
+    {.nodes = {{"Conv", {"x", "w"}, "a"}, {"Conv", {"a", "v"}, "b"}, {"Atan", {"b"}, "y"}},
      .outputs = {"y"}},
-    {.nodes = {{"Trilu", {"x"}, "a"},
+    {.nodes = {{"Atan", {"x"}, "a"},
                {"Add", {"a", "x"}, "b"},
                {"Conv", {"b", "w"}, "c"},
                {"Conv", {"c", "v"}, "y"}},

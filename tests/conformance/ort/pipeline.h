@@ -13,7 +13,7 @@ shared_semaphore share_semaphore(berth_semaphore_kind kind, int type);
 shared_semaphore share_timeline(void);
 void release_shared_semaphore(shared_semaphore shared);
 
-/* Trilu is left to ONNX Runtime, which copies around it in a different way in each place. */
+/* Atan is left to ONNX Runtime, which copies around it in a different way in each place. */
 extern const model_spec with_fallback[4];
 
 /* Frame n lies in slot n % SLOTS. */

@@ -122,7 +122,7 @@ TEST(an_input_only_fd_is_refused_as_an_output) {
 
 TEST(so_it_is_where_onnx_runtime_makes_the_output) {
     static const model_spec model = {
-        .nodes = {{"Conv", {"x", "w"}, "a"}, {"Conv", {"a", "v"}, "b"}, {"Trilu", {"b"}, "y"}},
+        .nodes = {{"Conv", {"x", "w"}, "a"}, {"Conv", {"a", "v"}, "b"}, {"Atan", {"b"}, "y"}},
         .outputs = {"y"}};
     if (!has_fork)
         skip_because("Wine does not show which pages of a view have been copied");
