@@ -39,7 +39,7 @@ GROUPS: dict[str, tuple[Benchmark, list[cases.Case]]] = {
     "cameras": (_on_package("cameras"), cases.CAMERAS),
     "calls": (_on_package("calls"), []),
     "gstreamer": (_on_package("gstreamer"), []),
-    "ray": (_on_package("actors"), cases.WEIGHTS),
+    "ray": (_on_package("actors"), cases.BERT),
 }
 
 

@@ -133,5 +133,6 @@ GPU_LARGE = [
 GPU_LENGTHS = Case("minilm-free", lambda rng: tokens(128)(rng) + tokens(*range(96, 161))(rng))
 
 MEMORY = [*SUITE, *(case for case in WIDE if case.name in ("unet", "bert-base"))]
-WEIGHTS = [case for case in WIDE if case.name == "bert-base"]
+BERT = [case for case in WIDE if case.name == "bert-base"]
+WEIGHTS = [*BERT, *_converted("dynamic", "bert-base")]
 CAMERAS = [case for case in SUITE + WIDE if case.name in ("resnet18", "mobilenetv3", "detector")]

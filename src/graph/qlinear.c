@@ -117,6 +117,8 @@ const char *berth_qlinear_objection(const berth_node *node) {
         if (given.data ? given.quantized && !given.scale && of->form != BARE_SUMS
                        : of->form == QUANTIZED_OUTPUT)
             return "it lacks an operand or a scale";
+        if (is_filter && given.data && given.data->rank == 1 && operand_count(node) > 2)
+            return "its weights are no matrix";
         if (!suits_operand(given.scale, is_filter) || !suits_operand(given.zero_point, is_filter))
             return "Berth takes several scales only for the outputs of weights";
         inputs[berth_min(i, MOST_OPERANDS - 1)] = given.data;

@@ -21,8 +21,16 @@ static inline amx_register *matrix_register(int index) {
     return &matrices.registers[index];
 }
 
-#define begin_matrices() (void)(memset(&matrices, 0, sizeof matrices), matrices.configured = 1)
-#define end_matrices() (void)(matrices.configured = 0)
+typedef int matrix_shapes;
+
+static inline matrix_shapes begin_matrices(void) {
+    const matrix_shapes earlier = matrices.configured;
+    memset(&matrices, 0, sizeof matrices);
+    matrices.configured = 1;
+    return earlier;
+}
+
+#define end_matrices(earlier) (void)(matrices.configured = *(earlier))
 #define zero_matrix(index) (void)memset(matrix_register(index), 0, sizeof(amx_register))
 
 static inline void load_matrix(int index, const void *from, int64_t stride) {

@@ -19,7 +19,7 @@ void check_integer_gemm(void) {
     berth_gemm gemm = {.rows = between(1, berth_max(2 * config->mr + 2, 20))};
     gemm.columns = between(1, 140);
     gemm.depth = between(1, 150);
-    gemm.a_stride = between(0, gemm.depth + 3);
+    gemm.a_stride = one_in(8) ? 0 : between(0, gemm.depth + 3);
     gemm.c_stride = gemm.columns + PICK(0, 5);
     const int64_t a_stride = gemm.a_stride;
     const uint8_t *a = gemm.a = random_bytes(

@@ -113,6 +113,17 @@ def test_winograd_is_exact_at_the_limits_of_its_range(channels, weight, rng):
     assert ("winograd" in layer.kernel) == (channels < 1000)
 
 
+@on_cpu
+@pytest.mark.parametrize(("inputs", "outputs"), [(32, 9), (17, 17)])
+def test_a_thin_filter_on_a_large_image_keeps_its_zero_point(inputs, outputs, rng):
+    """One of floats would be packed anew for each run."""
+    graph, feed = GraphBuilder(), {"x": integers(rng, np.uint8, 1, inputs, 128, 128)}
+    operands = integers(rng, np.uint8, outputs, inputs, 3, 3), None, np.array(128, np.uint8)
+    x = graph.input("x", feed["x"].shape, np.uint8)
+    graph.output(graph.op("ConvInteger", x, *operands, pads=[1] * 4), dtype=np.int32)
+    assert_matches_cpu(whole_session(graph.serialize(), max_isa=ISAS[-1]), graph.serialize(), feed)
+
+
 @isas
 @pytest.mark.parametrize("dtype", [np.uint8, np.int8])
 def test_activations_by_table_match_their_nodes(dtype, max_isa, rng):

@@ -66,8 +66,10 @@ static size_t choose_form(filter_use *use, double byte_price) {
     berth_packing passing;
     double cycles = berth_packing_choose(use->cpu, use->node, &use->filter, &use->window, false,
                                          byte_price, packing);
-    /* A small filter on a large image loses next to nothing by being expanded for each run. */
-    use->each_run = berth_packing_choose(use->cpu, use->node, &use->filter, &use->window, true,
+    /* A small filter of floats on a large image loses next to nothing by being expanded for each
+     * run. */
+    use->each_run = use->filter.type == BERTH_F32 &&
+                    berth_packing_choose(use->cpu, use->node, &use->filter, &use->window, true,
                                          byte_price, &passing) < cycles &&
                     passing.form == BERTH_FORM_WINOGRAD;
     return use->each_run ? bytes_of(use->node->inputs[1]) : berth_packing_bytes(packing);

@@ -7,10 +7,6 @@
 #include <sys/sysinfo.h>
 #include <unistd.h>
 
-#if defined(__x86_64__)
-#include <asm/prctl.h>
-#endif
-
 size_t berth_os_cpu_count(void) {
     return (size_t)get_nprocs();
 }
@@ -18,9 +14,10 @@ size_t berth_os_cpu_count(void) {
 berth_os_cpu_extensions berth_os_cpu_find_extensions(void) {
     berth_os_cpu_extensions found = {0};
 #if defined(__x86_64__)
-    enum { TILE_DATA = 18 };
+    /* Linux's headers name the first only from 5.16. */
+    enum { GET_PERMITTED_STATE = 0x1022, TILE_DATA = 18 };
     unsigned long permitted = 0;
-    (void)syscall(SYS_arch_prctl, ARCH_GET_XCOMP_PERM, &permitted);
+    (void)syscall(SYS_arch_prctl, GET_PERMITTED_STATE, &permitted);
     found.amx = permitted >> TILE_DATA & 1;
 #elif defined(__aarch64__)
     found.dot_product = getauxval(AT_HWCAP) & HWCAP_ASIMDDP;

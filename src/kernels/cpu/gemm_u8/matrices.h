@@ -4,7 +4,8 @@ enum { SIDE = 16, ROWS_TOGETHER = 2 * SIDE, SPEED_UP = 4 };
 
 /* Registers 0 to 3 hold sums, 4 and 5 rows, and 6 and 7 columns. */
 INLINE void multiply_square(const char *upper, const char *lower, int64_t a_stride, const word *b,
-                            int64_t width, bool two_wide, int64_t words, ivec *sums) {
+                            int64_t width, bool two_high, bool two_wide, int64_t words,
+                            ivec *sums) {
     const int64_t b_stride = width * (int64_t)sizeof(word);
     const int64_t stride = PANEL * sizeof(int32_t);
     zero_matrix(0);
@@ -19,7 +20,7 @@ INLINE void multiply_square(const char *upper, const char *lower, int64_t a_stri
             load_matrix(7, b + k * width + LANES, b_stride);
             multiply_matrices(1, 4, 7);
         }
-        if (lower == upper)
+        if (!two_high)
             continue;
         load_matrix(5, lower + k * (int64_t)sizeof(word), a_stride);
         multiply_matrices(2, 5, 6);
@@ -42,7 +43,7 @@ INLINE void multiply_next_rows(strip *s, int64_t left, int64_t skipped, int64_t 
     const char *lower = first + (rows - SIDE) * s->a_stride;
     for (int64_t column = 0; column < width; column += 2 * LANES)
         multiply_square(rows < SIDE ? lower : first, lower, s->a_stride,
-                        s->b + skipped * width + column, width, column + LANES < width,
+                        s->b + skipped * width + column, width, rows > SIDE, column + LANES < width,
                         words - skipped, sums + column / LANES);
     s->terms.head_start = sums + berth_max(SIDE - rows, 0) * PANEL_VECTORS;
     multiply_rows(s, berth_min(rows, SIDE));
@@ -60,12 +61,12 @@ static void multiply_u8(const berth_gemm *gemm) {
     }
     strip s;
     begin_strip(&s, gemm, words % SIDE);
-    begin_matrices();
+    const matrix_shapes callers = begin_matrices();
     for (int64_t column = 0; column < gemm->columns; column += PANEL) {
         enter_panel(&s, gemm, column, words);
         for (int64_t done = 0; done < gemm->rows; done += ROWS_TOGETHER)
             multiply_next_rows(&s, gemm->rows - done, words % SIDE, words);
     }
-    end_matrices();
+    end_matrices(&callers);
     activate_afterwards(gemm);
 }

@@ -1,17 +1,27 @@
 /* AMX's matrix registers. In assembly, since GCC's intrinsics don't say that they touch memory. */
 
-/* All eight get 16 rows of 64 bytes. */
-INLINE void begin_matrices(void) {
-    static const struct {
-        uint8_t palette, start_row, reserved[14];
-        uint16_t row_bytes[16];
-        uint8_t rows[16];
-    } shapes = {1, .row_bytes = {64, 64, 64, 64, 64, 64, 64, 64},
-                .rows = {16, 16, 16, 16, 16, 16, 16, 16}};
-    __asm__ volatile("ldtilecfg %0" : : "m"(shapes));
+typedef struct matrix_shapes {
+    uint8_t palette, start_row, reserved[14];
+    uint16_t row_bytes[16];
+    uint8_t rows[16];
+} matrix_shapes;
+
+/* All eight get 16 rows of 64 bytes. Returns the thread's earlier shapes, which another library may
+ * count on finding again. */
+INLINE matrix_shapes begin_matrices(void) {
+    static const matrix_shapes ours = {1, .row_bytes = {64, 64, 64, 64, 64, 64, 64, 64},
+                                       .rows = {16, 16, 16, 16, 16, 16, 16, 16}};
+    matrix_shapes earlier;
+    __asm__ volatile("sttilecfg %0" : "=m"(earlier));
+    __asm__ volatile("ldtilecfg %0" : : "m"(ours));
+    return earlier;
 }
 
-#define end_matrices() __asm__ volatile("tilerelease")
+/* With no palette, this releases the registers. */
+INLINE void end_matrices(const matrix_shapes *earlier) {
+    __asm__ volatile("ldtilecfg %0" : : "m"(*earlier));
+}
+
 #define zero_matrix(index) __asm__ volatile("tilezero %%tmm" #index:)
 #define load_matrix(index, from, stride) \
     __asm__ volatile("tileloadd (%0,%1,1), %%tmm" #index : : "r"(from), "r"(stride) : "memory")
