@@ -113,6 +113,12 @@ def along_rows(operator):
     return graph.serialize()
 
 
+def test_requests_are_not_batched_unasked(save, socket_path):
+    with serve(save(along_rows(None)), socket_path):
+        (model,) = status(socket_path)["models"]
+        assert (model["batch_size"], model["batch_on_trial"]) == (1, False)
+
+
 @pytest.mark.parametrize("operator", [None, "CumSum"])
 def test_requests_are_batched_only_if_their_rows_stay_apart(save, socket_path, operator):
     rng = np.random.default_rng(0)
