@@ -50,7 +50,7 @@ typedef struct berth_client_desc {
 
 /* `desc` may be NULL. Gives a server that is not listening yet `timeout_ns` to start, and then
  * returns BERTH_DISCONNECTED. A server that refuses gives its reason. The client keeps `path` for
- * sharing memory and for reconnecting, so a relative one needs the same working folder then. */
+ * sharing memory and for reconnecting, as an absolute path where that has at most 107 bytes. */
 BERTH_API berth_status berth_client_connect(const char *path, const berth_client_desc *desc,
                                             uint64_t timeout_ns, berth_client **client);
 BERTH_API void berth_client_release(berth_client *client);

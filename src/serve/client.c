@@ -1,13 +1,14 @@
 /* A client's connection. */
 #include "serve/client.h"
 
+#include "os/process.h"
 #include "os/thread.h"
 #include "os/wait.h"
 
 #include <stdio.h>
 #include <stdlib.h>
 
-enum { DEFAULT_SLOTS = 2 };
+enum { DEFAULT_SLOTS = 2, LONGEST_SOCKET_PATH = 107 };
 
 static berth_status call_model(const berth_client *self, uint64_t timeout_ns, berth_call **call) {
     BERTH_TRY(berth_call_open(self->path, timeout_ns, call));
@@ -46,6 +47,14 @@ static berth_status open_client(berth_client *self, const char *path, const bert
     if (!self->path || (desc->model && !self->model_name))
         return BERTH_NO_MEMORY();
     BERTH_TRY(call_model(self, timeout_ns, &self->first_call));
+    /* Later calls must reach the same server from any working folder. */
+    char *absolute = *path == '/' ? NULL : berth_os_path_absolute(path);
+    if (absolute && strlen(absolute) <= LONGEST_SOCKET_PATH) {
+        free(self->path);
+        self->path = absolute;
+    } else {
+        free(absolute);
+    }
     if (self->flags & BERTH_CLIENT_RECONNECT)
         BERTH_TRY(check_resumes(self->first_call));
     self->model = &self->first_call->model;

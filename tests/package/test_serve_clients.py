@@ -81,6 +81,18 @@ def test_one_frame_goes_to_several_models_of_any_type(tmp_path, socket_path):
             berth.connect(socket_path, model="b")
 
 
+def test_a_relative_path_outlasts_a_change_of_folder(save, socket_path, monkeypatch):
+    with serve(save(small_models.identity([4])), socket_path):
+        monkeypatch.chdir(Path(socket_path).parent)
+        client = berth.connect(Path(socket_path).name)
+        monkeypatch.chdir("/")
+        tensor = berth.Memory.create(16).tensor([4])
+        tensor.numpy()[:] = 7
+        client.tensor_at("x", tensor)
+        client.submit()
+        np.testing.assert_array_equal(client.collect()["y"], [7] * 4)
+
+
 def test_an_image_is_read_where_it_lies_and_its_crops_make_a_batch(save, socket_path):
     boxes = np.array([(0, 0, 20, 20), (50, 30, 20, 30), (5.5, 6, 9, 9)])
     memory, wanted = berth.Memory.create(1 << 14), np.empty((3, 3, 8, 8), np.float32)
