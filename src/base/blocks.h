@@ -42,7 +42,7 @@ static inline float berth_block_scale(const berth_block_matrix *matrix, int64_t 
 static inline uint8_t berth_block_zero_point(const berth_block_matrix *matrix, int64_t step,
                                              int64_t column) {
     if (!matrix->zero_points)
-        return (uint8_t)(1 << (matrix->bits - 1));
+        return matrix->bits == 8 ? 128 : 8;
     return berth_field_at(matrix->zero_points + column * berth_block_zero_point_bytes(matrix),
                           matrix->bits, step / matrix->block);
 }

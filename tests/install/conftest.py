@@ -25,8 +25,10 @@ def wheel(tmp_path_factory):
     for step in ["init"], ["add", "."], ["commit", "--message=Berth"]:
         call("git", *author, *step, cwd=source, stdout=subprocess.DEVNULL)
     setting = f"--config-settings=cmake.define.OnnxRuntime_INCLUDE_DIR={ort_headers()}"
-    pip = sys.executable, "-m", "pip"
-    call(*pip, "wheel", "--no-deps", f"--wheel-dir={wheels}", setting, f"git+{source.as_uri()}")
+    # The other tests cover the optimised code, which takes minutes to compile.
+    quick = "--config-settings=cmake.define.CMAKE_C_FLAGS_RELEASE=-Og -DNDEBUG"
+    pip = sys.executable, "-m", "pip", "wheel", "--no-deps", f"--wheel-dir={wheels}"
+    call(*pip, setting, quick, f"git+{source.as_uri()}")
     shutil.rmtree(source)
     (built,) = wheels.iterdir()
     tools = {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}

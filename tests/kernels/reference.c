@@ -145,8 +145,8 @@ void pack_left_side(berth_gemm *gemm) {
         return;
     const int64_t stride = config->a_bytes(gemm->depth);
     void *a = fenced(gemm->rows * stride, 1);
-    config->pack_a(gemm->a, gemm->a_stride / (int64_t)berth_element_bytes(config->input_type),
-                   gemm->rows, gemm->depth, NULL, a, stride);
+    config->pack_a(gemm->a, gemm->a_stride / (config->input_type == BERTH_F32 ? 4 : 1), gemm->rows,
+                   gemm->depth, NULL, a, stride);
     gemm->a = a;
     gemm->a_stride = stride;
 }

@@ -47,6 +47,10 @@ void KERNEL(pack_blocks)(const berth_block_matrix *matrix, int64_t first_step, i
  * field, times its place value, and one subtraction takes off both the 2^23 and the zero point. */
 enum { EXPONENT = 0x4b000000 };
 
+INLINE int fields_in_half(int bits) {
+    return bits == 4 ? 4 : 2;
+}
+
 INLINE float place_value(int field, int bits) {
     return (float)(1 << field * bits);
 }
@@ -55,13 +59,13 @@ INLINE float place_value(int field, int bits) {
 INLINE void find_origins(const block_panel *panel, int64_t k, int v, int bits, vec *origins) {
     const vec zero_points = zero_points_at(panel, k, v);
     UNROLL
-    for (int field = 0; field < 16 / bits; field++)
+    for (int field = 0; field < fields_in_half(bits); field++)
         origins[field] = fma_vec(zero_points, splat(place_value(field, bits)), splat(0x1p23F));
 }
 
 /* Field i of a word, less its zero point and times its place value in its half. */
 INLINE vec centered(uvec codes, int i, int bits, const vec *origins) {
-    const int field = i % (16 / bits);
+    const int field = i % fields_in_half(bits);
     const uvec half = (i == field ? codes & 0xffff : codes >> 16) | EXPONENT;
     vec x = (vec)(half & (EXPONENT | ((1U << bits) - 1) << field * bits));
     return x - origins[field];
@@ -85,7 +89,7 @@ INLINE vec dot_columns(const berth_gemm *gemm, const float *row, const block_pan
                 prefetch_steps(panel, k, bits);
             UNROLL
             for (int i = 0; i < 16; i++) {
-                const int field = i % (32 / bits);
+                const int field = i % (2 * fields_in_half(bits));
                 const vec w =
                     centered(codes_at(panel, k + i - field, v, bits), field, bits, origins);
                 sums[i % MOST_FIELDS] = accumulate(splat(row[k + i - field + step_of(field, bits)]),
@@ -94,7 +98,8 @@ INLINE vec dot_columns(const berth_gemm *gemm, const float *row, const block_pan
         }
         UNROLL
         for (int i = 1; i < MOST_FIELDS; i++)
-            sums[0] = fma_vec(sums[i], splat(1 / place_value(i % (16 / bits), bits)), sums[0]);
+            sums[0] =
+                fma_vec(sums[i], splat(1 / place_value(i % fields_in_half(bits), bits)), sums[0]);
         total = fma_vec(sums[0], scales_at(panel, first, v), total);
     }
     return total;
@@ -122,15 +127,15 @@ INLINE void dequantize_columns(const berth_gemm *gemm, const block_panel *panel,
         vec scales[MOST_FIELDS];
         find_origins(panel, first, v, bits, origins);
         UNROLL
-        for (int field = 0; field < 16 / bits; field++)
+        for (int field = 0; field < fields_in_half(bits); field++)
             scales[field] = scales_at(panel, first, v) * (1 / place_value(field, bits));
         for (int64_t k = first; k < berth_min(first + gemm->scale_block, gemm->depth);
-             k += 32 / bits) {
+             k += 2 * fields_in_half(bits)) {
             const uvec codes = codes_at(panel, k, v, bits);
             UNROLL
-            for (int i = 0; i < 32 / bits; i++)
+            for (int i = 0; i < 2 * fields_in_half(bits); i++)
                 store(out + (k + step_of(i, bits)) * width,
-                      centered(codes, i, bits, origins) * scales[i % (16 / bits)]);
+                      centered(codes, i, bits, origins) * scales[i % fields_in_half(bits)]);
         }
     }
 }

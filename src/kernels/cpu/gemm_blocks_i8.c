@@ -107,8 +107,9 @@ INLINE void multiply_tile(const berth_gemm *gemm, int64_t row, int64_t column, i
         totals[i] = splat(0);
     for (int64_t k = 0; k < gemm->depth; k += span) {
         UNROLL
-        for (int i = 0; i < span && row == 0; i += HALF)
-            prefetch_steps(&panel, k + i, bits);
+        for (int i = 0; i < span; i += HALF)
+            if (row == 0)
+                prefetch_steps(&panel, k + i, bits);
         UNROLL
         for (int digit = 0; digit * CODE_BITS < bits; digit++)
             add_span(totals, rows, groups, &panel, k, span, bits, digit);

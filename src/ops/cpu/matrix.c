@@ -128,13 +128,13 @@ static row_run pack_rows(const berth_job *job, const berth_product_part *part, c
     const berth_packing *packing = &job->packing;
     const int64_t stride = packed_row_stride(job) * FLOAT_BYTES;
     const float *balance = berth_group_balance(job, part->group);
+    const int64_t bytes = job->gemm->input_type == BERTH_F32 ? FLOAT_BYTES : 1;
     for (const row_run *run = runs; run < runs + count && !part->rows_ready; run++) {
         char *out = (char *)room + (run->first - part->rows.first) * stride;
         for (int64_t k = 0; k < packing->depth; k += packing->block_depth) {
             int64_t depth = berth_packing_block_depth(packing, k);
-            job->gemm->pack_a((const char *)run->data + k * element_bytes(job),
-                              run->stride / element_bytes(job), run->count, depth,
-                              balance ? balance + k : NULL, out, run->step * stride);
+            job->gemm->pack_a((const char *)run->data + k * bytes, run->stride / bytes, run->count,
+                              depth, balance ? balance + k : NULL, out, run->step * stride);
             out += job->gemm->a_bytes(depth);
         }
     }
