@@ -75,8 +75,8 @@ extern const berth_operator berth_attention_operators[], berth_block_operators[]
     berth_matrix_operators[], berth_movement_operators[], berth_multi_head_operators[],
     berth_normalization_operators[], berth_pooling_operators[], berth_qlinear_operators[],
     berth_quantization_operators[], berth_reduction_operators[], berth_resize_operators[],
-    berth_rotary_operators[], berth_scan_operators[], berth_selection_operators[],
-    berth_shape_operators[];
+    berth_rotary_operators[], berth_scan_operators[], berth_scatter_operators[],
+    berth_selection_operators[], berth_shape_operators[];
 extern const berth_operator *const berth_operator_families[];
 
 /* Only fusion makes these. */

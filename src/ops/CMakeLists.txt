@@ -65,6 +65,7 @@ add_library(berth_engine STATIC
   ../graph/lower/resize.c
   ../graph/lower/rotary.c
   ../graph/lower/scan.c
+  ../graph/lower/scatter.c
   ../graph/lower/selection.c
   ../graph/lower/shape.c
   ../graph/lower/window.c

@@ -90,6 +90,33 @@ def test_an_index_may_not_reach_into_the_next_row(rng, operator, indices):
         run(operator, [noise(rng, 2, 3), np.array(indices)], **attributes)
 
 
+def scatter(operator, indices, updates_shape):
+    graph = GraphBuilder()
+    x, updates = graph.input("x", [3, 4, 2]), graph.input("updates", updates_shape)
+    graph.output(graph.op(operator, x, np.array(indices), updates))
+    rng = np.random.default_rng(0)
+    return graph.serialize(), {"x": noise(rng, 3, 4, 2), "updates": noise(rng, *updates_shape)}
+
+
+@pytest.mark.parametrize(
+    ("operator", "indices", "shape"),
+    [
+        ("ScatterND", [[2, -1], [0, 1]], (2, 2)),
+        ("ScatterND", [[[1, 1, 1]]], (1, 1)),
+        ("ScatterElements", [[[-1], [0], [1]], [[0], [2], [2]]], (2, 3, 1)),
+    ],
+)
+def test_scatter(operator, indices, shape):
+    model, feed = scatter(operator, indices, shape)
+    assert_matches_cpu(session_of(model), model, feed)
+
+
+def test_a_scatter_may_not_reach_into_the_next_row():
+    model, feed = scatter("ScatterND", [[0, 4]], (1, 2))
+    with pytest.raises(Exception, match="index 4 is outside an axis of 4"):
+        session_of(model).run(None, feed)
+
+
 @pytest.mark.parametrize(
     ("equation", "shapes"),
     [

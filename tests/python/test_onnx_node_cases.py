@@ -197,6 +197,16 @@ def test_quantised_operator(cases_by_operator, operator):
     assert run_claimed(cases, True, max_isa="portable")[0]
 
 
+@pytest.mark.parametrize("operator", ["ScatterElements", "ScatterND"])
+def test_scatter_with_constant_indices(cases_by_operator, operator):
+    cases = [
+        case for case in cases_by_operator[None] if case.model.graph.node[0].op_type == operator
+    ]
+    claimed, left = run_claimed(cases, True, "cpu-stream" if DEVICE == "cpu" else DEVICE)
+    assert claimed
+    assert all("reduction" in str(case.model.graph.node[0]) for case in left)
+
+
 @weights
 @pytest.mark.parametrize("operator", OPERATORS)
 def test_listed_operator(cases_by_operator, operator, constant_weights):
