@@ -87,6 +87,8 @@ typedef struct berth_step {
     struct {
         float scale;
         bool causal;
+        /* If above 0: `causal` or the mask hides all but the first i + reach keys from query i. */
+        int64_t reach;
         bool zero_nan; /* a query whose weights are not numbers gives zeros */
     } attend;
 } berth_step;

@@ -1,9 +1,17 @@
 """Comparing Berth with ONNX Runtime's CPU provider."""
 
 import numpy as np
+import onnxruntime as ort
 
 from devkit.builder import GraphBuilder
-from devkit.sessions import TOLERANCE, berth_session, cpu_session, placement, relative_error
+from devkit.sessions import (
+    TOLERANCE,
+    berth_devices,
+    berth_session,
+    cpu_session,
+    placement,
+    relative_error,
+)
 
 
 def noise(rng, *shape):
@@ -46,3 +54,24 @@ def assert_matches_cpu(session, model, *feeds, precision="exact"):
     reference = cpu_session(model, optimize=False)
     for feed in feeds:
         assert_same(session.run(None, feed), reference.run(None, feed), precision)
+
+
+def on_device(device, array):
+    """An address of the device's that holds the array, and a function that reads it back."""
+    make = ort.capi._pybind_state.OrtDevice
+    if device == "cpu":
+        return make(make.cpu(), make.default_memory(), 0), array.ctypes.data, lambda: array
+    info = berth_devices()[device].memory_info(ort.OrtDeviceMemoryType.DEFAULT)
+    on_gpu = not device.startswith("cpu")
+    kind = make.gpu() if on_gpu else make.npu()
+    place = make(kind, make.default_memory(), info.device_vendor_id, info.device_id)
+    if not on_gpu:
+        return place, array.ctypes.data, lambda: array
+    value = ort.OrtValue.ortvalue_from_shape_and_type(array.shape, np.float32, memory_info=info)
+    ort.copy_tensors([ort.OrtValue.ortvalue_from_numpy(array)], [value])
+
+    def read():
+        ort.copy_tensors([value], [ort.OrtValue.ortvalue_from_numpy(array)])
+        return array
+
+    return place, value.data_ptr(), read

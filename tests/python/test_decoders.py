@@ -1,10 +1,9 @@
 """Attention with a cache of keys and values, and rotary embedding."""
 
 import numpy as np
-import onnxruntime as ort
 import pytest
 
-from checks import assert_matches_cpu, assert_same, noise, one_node, whole_session
+from checks import assert_matches_cpu, assert_same, noise, on_device, one_node, whole_session
 from devkit.builder import GraphBuilder, random_weight
 from devkit.sessions import DEVICE, berth_session, cpu_session, placement
 
@@ -99,6 +98,12 @@ def test_group_query_attention(rng, tokens, past, lengths, form):
     check(GROUP_QUERY, operands, 3, **GROUPS, **attributes)
 
 
+@pytest.mark.parametrize(("past", "window"), [(0, -1), (11, -1), (90, 20)])
+def test_prompt_of_several_blocks_of_queries(rng, past, window):
+    operands = group_query_operands(rng, 150, past, [past + 150])
+    check(GROUP_QUERY, operands, 3, **GROUPS, local_window_size=window)
+
+
 @pytest.mark.parametrize("window", [-1, 2])
 def test_padded_prompt(rng, window):
     operands = group_query_operands(rng, 7, 0, [7, 3])
@@ -164,14 +169,15 @@ def two_layers(rng, rereads_past):
     return graph.serialize()
 
 
-@pytest.mark.skipif(DEVICE != "cpu", reason="binds host memory")
+@pytest.mark.parametrize("device", ["cpu", "cpu-stream"] if DEVICE == "cpu" else [DEVICE])
 @pytest.mark.parametrize("rereads_past", [False, True])
-def test_cache_that_is_both_past_and_present(rng, rereads_past):
+def test_cache_that_is_both_past_and_present(rng, rereads_past, device):
     model = two_layers(rng, rereads_past)
-    session, reference = berth_session(model, 2), cpu_session(model)
+    session, reference = berth_session(model, 2, device=device), cpu_session(model)
     assert placement(session)[1] == []
     caches = np.full((4, 1, KEY_HEADS, 16, SIZE), np.nan, np.float32)
     caches[..., 0, :] = 1
+    place, address, read = on_device(device, caches)
     total = 0
     for tokens in (5, 1, 1, 3):
         total += tokens
@@ -180,13 +186,14 @@ def test_cache_that_is_both_past_and_present(rng, rereads_past):
         for name, value in feed.items():
             binding.bind_cpu_input(name, value)
         binding.bind_output(session.get_outputs()[0].name)
-        for i, cache in enumerate(map(ort.OrtValue.ortvalue_from_numpy, caches)):
-            binding.bind_ortvalue_input(f"past_{i}", cache)
-            binding.bind_ortvalue_output(session.get_outputs()[i + 1].name, cache)
+        for i, present in enumerate(session.get_outputs()[1:]):
+            cache = place, np.float32, caches[i].shape, address + i * caches[i].nbytes
+            binding._iobinding.bind_input(f"past_{i}", *cache)
+            binding._iobinding.bind_output(present.name, *cache)
         y, *expected = reference.run(None, feed | {f"past_{i}": x for i, x in enumerate(caches)})
         session.run_with_iobinding(binding)
         assert_same(
-            [binding.copy_outputs_to_cpu()[0], *caches[..., :total, :]],
+            [binding.copy_outputs_to_cpu()[0], *read()[..., :total, :]],
             [y, *(x[..., :total, :] for x in expected)],
         )
         assert np.isnan(caches[..., total:, :]).all()

@@ -3,12 +3,11 @@
 import ctypes
 
 import numpy as np
-import onnxruntime as ort
 import pytest
 
-from checks import assert_same, noise
+from checks import assert_same, noise, on_device
 from devkit.builder import GraphBuilder, random_weight
-from devkit.sessions import DEVICE, berth_devices, berth_session, cpu_session, plugin_path
+from devkit.sessions import DEVICE, berth_session, cpu_session, plugin_path
 
 ON_GPU = not DEVICE.startswith("cpu")
 pytestmark = [
@@ -31,26 +30,6 @@ def conv(graph, x, outputs=3, inputs=3):
 
 def declined(graph, x):
     return graph.op("CumSum", x, np.array(0))
-
-
-def on_device(device, array):
-    """An address of the device's that holds the array, and a function that reads it back."""
-    make = ort.capi._pybind_state.OrtDevice
-    if device == "cpu":
-        return make(make.cpu(), make.default_memory(), 0), array.ctypes.data, lambda: array
-    info = berth_devices()[device].memory_info(ort.OrtDeviceMemoryType.DEFAULT)
-    kind = make.gpu() if ON_GPU else make.npu()
-    place = make(kind, make.default_memory(), info.device_vendor_id, info.device_id)
-    if not ON_GPU:
-        return place, array.ctypes.data, lambda: array
-    value = ort.OrtValue.ortvalue_from_shape_and_type(array.shape, np.float32, memory_info=info)
-    ort.copy_tensors([ort.OrtValue.ortvalue_from_numpy(array)], [value])
-
-    def read():
-        ort.copy_tensors([value], [ort.OrtValue.ortvalue_from_numpy(array)])
-        return array
-
-    return place, value.data_ptr(), read
 
 
 def check(graph, device, fusion, x, shift=0):

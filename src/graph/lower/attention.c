@@ -113,6 +113,7 @@ static int64_t apply_window(berth_planner *planner, berth_step *step, berth_key_
     const int64_t low = window.offset - (window.left < 0 ? far : berth_min(window.left, far));
     const int64_t high = window.offset + (window.right < 0 ? far : berth_min(window.right, far));
     const int64_t first = berth_min(berth_max(low, 0), keys);
+    step->attend.reach = high - first + 1;
     if (low + queries - 1 <= first && (high >= keys - 1 || high == first)) {
         step->attend.causal = high < keys - 1;
         return first;

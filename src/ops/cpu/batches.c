@@ -90,14 +90,15 @@ static void multiply_block(const berth_kernels *kernels, berth_matrix a, const f
     }
 }
 
+/* With the first `depth` rows of b. */
 static void multiply(const berth_worker *worker, berth_matrix a, const factor *b, berth_matrix c,
-                     int64_t rows) {
+                     int64_t rows, int64_t depth) {
     int64_t width = b->packed ? worker->kernels->gemm_f32->nr : PARTIAL_COLUMNS;
-    width = b->depth > LONGEST_SUM ? width : b->columns;
+    width = b->depth > berth_min(depth, LONGEST_SUM) ? width : b->columns;
     for (int64_t column = 0; column < b->columns; column += width)
-        for (int64_t k = 0; k < berth_max(b->depth, 1); k += LONGEST_SUM)
+        for (int64_t k = 0; k < berth_max(depth, 1); k += LONGEST_SUM)
             multiply_block(worker->kernels, a, b, c, rows,
-                           (berth_range){k, berth_min(b->depth - k, LONGEST_SUM)},
+                           (berth_range){k, berth_min(depth - k, LONGEST_SUM)},
                            (berth_range){column, berth_min(b->columns - column, width)});
 }
 
@@ -107,7 +108,8 @@ static void multiply_item(const berth_job *job, berth_worker *worker, int64_t it
     factor b = factor_of(job, worker, 1, item, columns, worker->scratch,
                          berth_worker_holds(worker, item * job->columns.parts + part));
     multiply(worker, matrix_at(worker, job->step->inputs, item, rows.first, 0), &b,
-             matrix_at(worker, job->step->outputs, item, rows.first, columns.first), rows.count);
+             matrix_at(worker, job->step->outputs, item, rows.first, columns.first), rows.count,
+             b.depth);
 }
 
 static void hide_later_keys(berth_rows scores, float scale, int64_t first_query) {
@@ -150,9 +152,15 @@ static void attend_item(const berth_job *job, berth_worker *worker, int64_t item
     room += packed_floats(rows_of(key), length);
     factor values = factor_of(job, worker, BERTH_ATTENTION_VALUE, item,
                               (berth_range){0, columns_of(value)}, room, ready);
-    berth_matrix scores = {room + packed_floats(length, columns_of(value)), length, 1};
+    room += packed_floats(length, columns_of(value));
+    /* Whole panels of keys that none of these queries sees are left out. */
+    if (step->attend.reach > 0)
+        length = keys.columns =
+            berth_min(length, berth_round_up(rows.first + rows.count - 1 + step->attend.reach,
+                                             worker->kernels->gemm_f32->nr));
+    berth_matrix scores = {room, length, 1};
     multiply(worker, matrix_at(worker, &step->inputs[BERTH_ATTENTION_QUERY], item, rows.first, 0),
-             &keys, scores, rows.count);
+             &keys, scores, rows.count, keys.depth);
     berth_rows weights = {scores.data, scores.data, rows.count, length};
     if (step->attend.causal)
         hide_later_keys(weights, step->attend.scale, rows.first);
@@ -161,7 +169,7 @@ static void attend_item(const berth_job *job, berth_worker *worker, int64_t item
     float sums[MOST_ROWS];
     worker->kernels->softmax(&weights, step->attend.scale, added.data, added.row_stride, sums);
     berth_matrix output = matrix_at(worker, step->outputs, item, rows.first, 0);
-    multiply(worker, scores, &values, output, rows.count);
+    multiply(worker, scores, &values, output, rows.count, length);
     divide_rows(step, worker->kernels, output, rows.count, sums);
 }
 
