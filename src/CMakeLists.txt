@@ -37,6 +37,7 @@ add_library(berth_base OBJECT
   os/${BERTH_OS}/fence.c
   os/${BERTH_OS}/file.c
   os/${BERTH_OS}/library.c
+  os/${BERTH_OS}/process.c
   os/${BERTH_OS}/socket.c
   os/${BERTH_OS}/thread.c
   os/${BERTH_OS}/wait.c

@@ -1,6 +1,6 @@
 # Loads ONNX Runtime and runs a model, for the command, the GStreamer element and the benchmarks.
 # Its user also links berth_base.
-add_library(berth_host STATIC message.c model.c runtime.c ../os/${BERTH_OS}/process.c)
+add_library(berth_host STATIC message.c model.c runtime.c)
 target_include_directories(berth_host PUBLIC ${PROJECT_SOURCE_DIR}/src PRIVATE ${BERTH_OS})
 target_link_libraries(berth_host PUBLIC onnxruntime_ep_berth OnnxRuntime::headers)
 
