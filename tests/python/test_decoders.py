@@ -65,6 +65,27 @@ def test_cross_attention_adds_no_bias_to_cached_keys_and_values(rng):
     check("com.microsoft.MultiHeadAttention", operands, num_heads=HEADS, scale=0.3)
 
 
+@pytest.mark.parametrize("past", [0, 4])
+def test_causal_attention_with_more_new_keys_than_queries(rng, past):
+    operands = [noise(rng, 2, 3, HEADS * SIZE), *noise(rng, 2, 2, 6, HEADS * SIZE), None, None]
+    operands += [noise(rng, 1, HEADS, 3, past + 6), *noise(rng, 2, 2, HEADS, past, SIZE)]
+    check("com.microsoft.MultiHeadAttention", operands, 3, num_heads=HEADS, unidirectional=1)
+
+
+def test_attention_with_no_mask_keeps_a_nan(rng):
+    operands = noise(rng, 3, 1, 1, 3, SIZE)
+    operands[0, 0, 0, 1, 0] = np.nan
+    model, feed = one_node("Attention", operands, opset=23, is_causal=1)
+    y = whole_session(model).run(None, feed)[0]
+    assert np.isnan(y).all(axis=3).ravel().tolist() == [False, True, False]
+
+
+def test_a_past_with_no_present_is_declined(rng):
+    operands = [*noise(rng, 3, 1, 2, SIZE), None, None, None, *noise(rng, 2, 1, 1, 3, SIZE)]
+    model, _ = one_node("com.microsoft.MultiHeadAttention", operands, num_heads=1)
+    assert placement(berth_session(model, device="cpu"))[0] == []
+
+
 GROUP_QUERY = "com.microsoft.GroupQueryAttention"
 GROUPS = {"num_heads": HEADS, "kv_num_heads": KEY_HEADS}
 
@@ -106,11 +127,17 @@ def test_prompt_of_several_blocks_of_queries(rng, past, window):
 
 @pytest.mark.parametrize("window", [-1, 2])
 def test_padded_prompt(rng, window):
-    operands = group_query_operands(rng, 7, 0, [7, 3])
+    operands = group_query_operands(rng, 7, 0, [7, 3, 1])
+    operands += [None, None, None, noise(rng, 3, 1, 7, 7)]
     model, feed = one_node(GROUP_QUERY, operands, 3, **GROUPS, local_window_size=window)
-    ours, theirs = (s.run(None, feed)[0] for s in (whole_session(model), cpu_session(model)))
-    assert_same([ours[0], ours[1, :3]], [theirs[0], theirs[1, :3]])
+    theirs = cpu_session(model).run(None, feed)[0]
+    feed["input_1"][1, 3:] = feed["input_2"][1, 3:] = np.nan
+    ours = whole_session(model).run(None, feed)[0]
+    # What the padding gives depends on ORT's version.
+    tokens = np.arange(7) < np.array([[7], [3], [1]])
+    assert_same([ours[tokens]], [theirs[tokens]])
     assert np.isfinite(ours).all()
+    assert ours[1].any(axis=1).sum() == (4 if window == 2 else 7)
 
 
 def test_a_layer_may_only_read_a_cache(rng):

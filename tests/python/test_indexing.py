@@ -155,6 +155,12 @@ def test_antialias(rng, mode, exclude_outside, size):
     check("Resize", operands, mode=mode, antialias=1, exclude_outside=exclude_outside)
 
 
+@pytest.mark.parametrize("mode", ["linear", "cubic"])
+def test_antialias_leaves_an_axis_that_keeps_its_size(rng, mode):
+    operands = [noise(rng, 1, 2, 13, 17), None, np.array([1, 1, 1.04, 0.5], np.float32)]
+    check("Resize", operands, mode=mode, antialias=1)
+
+
 def test_antialias_keeps_an_infinite_pixel_to_its_own_outputs():
     x = np.ones((1, 1, 1, 30), np.float32)
     x[..., 13] = np.inf
@@ -168,6 +174,11 @@ def test_antialias_keeps_an_infinite_pixel_to_its_own_outputs():
 def test_grid_sample(rng, mode, padding, channels, corners):
     operands = [noise(rng, 2, channels, 6, 9), 2 * noise(rng, 2, 5, 7, 2)]
     check("GridSample", operands, mode=mode, padding_mode=padding, align_corners=corners)
+
+
+def test_grid_sample_breaks_ties_before_it_reflects(rng):
+    grid = rng.integers(-16, 16, (1, 9, 9, 2)).astype(np.float32) / 4
+    check("GridSample", [noise(rng, 1, 2, 4, 8), grid], mode="nearest", padding_mode="reflection")
 
 
 def test_grid_sample_far_outside_the_image():

@@ -193,7 +193,8 @@ static void lower_onnx(berth_planner *planner, const berth_node *node) {
             operands[i] = berth_tensor_slice(operands[i], 2, 0, from_end(&mask, 1), 1);
     operands[BERTH_ATTENTION_MASK] =
         mask.type == BERTH_BOOL ? additive_mask(planner, mask, -INFINITY) : mask;
-    berth_tensor y = berth_lower_attention(planner, operands, window, true);
+    const bool may_hide_all_keys = mask.buffer || window.left >= 0;
+    berth_tensor y = berth_lower_attention(planner, operands, window, may_hide_all_keys);
     berth_planner_output(planner, 0, joined ? berth_lower_join_heads(planner, y) : y);
 }
 

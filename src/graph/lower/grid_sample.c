@@ -42,11 +42,13 @@ static axis_taps taps_along(berth_planner *planner, berth_tensor x, int64_t size
     const bool corners = berth_node_int(planner->node, "align_corners", 0);
     const float span = (float)(size - corners), start = corners ? 0 : -0.5F;
     x = shift(planner, berth_lower_scale(planner, shift(planner, x, 1), span / 2), start);
+    const bool nearest = berth_node_choice(planner->node, "mode", MODES) == NEAREST;
+    /* A tie goes to the even place before it is reflected. */
     if (padding == REFLECTION && size > 1)
-        x = reflect(planner, x, start, span);
+        x = reflect(planner, nearest ? apply(planner, BERTH_ROUND, x) : x, start, span);
     const int64_t margin = padding == ZEROS ? MARGIN : 0;
     x = clamp(planner, x, -margin, size - !margin);
-    if (berth_node_choice(planner->node, "mode", MODES) == NEAREST)
+    if (nearest)
         return (axis_taps){shift(planner, apply(planner, BERTH_ROUND, x), (float)margin)};
 
     static const float starts[] = {0, 1, MARGIN, MARGIN + 1}, slopes[] = {-1, 1}, ends[] = {1, 0};

@@ -141,14 +141,25 @@ static berth_tensor attend_items(berth_planner *planner, const group_query *stat
     if (berth_node_int(node, "do_rotary", 0) == 1)
         rotate(planner, state, some, operands);
     const int64_t window = berth_node_int(node, "local_window_size", -1);
-    /* The padding of a first prompt must not slide past the last key. */
-    const int64_t end = some->start + operands[QUERY].dims[2];
-    const int64_t keys = window > 0 ? end : berth_min(some->length, end);
+    const int64_t queries = operands[QUERY].dims[2];
+    const int64_t keys = berth_min(some->length, some->start + queries);
     for (int i = KEY; i <= VALUE; i++)
         operands[i] = rows_of(append(planner, state, some, i, operands[i]), 0, keys);
-    operands[BERTH_ATTENTION_MASK] = bias_of(planner, some, keys);
-    return berth_lower_attention(
+    /* The padding of a first prompt gives zeros once its window has slid past the last key. */
+    const int64_t seeing =
+        window > 0 ? berth_min(keys + berth_min(window, queries) - 1, queries) : queries;
+    const berth_tensor bias = bias_of(planner, some, keys);
+    operands[BERTH_ATTENTION_MASK] =
+        bias.dims[2] == queries && bias.buffer ? rows_of(bias, 0, seeing) : bias;
+    const berth_tensor padding = rows_of(operands[QUERY], seeing, queries);
+    operands[QUERY] = rows_of(operands[QUERY], 0, seeing);
+    const berth_tensor y = berth_lower_attention(
         planner, operands, (berth_key_window){some->start, window > 0 ? window - 1 : -1, 0}, false);
+    if (seeing == queries)
+        return y;
+    const berth_tensor zero = berth_planner_zero(planner, BERTH_F32);
+    return berth_lower_join(planner, y, berth_planner_broadcast(planner, zero, 4, padding.dims), 2,
+                            NULL);
 }
 
 static void lower_group_query(berth_planner *planner, const berth_node *node) {

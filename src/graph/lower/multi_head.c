@@ -1,6 +1,8 @@
 /* com.microsoft's MultiHeadAttention. */
 #include "graph/lower/attention.h"
 
+#include <math.h>
+
 enum { BIAS = 3, KEY_MASK, SCORE_BIAS, PAST_KEY, PAST_VALUE };
 
 static void lower_multi_head(berth_planner *planner, const berth_node *node) {
@@ -30,9 +32,18 @@ static void lower_multi_head(berth_planner *planner, const berth_node *node) {
     if (berth_node_input(node, KEY_MASK))
         mask = berth_lower_add(planner, berth_lower_key_mask(planner, KEY_MASK, dims[0], dims[2]),
                                mask);
+    /* In ORT, the last query sees every key, even if there are more new keys than queries. */
+    const int64_t queries = operands[BERTH_ATTENTION_QUERY].dims[2];
+    bool causal = berth_node_int(node, "unidirectional", 0) == 1 && queries > 1;
+    if (causal && dims[2] > past + queries) {
+        const berth_tensor band = berth_lower_join(
+            planner,
+            berth_planner_band(planner, queries - 1, dims[2], INT64_MIN, past, 0, -INFINITY),
+            berth_planner_band(planner, 1, dims[2], 0, 0, 0, 0), 0, NULL);
+        mask = berth_lower_add(planner, band, mask);
+        causal = false;
+    }
     operands[BERTH_ATTENTION_MASK] = mask;
-    /* In ORT, a single query sees every key. */
-    const bool causal = berth_node_int(node, "unidirectional", 0) == 1 && operands->dims[2] > 1;
     const berth_tensor y = berth_lower_attention(
         planner, operands, (berth_key_window){past, -1, causal ? 0 : -1}, false);
     berth_planner_output(planner, 0, berth_lower_join_heads(planner, y));
@@ -44,6 +55,10 @@ static const char *objection_to_multi_head(const berth_node *node) {
         return "Berth takes no packed queries, keys and values";
     if (berth_node_has_inputs_from(node, PAST_VALUE + 1))
         return "Berth has this operator without a shared cache or beams";
+    /* ORT would ignore that past. */
+    if (berth_node_has_inputs_from(node, PAST_KEY) &&
+        (node->output_count < 3 || !node->outputs[1] || !node->outputs[2]))
+        return "it has a past and no present";
     return berth_node_has_outputs_from(node, 3) ? "Berth doesn't give the scores" : NULL;
 }
 

@@ -211,11 +211,13 @@ static void lower_resize(berth_planner *planner, const berth_node *node) {
     if (grows && node->outputs[0]->is_output)
         x = berth_planner_arrange(planner, x, NULL);
     berth_order order = berth_tensor_order(&x);
-    /* ORT leaves the input as it is when no size changes, whatever the scales. */
+    /* ORT leaves the input as it is when no size changes, whatever the scales. With antialias,
+     * it does the same for each axis that keeps its size. */
     bool changes = !berth_tensor_same_dims(&x, &shape);
+    const bool antialias = berth_node_int(node, "antialias", 0);
     for (int i = 0; i < x.rank && changes; i++) {
         int index = order.axes[grows ? x.rank - 1 - i : i];
-        if (axes[index].scale != 1 || axes[index].input != axes[index].output)
+        if ((axes[index].scale != 1 && !antialias) || axes[index].input != axes[index].output)
             x = resize_axis(planner, x, index, &axes[index]);
     }
     berth_planner_output(planner, 0, x);
