@@ -140,6 +140,15 @@ def test_each_item_keeps_its_digits_between_layers_at_any_magnitude(writer):
     assert reads_halves(check(graph, {"x": noise(rng, 8, 2, 1024)}, MAGNITUDES))
 
 
+def test_differences_of_numbers_too_small_for_halves_are_not_zero():
+    """As halves these are all the same, so each weight cancels its opposite."""
+    rng, graph = np.random.default_rng(0), GraphBuilder()
+    weight = random_weight(rng, 40, 512).T
+    x = graph.op("Neg", graph.input("x", [1, 5, 1024]))
+    graph.output(graph.op("MatMul", x, np.stack([weight, -weight], 1).reshape(1024, 40)))
+    assert reads_halves(check(graph, {"x": np.abs(noise(rng, 1, 5, 1024))}, 1e-9))
+
+
 def test_an_addend_in_halves_keeps_its_digits_at_any_magnitude():
     layer = convolution((8, 64, 4, 4), 64, addend=True, **SAME)
     assert reads_halves(check(*layer, MAGNITUDES))

@@ -125,8 +125,9 @@ INLINE void end_stage(tile_shape shape, uint32_t stage, float *sums) {
 }
 
 /* Whether some row has met a half that is not finite, or has sums so small that they may come from
- * subnormal halves. Each of those is off by up to 2^-24, and a weight is near 2^13. The answer is
- * the block's, and comes when all its warps are done with the stages. */
+ * subnormal halves. Each of those is off by up to 2^-24, and a weight is near 2^13. The least
+ * halves are all alike and may cancel, so a tile of nothing but zeros is not trusted either. The
+ * answer is the block's, and comes when all its warps are done with the stages. */
 INLINE bool is_out_of_range(const berth_gpu_product *job, const block_tile *tile,
                             const float *sums) {
     warp_part part = part_of_warp(tile->shape);
@@ -134,6 +135,7 @@ INLINE bool is_out_of_range(const berth_gpu_product *job, const block_tile *tile
     float least =
         job->least_mean_sum * (float)smaller(job->columns - first, 8 * part.column_fragments);
     bool outside = false;
+    bool has_sums = false;
     UNROLL
     for (uint32_t n = 0; n < 2 * part.row_fragments; n++) {
         float total = 0;
@@ -144,8 +146,9 @@ INLINE bool is_out_of_range(const berth_gpu_product *job, const block_tile *tile
         }
         total = across_four_lanes(total, false);
         outside |= !(total <= __FLT_MAX__) || (total > 0 && total < least);
+        has_sums |= total > 0;
     }
-    return any_thread(outside);
+    return any_thread(outside) || !any_thread(has_sums);
 }
 
 /* The padding keeps a warp's stores in different banks. */
