@@ -471,7 +471,10 @@ double *frame_case_expect_written(const frame_case *test, const uint8_t *before,
 double frame_case_written_error(const frame_case *test, const double *expected,
                                 const uint8_t *frame) {
     double worst = expected ? 0 : INFINITY;
-    for (size_t i = 0; expected && i < test->frame_size; i++)
-        worst = fmax(worst, fabs(frame[i] - expected[i]) - 0.5);
+    /* Not with fmax, whose loop GCC 12 for Arm fails to compile. */
+    for (size_t i = 0; expected && i < test->frame_size; i++) {
+        const double error = fabs(frame[i] - expected[i]) - 0.5;
+        worst = error > worst ? error : worst;
+    }
     return worst;
 }
