@@ -10,7 +10,6 @@ import onnx
 from numpy.typing import DTypeLike
 from onnx import helper, numpy_helper
 from onnxruntime import quantization
-from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
 from onnxruntime.transformers.float16 import convert_float_to_float16
 
 from devkit import Feed
@@ -70,7 +69,10 @@ def in_int8(model: bytes, feed: Feed | None = None, **options: Any) -> bytes:
 
 def in_blocks(model: bytes, **options: Any) -> bytes:
     """Its matrices become MatMulNBits, by ONNX Runtime's tool."""
-    logging.getLogger(MatMulNBitsQuantizer.__module__).setLevel(logging.WARNING)
+    # Importing it turns on Python's log at the level INFO.
+    from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
+
+    logging.getLogger().setLevel(logging.WARNING)
     quantizer = MatMulNBitsQuantizer(onnx.load_from_string(model), **options)
     quantizer.process()
     return bytes(quantizer.model.model.SerializeToString())
