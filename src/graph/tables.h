@@ -4,8 +4,8 @@
 
 #include "graph/schedule.h"
 
-/* Replaces each QuantizeLinear that ends such a function with a look-up in a table. The graph is
- * then to be pruned. */
+/* Replaces each QuantizeLinear that ends such a function with a look-up in a table. The graph must
+ * be pruned before and after. */
 berth_status berth_graph_make_tables(berth_graph *graph, const berth_schedule_options *options);
 
 #endif

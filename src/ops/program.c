@@ -39,6 +39,7 @@ static berth_status compile(berth_program *program, const berth_program_options 
     BERTH_TRY(berth_graph_expand_qlinear(graph, device));
     berth_graph_prune(graph);
     BERTH_TRY(berth_graph_prepare_quantized(graph, device));
+    berth_graph_prune(graph);
     if (options->fusion && device->quantized_steps)
         BERTH_TRY(berth_graph_make_tables(graph, device));
     berth_graph_prune(graph);
