@@ -143,7 +143,8 @@ def run(cases: list[Case], settings: Settings, report: Report, must_claim: bool 
         for case in cases:
             job = settings.job(case, threads)
             start, others = time.monotonic(), _others_cpu_seconds()
-            results = measure(job, settings.engines, settings.rounds, case.original)
+            engines = [e for e in settings.engines if case.in_openvino or "openvino" not in e.name]
+            results = measure(job, engines, settings.rounds, case.original)
             load = (_others_cpu_seconds() - others) / (time.monotonic() - start)
             disturbed = {"other load": f"{load:.1f} CPUs"} if load > NOTABLE_LOAD else {}
             times = ", ".join(f"{engine.name} {result}" for engine, result in results.items())
@@ -154,7 +155,8 @@ def run(cases: list[Case], settings: Settings, report: Report, must_claim: bool 
             rows.append(_row(case.name, results) | disturbed)
             speed_ups.append(_speed_ups(results))
         for name, summarise in (("geometric mean", statistics.geometric_mean), ("worst", min)):
-            summary = {c: f"{summarise([s[c] for s in speed_ups]):.2f}x" for c in speed_ups[0]}
+            columns = {c: [s[c] for s in speed_ups if c in s] for c in speed_ups[0]}
+            summary = {column: f"{summarise(ratios):.2f}x" for column, ratios in columns.items()}
             if summary and len(cases) > 1:
                 rows.append({"model": f"**{name}**"} | summary)
         report.table(f"Median ms per call ± half the interquartile range, threads={threads}", rows)
