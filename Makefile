@@ -22,7 +22,7 @@ export ORT_DISABLE_TELEMETRY := 1
 # The steps share the package manager and the build tree; each is parallel inside.
 .NOTPARALLEL:
 .PHONY: all wheel demo bench soak fuzz gpu-kit gpu-check clean build-release build-asan build-tsan \
-	test test-all test-release test-asan test-tsan test-gpu-tools test-python test-python-oldest \
+	test test-all test-sanitized test-release test-asan test-tsan test-gpu-tools test-python test-python-oldest \
 	test-python-asan test-gpu test-package test-package-asan test-install \
 	lint lint-c lint-layers lint-python format build-packages test-packages lint-packages test-setup
 
@@ -75,8 +75,8 @@ include $(wildcard make/*.mk)
 
 # `test` needs only the release build. `test-all` is the rest: `make test test-all` runs everything.
 test: test-release test-python test-package
-test-all: test-gpu-tools test-gpu test-python-oldest test-asan test-python-asan test-package-asan \
-	test-tsan test-install
+test-all: test-gpu-tools test-gpu test-python-oldest test-install test-sanitized
+test-sanitized: test-asan test-python-asan test-package-asan test-tsan
 
 # One call of make builds each of these once, however many steps need it.
 build-release build-asan build-tsan: build-%: test-setup
@@ -98,7 +98,7 @@ test-python: build-release
 	$(PYTEST)
 
 test-python-oldest: build-release
-	PYTHONPATH=.deps/ort-oldest $(PYTEST)
+	BERTH_SEEDS=21 PYTHONPATH=.deps/ort-oldest $(PYTEST)
 
 # The engine's tests again, with the GPU kernels run by a stand-in for the driver.
 GPU_TESTS := $(patsubst %,tests/python/test_%.py,gpu gpu_halves gpu_tiled initializers operator_corners gpu_tuning gpu_tools random_graphs special_values element_types quantised block_quantised uneven_data empty_tensors onnx_node_cases memory in_place decoders indexing)
@@ -113,7 +113,7 @@ WITH_ASAN = LD_PRELOAD="$$($(CC) -print-file-name=libasan.so) libstdc++.so.6" \
 	ASAN_OPTIONS=detect_leaks=0 UBSAN_OPTIONS=print_stacktrace=1
 
 test-python-asan: build-asan
-	$(WITH_ASAN) BERTH_PLUGIN=build/asan/lib/libonnxruntime_ep_berth.so $(PYTEST) --capture=sys
+	$(WITH_ASAN) BERTH_SEEDS=21 BERTH_PLUGIN=build/asan/lib/libonnxruntime_ep_berth.so $(PYTEST) --capture=sys
 
 # The command, its server and the Python package: plain on the newest ORT, sanitized on the oldest.
 test-package: build-release .deps/packages

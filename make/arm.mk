@@ -6,14 +6,19 @@ ARM_LIBRARIES := libssl-dev libxxhash-dev libpthreadpool-dev libpthreadpool0 lib
 	zlib1g-dev zlib1g libcmocka-dev libcmocka0 libvulkan-dev libvulkan1
 ARM_TESTS := ^(kernels|frame|conformance|conformance_ort.oldest|channel|weights_packing|weights_process)$$
 
-.PHONY: check-arm
-check-arm: test-packages .deps/arm/root/unpacked .deps/arm/ort-oldest/libonnxruntime.so
+.PHONY: arm-configure arm check-arm
+
+arm-configure: test-packages .deps/arm/root/unpacked .deps/arm/ort-oldest/libonnxruntime.so
 	@scripts/install-packages.sh $(ARM_PACKAGES)
 	cmake --preset release # finds ORT's headers, which are the same for every CPU
 	cmake --preset release -B build/arm --toolchain $(CURDIR)/cmake/aarch64.cmake \
 		-DBERTH_BUILD_TESTS=ON -DBERTH_DEPS_DIR=$(CURDIR)/.deps/arm \
 		"-D$$(grep ^OnnxRuntime_INCLUDE_DIR build/CMakeCache.txt)"
+
+arm: arm-configure
 	cmake --build build/arm
+
+check-arm: arm
 	$(CTEST) --test-dir build/arm --output-on-failure --no-tests=error --timeout 300 -R '$(ARM_TESTS)'
 
 .deps/arm/root/unpacked: make/arm.mk

@@ -23,7 +23,8 @@ cameras-demo: all .deps/venv/test.installed
 ray-demo: all .deps/venv/ray.installed
 	PYTHONPATH=$(CURDIR)/build/python $(PYTHON) -m examples.ray.classify $(DEMO_ARGS)
 
-test-all: test-gstreamer test-gstreamer-asan test-cameras test-ray
+test-all: test-gstreamer test-cameras test-ray
+test-sanitized: test-gstreamer-asan
 
 # Plain on the newest ORT, and sanitized on the oldest.
 test-gstreamer: build-release .deps/venv/gstreamer.installed

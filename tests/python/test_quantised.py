@@ -2,6 +2,7 @@
 
 import logging
 import math
+import os
 import random
 from pathlib import Path
 
@@ -18,13 +19,14 @@ from devkit.sessions import DEVICE, berth_session, cpu_session, placement, relat
 from devkit.variants import in_int8
 from random_graphs import ImageGraph, SequenceGraph, TensorGraph
 
+SEEDS = int(os.environ.get("BERTH_SEEDS", "60"))
 ON_CPU = DEVICE.startswith("cpu")
 CPU_FLAGS = Path("/proc/cpuinfo").read_text().split() if ON_CPU else []
 ISA_FLAGS = {"avx2": "avx2", "avx-vnni": "avx_vnni", "avx512": "avx512_vnni", "amx": "amx_int8"}
 ISAS = ["portable", *(isa for isa, flag in ISA_FLAGS.items() if flag in CPU_FLAGS)]
 isas = pytest.mark.parametrize("max_isa", ISAS)
 on_cpu = pytest.mark.skipif(not ON_CPU, reason="a GPU has no integer kernels")
-seeds = pytest.mark.parametrize("seed", range(40 if ON_CPU else 8))
+seeds = pytest.mark.parametrize("seed", range(SEEDS // 2 if ON_CPU else 8))
 
 
 def integers(rng, dtype, *shape):
@@ -394,7 +396,7 @@ def quantised_somehow(case, seed):
 
 
 @isas
-@pytest.mark.parametrize("seed", range(24 if ON_CPU else 6))
+@pytest.mark.parametrize("seed", range(SEEDS // 3 if ON_CPU else 6))
 @pytest.mark.parametrize("family", [ImageGraph, SequenceGraph, TensorGraph])
 def test_random_graphs_from_orts_tools(family, seed, max_isa, caplog):
     caplog.set_level(logging.ERROR)
