@@ -64,7 +64,7 @@ static void end_external_wait(berth_ort_run *run, const berth_ort_stream *stream
 
 static berth_ort_run **link_to(const berth_ort_run *run) {
     berth_ort_run **link = &berth_ort_this_thread()->run;
-    while (*link != run)
+    while (*link != run) /* NOLINT(clang-analyzer-core.NullDereference): it is on the stack */
         link = &(*link)->outer;
     return link;
 }

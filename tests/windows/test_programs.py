@@ -123,8 +123,8 @@ def test_the_libraries_export_their_own_api_and_need_only_the_system():
         assert set(re.findall(r"dll name: (.*)\.dll", tables.lower())) <= system
         exports.append(set(re.findall(r"^\t\[ *\d+\] (\w+)$", tables, re.MULTILINE)))
     headers = "".join(path.read_text() for path in ROOT.glob("include/berth/*.h"))
-    types = set(re.findall(r"typedef [\w *]+?\b(berth_\w+)\(", headers))
-    functions = set(re.findall(r"\b(berth_\w+)\((?!\))", headers)) - types
+    unlinked = set(re.findall(r"(?:typedef|static inline) [\w *]+?\b(berth_\w+)\(", headers))
+    functions = set(re.findall(r"\b(berth_\w+)\((?!\))", headers)) - unlinked
     of_plugin = {name for name in functions if name.startswith("berth_ep_")}
     assert exports == [of_plugin | {"CreateEpFactories", "ReleaseEpFactory"}, functions - of_plugin]
 
