@@ -21,7 +21,6 @@ class Case:
     ep_options: dict[str, str] = field(default_factory=dict)
     # Of a converted model: the name of the fp32 one, which its error is measured from.
     original: str | None = None
-    in_openvino: bool = True
 
     def feeds(self) -> list[Feed]:
         return self.inputs(np.random.default_rng(0))
@@ -107,8 +106,7 @@ WIDE = [
 def _converted(conversion: str, *names: str) -> list[Case]:
     inputs = {case.name: case.inputs for case in SUITE + WIDE}
     inputs |= {"decoder-prompt": continuation(64), "decoder-token": continuation(1)}
-    loads = conversion != "qlinear"
-    return [Case(f"{n}.{conversion}", inputs[n], original=n, in_openvino=loads) for n in names]
+    return [Case(f"{name}.{conversion}", inputs[name], original=name) for name in names]
 
 
 QUANTISED = [

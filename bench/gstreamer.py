@@ -97,7 +97,7 @@ def _input(name: str, frame: Array) -> Array:
     memory.tensor(frame.shape, "uint8").numpy()[:] = frame
     tensor = berth.Memory.create(3 * SIDE * SIDE * 4).tensor((1, 3, SIDE, SIDE))
     image = memory.image(name.lower(), WIDTH, HEIGHT)
-    image.to_tensor(tensor, matrix="bt601", mean=opencv.MEAN, std=opencv.STD)
+    image.to_tensor(tensor, matrix="bt601", siting="center", mean=opencv.MEAN, std=opencv.STD)
     return tensor.numpy()
 
 

@@ -3,6 +3,7 @@
 import itertools
 import os
 import statistics
+import sys
 import time
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
@@ -72,10 +73,15 @@ def measure(
     engines = list(dict.fromkeys([*engines, ORT])) if original else engines
     with ExitStack() as stack:
         # ORT is the reference for outputs, even when it is not timed.
-        workers = {
-            engine: stack.enter_context(Worker(Runner, engine, job))
-            for engine in dict.fromkeys([ORT, *engines])
-        }
+        workers = {ORT: stack.enter_context(Worker(Runner, ORT, job))}
+        for engine in (engine for engine in engines if engine != ORT):
+            try:
+                workers[engine] = stack.enter_context(Worker(Runner, engine, job))
+            except RuntimeError:
+                if not original or not engine.name.startswith("openvino"):
+                    raise
+                print(f"{engine.name} cannot load {job.model.name}", file=sys.stderr)
+        engines = [engine for engine in engines if engine in workers]
         results = {engine: Result(workers[engine].call(Runner.placement)) for engine in engines}
         warm_up = {engine: worker.call(Runner.time_calls, 2) for engine, worker in workers.items()}
         calls = max(MIN_CALLS_PER_ROUND, round(ROUND_SECONDS / min(warm_up[ORT])))
@@ -143,8 +149,7 @@ def run(cases: list[Case], settings: Settings, report: Report, must_claim: bool 
         for case in cases:
             job = settings.job(case, threads)
             start, others = time.monotonic(), _others_cpu_seconds()
-            engines = [e for e in settings.engines if case.in_openvino or "openvino" not in e.name]
-            results = measure(job, engines, settings.rounds, case.original)
+            results = measure(job, settings.engines, settings.rounds, case.original)
             load = (_others_cpu_seconds() - others) / (time.monotonic() - start)
             disturbed = {"other load": f"{load:.1f} CPUs"} if load > NOTABLE_LOAD else {}
             times = ", ".join(f"{engine.name} {result}" for engine, result in results.items())
