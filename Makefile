@@ -112,8 +112,10 @@ test-gpu: build-release
 WITH_ASAN = LD_PRELOAD="$$($(CC) -print-file-name=libasan.so) libstdc++.so.6" \
 	ASAN_OPTIONS=detect_leaks=0 UBSAN_OPTIONS=print_stacktrace=1
 
+# Pretrained models and the benchmarks' harness take long there, and `make test` runs them.
 test-python-asan: build-asan
-	$(WITH_ASAN) BERTH_SEEDS=21 BERTH_PLUGIN=build/asan/lib/libonnxruntime_ep_berth.so $(PYTEST) --capture=sys
+	$(WITH_ASAN) BERTH_SEEDS=21 BERTH_PLUGIN=build/asan/lib/libonnxruntime_ep_berth.so $(PYTEST) --capture=sys \
+	--ignore=tests/python/test_pretrained_models.py --ignore=tests/python/test_bench_harness.py
 
 # The command, its server and the Python package: plain on the newest ORT, sanitized on the oldest.
 test-package: build-release .deps/packages
